@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.22)
+project(reshard VERSION 0.1.0 DESCRIPTION "Rewrites sharded training checkpoints" LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+option(BUILD_TESTING "Build the tests" ON)
+option(RESHARD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+set(RESHARD_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(src)
+add_subdirectory(apps/reshard)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

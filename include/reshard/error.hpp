@@ -1,0 +1,37 @@
+/// The one exception type that reshard throws.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace reshard {
+
+enum class ErrorKind : std::uint8_t {
+  usage,     ///< The request cannot be carried out as it was put.
+  input,     ///< The source is missing, cut short, malformed or unsupported.
+  checksum,  ///< Stored bytes do not match their stored checksum.
+  system,    ///< Storage, the network, MPI or the machine failed.
+};
+
+class Error : public std::runtime_error {
+ public:
+  /// `path` names the file at fault, and is empty when there is none.
+  Error(ErrorKind kind, std::string path, std::string problem)
+      : std::runtime_error(path.empty() ? problem : path + ": " + problem),
+        kind_(kind),
+        path_(std::move(path)),
+        problem_(std::move(problem)) {}
+
+  [[nodiscard]] ErrorKind kind() const { return kind_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const std::string& problem() const { return problem_; }
+
+ private:
+  ErrorKind kind_;
+  std::string path_;
+  std::string problem_;
+};
+
+}  // namespace reshard

@@ -1,0 +1,23 @@
+#include "base/checksums.hpp"
+
+#include <isa-l/crc.h>
+#include <xxhash.h>
+#include <zlib.h>
+
+namespace reshard {
+
+uint32_t crc32_of(std::string_view bytes, uint32_t before) {
+  return ::crc32_gzip_refl(before, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
+uint32_t crc32_share(uint32_t crc, int64_t bytes_after) {
+  return bytes_after == 0 || crc == 0 ? crc : static_cast<uint32_t>(::crc32_combine(crc, 0, bytes_after));
+}
+
+uint64_t hash_of(std::string_view bytes, uint64_t seed) {
+  return ::XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+uint64_t hash_of(int64_t number, uint64_t seed) { return ::XXH3_64bits_withSeed(&number, sizeof(number), seed); }
+
+}  // namespace reshard

@@ -1,0 +1,56 @@
+#include "model/checkpoint.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "model/value_walk.hpp"
+
+namespace reshard {
+
+Value Checkpoint::attach(const Value& tree, const std::function<Tensor(size_t)>& tensor_at) {
+  std::unordered_map<size_t, size_t> positions;
+  return rewrite(tree, [&](const Value& value) -> std::optional<Value> {
+    if (!value.is_tensor()) return std::nullopt;
+    const auto [position, is_new] = positions.emplace(value.as_tensor(), attached.size());
+    if (is_new) attached.push_back(tensor_at(value.as_tensor()));
+    return Value::tensor(position->second);
+  });
+}
+
+void Checkpoint::for_each_tensor(const std::function<void(const Tensor&)>& visitor) const {
+  for (const auto* tensors : {&model, &optimizer.tensors, &attached}) std::ranges::for_each(*tensors, visitor);
+  for (const SideFile& file : side_files) visitor(file.content);
+}
+
+TensorIndex::TensorIndex(const std::vector<Tensor>& tensors) {
+  by_key_.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    if (!by_key_.emplace(tensor.key(), &tensor).second) throw input_error("two tensors are named '{}'", tensor.key());
+  }
+}
+
+const Tensor* TensorIndex::find(const std::string& key) const {
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? nullptr : found->second;
+}
+
+std::unordered_map<std::string, std::vector<const Tensor*>> slots_by_parameter(const Optimizer& optimizer) {
+  std::unordered_map<std::string, std::vector<const Tensor*>> slots;
+  for (const Tensor& tensor : optimizer.tensors) slots[tensor.name].push_back(&tensor);
+  return slots;
+}
+
+bool is_per_element(const Tensor& slot, const Dims& parameter_shape) {
+  // For a 0-dim parameter the shape cannot tell, so go by the names that torch's and OLMo's optimizers use.
+  constexpr std::array counters{"step", "mu_product", "eta", "mu", "grad_norm_exp_avg"};
+  if (slot.shape != parameter_shape || slot.plain_number) return false;
+  return !slot.shape.empty() || std::ranges::find(counters, slot.slot) == counters.end();
+}
+
+int64_t size_bytes(const std::vector<Tensor>& tensors) {
+  int64_t total = 0;
+  for (const Tensor& tensor : tensors) total = checked_add(total, tensor.size_bytes());
+  return total;
+}
+
+}  // namespace reshard

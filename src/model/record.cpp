@@ -1,0 +1,59 @@
+#include "model/record.hpp"
+
+#include <algorithm>
+
+namespace reshard {
+
+RecordId Catalog::add(const Record& record) {
+  records.push_back(record);
+  return static_cast<RecordId>(records.size() - 1);
+}
+
+RecordId Catalog::add_bytes(std::string_view bytes) {
+  const RecordId id = add({.base = std::ssize(memory), .length = std::ssize(bytes)});
+  memory.append(bytes);
+  return id;
+}
+
+RecordId Catalog::adopt(const Catalog& other) {
+  const auto first = static_cast<RecordId>(records.size());
+  for (Record record : other.records) {
+    if (record.file == memory_file) record.base += std::ssize(memory);
+    records.push_back(record);
+  }
+  memory += other.memory;
+  return first;
+}
+
+std::optional<std::string_view> Catalog::bytes_of(RecordId record) const {
+  const Record& found = records.at(record);
+  if (found.file != memory_file) return std::nullopt;
+  return std::string_view(memory).substr(found.base, found.length);
+}
+
+void FileAccess::add(int64_t size, std::vector<int> viewers) {
+  const auto lighter = [&](int a, int b) { return owned_bytes_[a] < owned_bytes_[b]; };
+  const int owner = viewers.empty() ? static_cast<int>(std::ranges::min_element(owned_bytes_) - owned_bytes_.begin())
+                                    : *std::ranges::min_element(viewers, lighter);
+  owned_bytes_[owner] += size;
+  owners_.push_back(owner);
+  if (std::ssize(viewers) == ranks()) viewers = {};
+  viewers_.push_back(std::move(viewers));
+}
+
+int FileAccess::owner(FileId file) const {
+  if (const auto scratch = ScratchId::of(file)) return scratch->rank;
+  return file >= noise_file ? 0 : owners_.at(file);
+}
+
+bool FileAccess::sees(int rank, FileId file) const {
+  if (const auto scratch = ScratchId::of(file)) return scratch->rank == rank;
+  return all_see(file) || std::ranges::binary_search(viewers_[file], rank);
+}
+
+bool FileAccess::all_see(FileId file) const {
+  if (ScratchId::of(file)) return ranks() == 1;
+  return file >= noise_file || viewers_.at(file).empty();
+}
+
+}  // namespace reshard
