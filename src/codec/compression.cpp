@@ -1,0 +1,53 @@
+#include "codec/compression.hpp"
+
+#include <zlib.h>
+
+namespace reshard {
+namespace {
+
+constexpr int64_t chunk_bytes = 256 * kib;
+
+void inflate_stream(const Window& packed, int64_t size, const std::function<void(std::string_view)>& emit) {
+  z_stream stream{};
+  ensure(::inflateInit2(&stream, -MAX_WBITS) == Z_OK, "zlib to start");
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> closer(&stream, ::inflateEnd);
+  std::string input;
+  std::string output(static_cast<size_t>(std::min(chunk_bytes, size + 1)), '\0');
+  int64_t consumed = 0;
+  int64_t produced = 0;
+  int status = Z_OK;
+  while (status == Z_OK && produced <= size) {
+    if (stream.avail_in == 0) {
+      input = packed.read(consumed, std::min(chunk_bytes, packed.length - consumed), "compressed data");
+      consumed += std::ssize(input);
+      stream.next_in = reinterpret_cast<Bytef*>(input.data());
+      stream.avail_in = static_cast<uInt>(input.size());
+    }
+    stream.next_out = reinterpret_cast<Bytef*>(output.data());
+    stream.avail_out = static_cast<uInt>(output.size());
+    status = ::inflate(&stream, Z_NO_FLUSH);
+    const std::string_view fresh(output.data(), output.size() - stream.avail_out);
+    produced += std::ssize(fresh);
+    emit(fresh);
+  }
+  if (status != Z_STREAM_END || produced != size) {
+    throw input_error(
+        "compressed data should unpack to {} bytes, but is damaged after {}; restore the file from a copy", size,
+        produced);
+  }
+}
+
+}  // namespace
+
+Window inflate_to_scratch(const Window& packed, int64_t size) {
+  const Record kept = packed.files->spill([&](const auto& emit) { inflate_stream(packed, size, emit); });
+  return {packed.files, kept.file, kept.base, kept.length};
+}
+
+std::string inflate_to_memory(const Window& packed, int64_t size) {
+  std::string bytes;
+  inflate_stream(packed, size, [&](std::string_view part) { bytes += part; });
+  return bytes;
+}
+
+}  // namespace reshard

@@ -1,0 +1,149 @@
+#include "codec/json.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "codec/pickle_text.hpp"
+#include "model/value_walk.hpp"
+
+namespace reshard {
+namespace {
+
+using nlohmann::json;
+
+class TreeBuilder final : public json::json_sax_t {
+ public:
+  bool null() override { return add({}); }
+  bool boolean(bool truth) override { return add(truth); }
+  bool number_integer(number_integer_t number) override { return add(number); }
+  bool number_unsigned(number_unsigned_t number) override {
+    return add(std::in_range<int64_t>(number) ? Value(number) : integer_from_decimal(std::to_string(number)));
+  }
+  bool number_float(number_float_t number, const string_t& text) override {
+    return add(text.find_first_of(".eE") == std::string::npos ? integer_from_decimal(text) : Value(number));
+  }
+  bool string(string_t& text) override { return add(std::move(text)); }
+  bool binary(binary_t& /*bytes*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return open(Value::dict()); }
+  bool start_array(size_t /*size*/) override { return open(Value::list()); }
+  bool end_object() override { return end_array(); }
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+  bool key(string_t& text) override {
+    key_ = std::move(text);
+    if (open_.back().has(key_)) throw input_error("the JSON has the key {} twice", describe(key_));
+    return true;
+  }
+  bool parse_error(size_t position, const std::string& token, const json::exception& /*error*/) override {
+    throw input_error("expected JSON, but it is malformed at byte {}, near {}", position, describe(token));
+  }
+
+  [[nodiscard]] const Value& root() const { return root_; }
+
+ private:
+  bool add(Value value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (open_.back().is_dict()) {
+      open_.back().set(key_, std::move(value));
+    } else {
+      open_.back().push_back(std::move(value));
+    }
+    return true;
+  }
+
+  bool open(const Value& container) {
+    if (std::ssize(open_) == max_nesting) throw input_error("the JSON is nested more than {} deep", max_nesting);
+    add(container);
+    open_.push_back(container);
+    return true;
+  }
+
+  Value root_;
+  Value key_;
+  std::vector<Value> open_;
+};
+
+class Printer {
+ public:
+  explicit Printer(JsonStyle style) : indented_(style == JsonStyle::indented) {}
+
+  std::string run(const Value& root) {
+    print(root);
+    return std::move(out_);
+  }
+
+ private:
+  void print(const Value& value) {
+    switch (value.kind()) {
+      case Value::Kind::none: out_ += "null"; break;
+      case Value::Kind::boolean: out_ += value.as_bool() ? "true" : "false"; break;
+      case Value::Kind::integer: out_ += std::to_string(value.as_integer()); break;
+      case Value::Kind::big_integer: out_ += decimal_of_big_integer(value.as_bytes()); break;
+      case Value::Kind::list:
+      case Value::Kind::tuple: print_list(value.items()); break;
+      case Value::Kind::dict: print_dict(value.entries()); break;
+      default:
+        if (value.is_number() && std::isfinite(value.as_number())) {
+          out_ += json(value.as_number()).dump();
+        } else {
+          print_string(value);
+        }
+    }
+  }
+
+  void print_string(const Value& value) {
+    out_ +=
+        json(value.is_text() ? value.as_text() : describe(value)).dump(-1, ' ', false, json::error_handler_t::replace);
+  }
+
+  void print_list(const std::vector<Value>& items) {
+    const bool one_line = std::ranges::all_of(items, &Value::is_number);
+    print_between('[', ']', items, one_line, [&](const Value& item) { print(item); });
+  }
+
+  void print_dict(const std::vector<Value::Entry>& entries) {
+    print_between('{', '}', entries, entries.empty(), [&](const Value::Entry& entry) {
+      print_string(entry.first);
+      out_ += indented_ ? ": " : ":";
+      print(entry.second);
+    });
+  }
+
+  template <class Item, class PrintItem>
+  void print_between(char open, char close, const std::vector<Item>& items, bool one_line,
+                     const PrintItem& print_item) {
+    const Nesting nesting(depth_);
+    const auto break_line = [&](int indent) {
+      if (indented_ && !one_line) out_.append("\n").append(static_cast<size_t>(indent) * 2, ' ');
+    };
+    out_ += open;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (i != 0) out_ += indented_ && one_line ? ", " : ",";
+      break_line(depth_);
+      print_item(items[i]);
+    }
+    break_line(depth_ - 1);
+    out_ += close;
+  }
+
+  bool indented_;
+  int depth_ = 0;
+  std::string out_;
+};
+
+}  // namespace
+
+Value parse_json(std::string_view text) {
+  TreeBuilder builder;
+  json::sax_parse(text.begin(), text.end(), &builder);
+  return builder.root();
+}
+
+std::string to_json(const Value& value, JsonStyle style) { return Printer(style).run(value); }
+
+}  // namespace reshard

@@ -1,0 +1,122 @@
+#include "codec/safetensors.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/endian.hpp"
+#include "base/text.hpp"
+#include "codec/json.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr int64_t most_header_bytes = 100'000'000;  // The library's own limit.
+constexpr std::string_view metadata_key = "__metadata__";
+
+/// A view whose offset counts from the start of the data.
+View view_of_entry(const std::string& name, const Value& entry) {
+  const std::string& type = entry.at("dtype").as_text();
+  const std::optional<DType> dtype = find_dtype(&DTypeInfo::safetensors_name, type);
+  if (!dtype) throw input_error("tensor '{}' has the unsupported dtype '{}'", name, type);
+  const Dims shape = entry.at("shape").as_dims();
+  const Range range{entry.at("data_offsets").item(0).as_integer(), entry.at("data_offsets").item(1).as_integer()};
+  const int64_t size = checked_multiply(count_of(shape), item_bytes(*dtype));
+  if (range.begin < 0 || checked_add(range.begin, size) != range.end) {
+    throw input_error("tensor '{}' of shape {} needs {} bytes, but its offsets are {} and {}", name, to_string(shape),
+                      size, range.begin, range.end);
+  }
+  return View::dense(0, range.begin, *dtype, shape);
+}
+
+void check_tiling(const SafetensorsFile& file, int64_t data_bytes) {
+  std::vector<std::tuple<int64_t, int64_t, size_t>> ranges;
+  for (const View& view : file.stored.views) {
+    ranges.emplace_back(view.offset_bytes, std::max(view.offset_bytes, view.end_bytes()), ranges.size());
+  }
+  std::ranges::sort(ranges);
+  int64_t position = 0;
+  for (const auto& [begin, end, index] : ranges) {
+    if (begin != position) {
+      throw input_error("tensor '{}' should start at byte {} of the data, but starts at {}", file.names[index],
+                        position, begin);
+    }
+    if (end > data_bytes) {
+      throw input_error("tensor '{}' ends at byte {} of the data, but there are only {}; was the file cut short?",
+                        file.names[index], end, data_bytes);
+    }
+    position = end;
+  }
+  if (position != data_bytes)
+    throw input_error("its header describes {} bytes of data, but it has {}", position, data_bytes);
+}
+
+Value header_entry(const std::string& name, const Tensor& tensor, int64_t offset) {
+  const std::string_view type = info(tensor.dtype).safetensors_name;
+  if (type.empty()) {
+    throw input_error("tensor '{}' is {}, which safetensors cannot hold; use --to torch", name, name_of(tensor.dtype));
+  }
+  if (!is_utf8(name) || name == metadata_key) {
+    throw input_error("safetensors cannot hold a tensor named '{}'; use --to torch", name);
+  }
+  return Value::dict({{"dtype", type},
+                      {"shape", Value::list_of(tensor.shape)},
+                      {"data_offsets", Value::list({offset, offset + tensor.size_bytes()})}});
+}
+
+}  // namespace
+
+bool looks_like_safetensors(std::string_view head) {
+  return head.size() > 8 && head[8] == '{' && load<uint64_t>(head.data()) <= most_header_bytes;
+}
+
+SafetensorsFile read_safetensors(const Window& file, uint32_t file_crc) {
+  const std::string head = file.head(9);
+  if (!looks_like_safetensors(head)) {
+    throw input_error("expected a safetensors file, found one that starts with '{}'",
+                      printable(file.head(magic_bytes)));
+  }
+  const int64_t data_offset = 8 + load<int64_t>(head.data());
+  const Value header = parse_json(file.read(8, data_offset - 8, "the header"));
+  SafetensorsFile result{.metadata = header.get(metadata_key)};
+  for (const auto& [name, entry] : header.entries()) {
+    if (name.as_text() == metadata_key) continue;
+    result.names.push_back(name.as_text());
+    result.stored.views.push_back(view_of_entry(name.as_text(), entry));
+  }
+  check_tiling(result, file.length - data_offset);
+  result.stored.catalog.add(file.record(file_crc));
+  for (View& view : result.stored.views) view.offset_bytes += data_offset;
+  return result;
+}
+
+FileContent describe_safetensors(const std::vector<std::pair<std::string, const Tensor*>>& tensors) {
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return item_bytes(tensors[i].second->dtype); });
+  std::vector<int64_t> offsets(tensors.size());
+  int64_t end = 0;
+  for (const size_t i : order) offsets[i] = std::exchange(end, checked_add(end, tensors[i].second->size_bytes()));
+
+  Value header = Value::dict({{metadata_key, Value::dict({{"format", "pt"}})}});
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, tensor] = tensors[i];
+    Value entry = header_entry(name, *tensor, offsets[i]);
+    if (header.has(name)) throw input_error("two tensors would both be named '{}'; use --to torch", name);
+    header.set(name, std::move(entry));
+  }
+  std::string json = to_json(header, JsonStyle::compact);
+  json.resize(static_cast<size_t>(round_up(std::ssize(json), 8)), ' ');
+  if (std::ssize(json) > most_header_bytes) {
+    throw input_error("{} tensors need a header of {}, but safetensors allows 100 MB; use --to torch", tensors.size(),
+                      format_size(std::ssize(json)));
+  }
+  std::string prefix;
+  append(prefix, uint64_t{json.size()});
+
+  FileContent content;
+  content.add_bytes(prefix + json);
+  for (const size_t i : order) content.add_region(Region::whole(*tensors[i].second));
+  return content;
+}
+
+}  // namespace reshard

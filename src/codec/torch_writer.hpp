@@ -1,0 +1,46 @@
+/// Describes a file that `torch.load` opens, with `weights_only` and `mmap` too if the tree allows.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "model/layout.hpp"
+#include "model/value.hpp"
+
+namespace reshard {
+
+/// Collects tensors, each standing in the tree as the value that `add` returns, and then describes the archive.
+class TorchWriter {
+ public:
+  /// A tensor of `shape` in a storage of its own: the regions' elements one after another, then zeros to the end.
+  Value add(DType dtype, const Dims& shape, std::vector<Region> regions);
+  Value add(const Region& region) { return add(region.tensor->dtype, region.box.shape, {region}); }
+  Value add(const Tensor& tensor) { return add(Region::whole(tensor)); }
+
+  /// `tree` with each of its tensors, which are positions in `table`, added here. Sharing is kept.
+  Value add_tree(const Value& tree, const std::vector<Tensor>& table);
+
+  /// Describes the archive at the end of `out`, whose size must be a multiple of the largest element size.
+  void write(const Value& root, FileContent& out) const;
+  [[nodiscard]] FileContent write(const Value& root) const;
+
+ private:
+  struct Storage {
+    DType dtype;
+    Dims shape;
+    std::vector<Region> regions;
+  };
+
+  [[nodiscard]] Value rebuild_call(size_t index) const;
+
+  std::vector<Storage> storages_;
+  std::unordered_map<const Tensor*, Value> from_trees_;
+};
+
+/// Whether `torch.load` takes the tree under its default, `weights_only=True`.
+[[nodiscard]] bool loads_with_weights_only(const Value& tree);
+
+[[nodiscard]] Value torch_dtype(DType dtype);
+[[nodiscard]] Value torch_size(const Dims& dims);
+
+}  // namespace reshard

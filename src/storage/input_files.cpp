@@ -1,0 +1,119 @@
+#include "storage/input_files.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <sys/resource.h>
+
+namespace reshard {
+namespace {
+
+/// Half of the descriptors that the process may have. The rest are for MPI and the output.
+size_t descriptor_budget() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return 64;
+  return std::clamp<size_t>(limit.rlim_cur / 2, 4, 2048);
+}
+
+/// Float32 values between 2^-7 and 2^-5, which pass for weights and for either moment.
+uint32_t noise_at(uint64_t index) {
+  uint64_t mixed = (index + 1) * 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
+  return 0x3c000000 | static_cast<uint32_t>(mixed >> 40);
+}
+
+void fill_with_noise(int64_t offset, std::span<char> buffer) {
+  ensure(offset % 4 == 0 && buffer.size() % 4 == 0, "noise to be read in whole elements");
+  for (size_t i = 0; i < buffer.size() / 4; ++i) {
+    const uint32_t bits = noise_at(static_cast<uint64_t>(offset) / 4 + i);
+    std::memcpy(buffer.data() + 4 * i, &bits, 4);
+  }
+}
+
+}  // namespace
+
+InputFiles::InputFiles(Storage& storage, int rank, std::string scratch_folder)
+    : storage_(storage), rank_(rank), scratch_folder_(std::move(scratch_folder)), most_open_(descriptor_budget()) {}
+
+FileId InputFiles::add(std::string path) {
+  files_.push_back({.path = std::move(path)});
+  return static_cast<FileId>(files_.size() - 1);
+}
+
+std::string InputFiles::path(FileId file) const {
+  return file < files_.size() ? files_[file].path : "data unpacked into the scratch folder";
+}
+
+std::shared_ptr<File> InputFiles::opened(FileId file) {
+  std::unique_lock lock(mutex_);
+  if (const auto scratch = ScratchId::of(file)) {
+    ensure(scratch->rank == rank_, "scratch data to be read by the rank that unpacked it");
+    return scratch_.at(scratch->index).file;
+  }
+  Input& input = files_.at(file);
+  if (!input.open) {
+    lock.unlock();  // Opening is slow on a network file system.
+    std::shared_ptr<File> fresh = storage_.open_to_read(input.path);
+    lock.lock();
+    if (!input.open) {
+      input.open = std::move(fresh);
+      input.place = recently_used_.insert(recently_used_.begin(), file);
+    }
+  }
+  recently_used_.splice(recently_used_.begin(), recently_used_, input.place);
+  if (recently_used_.size() > most_open_) {
+    files_[recently_used_.back()].open.reset();
+    recently_used_.pop_back();
+  }
+  return input.open;
+}
+
+void InputFiles::read(FileId file, int64_t offset, std::span<const std::span<char>> buffers) {
+  if (file != noise_file) opened(file)->read(offset, buffers);
+  const int64_t begin = offset;
+  for (const std::span<char> buffer : buffers) {
+    if (file == noise_file) fill_with_noise(offset, buffer);
+    offset += std::ssize(buffer);
+  }
+  if (file < ScratchId::first) bytes_read_ += offset - begin;
+}
+
+Record InputFiles::spill(const Producer& produce) {
+  // Streams of unknown length cannot share a file while they grow, so each thread takes one that is idle.
+  std::unique_lock lock(mutex_);
+  const auto index = static_cast<int>(std::ranges::find(scratch_, false, &Scratch::busy) - scratch_.begin());
+  ensure(index < ScratchId::per_rank, "a free scratch file");
+  if (index == std::ssize(scratch_)) scratch_.push_back({storage_.create_temporary(scratch_folder_)});
+  Scratch& scratch = scratch_[index];
+  scratch.busy = true;
+  lock.unlock();
+  const auto set_idle = [&](Scratch* used) {
+    const std::lock_guard relock(mutex_);
+    used->busy = false;
+  };
+  const std::unique_ptr<Scratch, decltype(set_idle)> lease(&scratch, set_idle);
+
+  const int64_t base = scratch.size;
+  produce([&](std::string_view bytes) {
+    scratch.file->write(scratch.size, bytes);
+    scratch.size += std::ssize(bytes);
+  });
+  return {base, scratch.size - base, ScratchId{rank_, index}.file()};
+}
+
+Window Window::part(int64_t offset, int64_t count, std::string_view what) const {
+  if (offset < 0 || count < 0 || offset > length || count > length - offset) {
+    throw input_error("{} should take {} bytes from byte {}, but there are only {}; was the file cut short?", what,
+                      count, offset, length);
+  }
+  return {files, file, base + offset, count};
+}
+
+std::string Window::read(int64_t offset, int64_t count, std::string_view what) const {
+  const Window wanted = part(offset, count, what);
+  std::string bytes(static_cast<size_t>(count), '\0');
+  if (count != 0) files->read(file, wanted.base, std::span<char>(bytes));
+  return bytes;
+}
+
+}  // namespace reshard
