@@ -1,0 +1,19 @@
+/// Finds out how the program was started, and joins the other ranks if there are any.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/group.hpp"
+
+namespace reshard {
+
+/// Under mpirun or srun, initialises MPI and returns all its ranks; MPI is finalised when the group is destroyed.
+/// Otherwise returns a lone group and leaves MPI alone, since a singleton `MPI_Init` is slow and can abort.
+/// Throws if srun has started several copies that cannot find each other.
+[[nodiscard]] std::unique_ptr<Group> join_launched_ranks();
+
+/// The first line of the MPI library's own description.
+[[nodiscard]] std::string mpi_library_version();
+
+}  // namespace reshard

@@ -1,0 +1,231 @@
+/// The only place with MPI calls. All are standard MPI-3.
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include <mpi.h>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "comm/launch.hpp"
+
+namespace reshard {
+namespace {
+
+/// After an MPI failure the ranks can agree on nothing, so the launcher has to end them.
+void check(int code) {
+  if (code == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  fmt::print(stderr, "reshard: error: MPI failed: {}\n", text.data());
+  MPI_Abort(MPI_COMM_WORLD, 4);
+}
+
+/// MPI's own wait spins, which would take a core from the threads that move data.
+void wait_patiently(MPI_Request& request) {
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
+  for (int done = 0;;) {
+    check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+    if (done != 0) return;
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited < 100us) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(waited < 20ms ? 20us : 500us);
+    }
+  }
+}
+
+/// Sizes as MPI takes them. This is the one place where they narrow.
+struct Counts {
+  explicit Counts(std::span<const int64_t> sizes) {
+    for (const int64_t size : sizes) {
+      ensure(std::in_range<int>(total + size), "an MPI exchange of less than 2 GiB");
+      counts.push_back(static_cast<int>(size));
+      offsets.push_back(static_cast<int>(total));
+      total += size;
+    }
+  }
+
+  [[nodiscard]] std::string_view part(std::string_view all, int rank) const {
+    return all.substr(offsets[rank], counts[rank]);
+  }
+
+  std::vector<int> counts;
+  std::vector<int> offsets;
+  int64_t total = 0;
+};
+
+class MpiExchange final : public Exchange {
+ public:
+  MpiExchange(ExchangeBuffer send, ExchangeBuffer receive)
+      : from_(send.bytes), into_(receive.bytes), sent_(send.sizes), received_(receive.sizes) {}
+  MpiExchange(const MpiExchange&) = delete;
+  MpiExchange& operator=(const MpiExchange&) = delete;
+  ~MpiExchange() override { wait_patiently(request_); }
+
+  void start(MPI_Comm communicator) {
+    // An empty buffer may be null, and MPI takes two equal pointers for a request to work in place.
+    check(MPI_Ialltoallv(sent_.total == 0 ? &unused_.front() : from_, sent_.counts.data(), sent_.offsets.data(),
+                         MPI_BYTE, received_.total == 0 ? &unused_.back() : into_, received_.counts.data(),
+                         received_.offsets.data(), MPI_BYTE, communicator, &request_));
+  }
+  void wait() override { wait_patiently(request_); }
+
+ private:
+  char* from_;
+  char* into_;
+  Counts sent_;
+  Counts received_;
+  std::array<char, 2> unused_{};
+  MPI_Request request_ = MPI_REQUEST_NULL;
+};
+
+class MpiGroup final : public Group {
+ public:
+  MpiGroup() {
+    int granted = 0;
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted));
+    check(MPI_Comm_dup(MPI_COMM_WORLD, &communicator_));
+    check(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
+    check(MPI_Comm_rank(communicator_, &rank_));
+    check(MPI_Comm_size(communicator_, &size_));
+    MPI_Comm node = MPI_COMM_NULL;
+    check(MPI_Comm_split_type(communicator_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
+    check(MPI_Comm_size(node, &ranks_on_node_));
+    check(MPI_Comm_free(&node));
+  }
+  MpiGroup(const MpiGroup&) = delete;
+  MpiGroup& operator=(const MpiGroup&) = delete;
+  ~MpiGroup() override {
+    MPI_Comm_free(&communicator_);
+    MPI_Finalize();
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+  [[nodiscard]] int ranks_on_node() const override { return ranks_on_node_; }
+
+  void barrier() override {
+    if (const int failed = roll_call(false); failed != size_) throw SharedError(error_of(failed, nullptr));
+  }
+
+  void sum(std::span<int64_t> numbers) override {
+    barrier();
+    check(MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_INT64_T, MPI_SUM,
+                        communicator_));
+  }
+
+  std::vector<std::string> all_gather(std::string mine) override {
+    barrier();
+    const int64_t my_size = std::ssize(mine);
+    std::vector<int64_t> sizes(size_);
+    check(MPI_Allgather(&my_size, 1, MPI_INT64_T, sizes.data(), 1, MPI_INT64_T, communicator_));
+    std::vector<std::string> messages(size_);
+    // In rounds, so that the counts fit MPI and the buffer stays small beside the messages.
+    const int64_t quota = std::max<int64_t>(64 * mib / size_, 1);
+    for (int64_t done = 0; done < std::ranges::max(sizes); done += quota) {
+      std::vector<int64_t> portions;
+      for (const int64_t size : sizes) portions.push_back(std::clamp<int64_t>(size - done, 0, quota));
+      const Counts round(portions);
+      std::string all(round.total, '\0');
+      for (int r = 0; r < size_; ++r) messages[r].reserve(sizes[r]);
+      barrier();
+      check(MPI_Allgatherv(mine.data() + std::min(done, my_size), round.counts[rank_], MPI_BYTE, all.data(),
+                           round.counts.data(), round.offsets.data(), MPI_BYTE, communicator_));
+      for (int r = 0; r < size_; ++r) messages[r] += round.part(all, r);
+    }
+    return messages;
+  }
+
+  std::vector<std::string> all_to_all(std::vector<std::string> messages) override {
+    std::vector<int64_t> sizes_out;
+    for (const std::string& message : messages) sizes_out.push_back(std::ssize(message));
+    std::string out = join(messages, "");
+    std::vector<int64_t> sizes_in(size_);
+    barrier();
+    check(MPI_Alltoall(sizes_out.data(), 1, MPI_INT64_T, sizes_in.data(), 1, MPI_INT64_T, communicator_));
+    const Counts received(sizes_in);
+    std::string in(received.total, '\0');
+    start_exchange({out.data(), sizes_out}, {in.data(), sizes_in})->wait();
+    for (int r = 0; r < size_; ++r) messages[r] = received.part(in, r);
+    return messages;
+  }
+
+  std::unique_ptr<Exchange> start_exchange(ExchangeBuffer send, ExchangeBuffer receive) override {
+    auto exchange = std::make_unique<MpiExchange>(send, receive);
+    barrier();
+    exchange->start(communicator_);
+    return exchange;
+  }
+
+  Error fail(const Error& error) override { return error_of(roll_call(true), &error); }
+
+ private:
+  /// The lowest rank that has failed, or the number of ranks.
+  int roll_call(bool failed) {
+    int lowest = failed ? rank_ : size_;
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(MPI_Iallreduce(MPI_IN_PLACE, &lowest, 1, MPI_INT, MPI_MIN, communicator_, &request));
+    wait_patiently(request);
+    return lowest;  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request
+  }
+
+  Error error_of(int failed, const Error* mine) {
+    struct Message {
+      ErrorKind kind{};
+      std::string path;
+      std::string problem;
+      auto fields() { return std::tie(kind, path, problem); }
+    };
+    std::string bytes = mine == nullptr ? "" : pack(Message{mine->kind(), mine->path(), mine->problem()});
+    int length = static_cast<int>(bytes.size());
+    check(MPI_Bcast(&length, 1, MPI_INT, failed, communicator_));
+    bytes.resize(length);
+    check(MPI_Bcast(bytes.data(), length, MPI_BYTE, failed, communicator_));
+    auto message = unpack<Message>(bytes);
+    return {message.kind, std::move(message.path), std::move(message.problem)};
+  }
+
+  MPI_Comm communicator_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 1;
+  int ranks_on_node_ = 1;
+};
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): read before any thread starts
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+std::unique_ptr<Group> join_launched_ranks() {
+  // SLURM_PROCID proves nothing: a batch script has it too.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}) {
+    if (!environment(name).empty()) return std::make_unique<MpiGroup>();
+  }
+  if (const int64_t tasks = parse_count(environment("SLURM_STEP_NUM_TASKS")).value_or(1); tasks > 1) {
+    throw usage_error(
+        "srun started {} tasks without MPI support, and each would write the whole output; use srun --mpi=pmix, or "
+        "--no-mpi if this one process should work alone",
+        tasks);
+  }
+  return make_lone_group();
+}
+
+std::string mpi_library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view all(text.data());
+  return replace_all(all.substr(0, all.find_first_of(",\n")), "\t", " ");
+}
+
+}  // namespace reshard

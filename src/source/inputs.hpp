@@ -1,0 +1,29 @@
+/// All that a run reads: its files, who can see them, and their records.
+#pragma once
+
+#include <string>
+
+#include "comm/group.hpp"
+#include "model/record.hpp"
+#include "storage/input_files.hpp"
+
+namespace reshard {
+
+/// The sources of a run share one, so that tensors from any of them can go into one output or comparison.
+struct Inputs {
+  Inputs(Group& ranks, Storage& store, int thread_count, std::string scratch_folder)
+      : group(ranks),
+        storage(store),
+        threads(thread_count),
+        files(store, ranks.rank(), std::move(scratch_folder)),
+        access(ranks.size()) {}
+
+  Group& group;
+  Storage& storage;
+  int threads;
+  InputFiles files;
+  FileAccess access;
+  Catalog catalog;
+};
+
+}  // namespace reshard

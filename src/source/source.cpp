@@ -1,0 +1,205 @@
+#include "source/source.hpp"
+
+#include <algorithm>
+
+#include "base/checksums.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "codec/torch_archive.hpp"
+#include "source/patterns.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr int64_t most_text_bytes = gib;
+
+bool is_within(const std::string& folder, const std::string& path) {
+  return folder.empty() || path.starts_with(folder.ends_with('/') ? folder : folder + "/");
+}
+
+/// The longest folder that holds all the paths.
+std::string common_folder(const std::vector<std::string>& paths) {
+  std::string folder = parent_of(paths.front());
+  for (const std::string& path : paths) {
+    while (!is_within(folder, path)) folder = folder == "/" ? "" : parent_of(folder);
+  }
+  return folder;
+}
+
+template <class T>
+void append_new(std::vector<T>& all, const std::vector<T>& more) {
+  const std::vector<T> before = all;
+  for (const T& item : more) {
+    if (std::ranges::find(before, item) == before.end()) all.push_back(item);
+  }
+}
+
+}  // namespace
+
+Source::Source(Inputs& inputs, const std::vector<std::string>& paths)
+    : inputs_(inputs), label_(paths.size() == 1 ? paths.front() : list_some(paths)) {
+  std::vector<Seen> files;
+  std::vector<std::string> file_paths;
+  for (const std::string& path : paths) {
+    if (path.empty()) throw usage_error("a source path is empty");
+    std::vector<Seen> matches = seen_by_any_rank(expand_path(inputs.storage, path));
+    if (matches.empty()) throw file_error(path, "expected a checkpoint, but no file or folder has this name");
+    for (Seen& match : matches) {
+      if (match.entry.is_folder) {
+        append_new(roots_, {match.entry.name});
+      } else if (std::ranges::find(file_paths, match.entry.name) == file_paths.end()) {
+        file_paths.push_back(match.entry.name);
+        files.push_back(std::move(match));
+      }
+    }
+  }
+  if (files.empty()) return;
+  folder_of_named_ = common_folder(file_paths);
+  const size_t skipped =
+      folder_of_named_.empty() || folder_of_named_ == "/" ? folder_of_named_.size() : folder_of_named_.size() + 1;
+  for (const Seen& file : files) named_.push_back(enter(file.entry.name, file.entry.name.substr(skipped), file));
+  std::ranges::stable_sort(named_, natural_less, &SourceFile::name);
+}
+
+/// Who can read a file is found by looking: two ranks on one node may still have different mounts.
+std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine) {
+  std::ranges::sort(mine, natural_less, &FolderEntry::name);
+  const std::vector<uint64_t> hashes = gather(inputs_.group, hash_of(pack(mine)));
+  std::vector<Seen> all;
+  if (std::ranges::count(hashes, hashes.front()) == std::ssize(hashes)) {
+    for (FolderEntry& entry : mine) all.push_back({std::move(entry), {}});
+    return all;
+  }
+  std::map<std::pair<std::string, int64_t>, size_t> positions;
+  const auto listings = gather(inputs_.group, mine);
+  for (int rank = 0; rank < inputs_.group.size(); ++rank) {
+    for (const FolderEntry& entry : listings[rank]) {
+      const auto [position, is_new] = positions.emplace(std::pair(entry.name, entry.size), all.size());
+      if (is_new) all.push_back({entry, {}});
+      all[position->second].viewers.push_back(rank);
+    }
+  }
+  std::ranges::stable_sort(all, natural_less, [](const Seen& seen) -> const std::string& { return seen.entry.name; });
+  return all;
+}
+
+const SourceFile* Source::enter(const std::string& path, std::string name, const Seen& seen) {
+  const auto [slot, is_new] = known_.try_emplace({path, seen.entry.size});
+  if (is_new) {
+    slot->second = {inputs_.files.add(path), std::move(name), path, seen.entry.size};
+    inputs_.access.add(seen.entry.size, seen.viewers);
+  }
+  return &slot->second;
+}
+
+const Source::Listing& Source::listing(const std::string& root, const std::string& folder) {
+  const std::string path = join_path(root, folder);
+  const auto [slot, is_new] = listings_.try_emplace(path);
+  if (!is_new) return slot->second;
+  for (const Seen& seen : seen_by_any_rank(inputs_.storage.list(path))) {
+    const std::string& name = seen.entry.name;
+    if (is_litter(name)) continue;
+    if (seen.entry.is_folder) {
+      slot->second.folders.push_back(join_path(folder, name));
+    } else {
+      slot->second.files.push_back(enter(join_path(path, name), join_path(folder, name), seen));
+    }
+  }
+  return slot->second;
+}
+
+SourceFiles Source::files(const std::string& folder) {
+  SourceFiles found;
+  for (const SourceFile* file : named_) {
+    if (folder.empty() || parent_of(file->name) == folder) found.push_back(file);
+  }
+  for (const std::string& root : roots_) append_new(found, listing(root, folder).files);
+  return found;
+}
+
+std::vector<std::string> Source::folders(const std::string& folder) {
+  std::vector<std::string> found;
+  for (const std::string& root : roots_) append_new(found, listing(root, folder).folders);
+  return found;
+}
+
+const SourceFile* Source::find(const std::string& name) {
+  if (!stays_inside(name)) throw input_error("the file name '{}' leads outside the checkpoint", name);
+  const SourceFiles candidates = files(parent_of(name));
+  const auto found = std::ranges::find(candidates, name, &SourceFile::name);
+  return found == candidates.end() ? nullptr : *found;
+}
+
+SourceFiles Source::neighbours() {
+  SourceFiles found = files();
+  if (!named_.empty()) append_new(found, listing(folder_of_named_, "").files);
+  return found;
+}
+
+const std::optional<Manifest>& Source::manifest() {
+  if (std::exchange(manifest_sought_, true)) return manifest_;
+  for (const SourceFile* file : neighbours()) {
+    if (file->name != manifest_name || manifest_) continue;
+    const auto text =
+        probe({file}, [](const SourceFile&, const Window& window) { return window.head(most_text_bytes); });
+    manifest_ = blame(file->path, [&] { return parse_manifest(text.front()); });
+  }
+  return manifest_;
+}
+
+std::vector<std::string> Source::heads(const SourceFiles& files) {
+  SourceFiles unread;
+  std::ranges::copy_if(files, std::back_inserter(unread),
+                       [&](const SourceFile* file) { return !heads_.contains(file->id); });
+  auto fresh = probe(unread, [](const SourceFile&, const Window& window) { return window.head(magic_bytes); });
+  for (size_t i = 0; i < unread.size(); ++i) heads_[unread[i]->id] = std::move(fresh[i]);
+  std::vector<std::string> all;
+  for (const SourceFile* file : files) all.push_back(heads_.at(file->id));
+  return all;
+}
+
+std::string Source::read(const SourceFile& file) {
+  if (file.size > most_text_bytes)
+    throw file_error(file.path, "expected a small file, found {}", format_size(file.size));
+  return scan_one(file, [](const SourceFile&, const Window& window) { return window.read_all(); });
+}
+
+SourceFiles Source::used() const {
+  SourceFiles files;
+  for (const auto& entry : used_) files.push_back(entry.second);
+  return files;
+}
+
+void Source::spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
+                    const std::function<void(size_t, WireOut&)>& send,
+                    const std::function<void(size_t, WireIn&)>& receive) {
+  if (files.empty()) return;
+  Group& group = inputs_.group;
+  std::vector<std::vector<size_t>> by_owner(group.size());
+  for (size_t i = 0; i < files.size(); ++i) by_owner[inputs_.access.owner(files[i]->id)].push_back(i);
+  const std::vector<size_t>& mine = by_owner[group.rank()];
+  parallel_for(mine.size(), inputs_.threads, [&](size_t k, int /*thread*/) {
+    const SourceFile& file = *files[mine[k]];
+    blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, 0, file.size}); });
+  });
+  if (group.size() == 1) return;
+
+  WireOut out;
+  for (const size_t i : mine) blame(files[i]->path, [&] { send(i, out); });
+  std::vector<std::string> messages = group.all_gather(std::move(out.bytes));
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (rank == group.rank()) continue;
+    const std::string message = std::move(messages[rank]);
+    WireIn in{message};
+    for (const size_t i : by_owner[rank]) receive(i, in);
+  }
+}
+
+std::vector<std::string> names_of(const SourceFiles& files) {
+  std::vector<std::string> names;
+  for (const SourceFile* file : files) names.push_back(file->name);
+  return names;
+}
+
+}  // namespace reshard

@@ -1,0 +1,119 @@
+/// What a format's reader sees of the paths that the user gave.
+///
+/// Every call gives the same answer on every rank, and all ranks must make the same calls. A reader that decides only
+/// on those answers is therefore right on any number of ranks, wherever the files lie, without knowing of either.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codec/manifest.hpp"
+#include "codec/pickle.hpp"
+#include "source/inputs.hpp"
+
+namespace reshard {
+
+struct SourceFile {
+  FileId id = 0;
+  std::string name;  ///< Relative to the source. Notes and the fingerprint use this.
+  std::string path;  ///< As the user would type it. Errors use this.
+  int64_t size = 0;
+};
+
+using SourceFiles = std::vector<const SourceFile*>;
+
+class Source {
+ public:
+  /// Several folders are laid over one another. Throws if a path names nothing.
+  Source(Inputs& inputs, const std::vector<std::string>& paths);
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+
+  /// The paths, for messages.
+  [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] Catalog& catalog() { return inputs_.catalog; }
+  /// Whether the user named folders only, and no single files.
+  [[nodiscard]] bool is_folder() const { return named_.empty(); }
+
+  /// The files directly in a folder of the source, in natural order. The top also has every file named by itself.
+  SourceFiles files(const std::string& folder = "");
+  std::vector<std::string> folders(const std::string& folder = "");
+  const SourceFile* find(const std::string& name);
+  /// All the files at the top, and those that merely lie beside a file named by itself.
+  SourceFiles neighbours();
+
+  /// The source's `reshard.json`, if we wrote it.
+  const std::optional<Manifest>& manifest();
+  /// The first bytes of each file, enough to tell its kind.
+  std::vector<std::string> heads(const SourceFiles& files);
+
+  /// Reduces each file to a small summary, of any type that `pack` takes, and returns all of them in order.
+  /// `summarize(file, window)` runs once per file, on some thread of a rank that can read it. It must not touch the
+  /// source or change shared state. Its errors are laid at the file's door.
+  template <class Summarize>
+  auto scan(const SourceFiles& files, const Summarize& summarize) {
+    for (const SourceFile* file : files) use(*file);
+    return probe(files, summarize);
+  }
+
+  /// The same, for files that may turn out to be no part of the checkpoint.
+  template <class Summarize>
+  auto probe(const SourceFiles& files, const Summarize& summarize) {
+    using Summary = std::invoke_result_t<Summarize, const SourceFile&, const Window&>;
+    std::deque<Summary> summaries(files.size());
+    spread(
+        files, [&](size_t i, const Window& window) { summaries[i] = summarize(*files[i], window); },
+        [&](size_t i, WireOut& out) { to_wire(out, summaries[i]); },
+        [&](size_t i, WireIn& in) { from_wire(in, summaries[i]); });
+    return std::vector<Summary>(std::make_move_iterator(summaries.begin()), std::make_move_iterator(summaries.end()));
+  }
+
+  template <class Summarize>
+  auto scan_one(const SourceFile& file, const Summarize& summarize) {
+    return std::move(scan({&file}, summarize).front());
+  }
+
+  /// All of a small file.
+  std::string read(const SourceFile& file);
+
+  /// Counts a file as part of the checkpoint, as `scan` does.
+  void use(const SourceFile& file) { used_.emplace(file.id, &file); }
+  [[nodiscard]] bool is_used(const SourceFile& file) const { return used_.contains(file.id); }
+  [[nodiscard]] SourceFiles used() const;
+
+ private:
+  struct Listing {
+    SourceFiles files;
+    std::vector<std::string> folders;
+  };
+  struct Seen {
+    FolderEntry entry;
+    std::vector<int> viewers;
+  };
+
+  std::vector<Seen> seen_by_any_rank(std::vector<FolderEntry> mine);
+  const SourceFile* enter(const std::string& path, std::string name, const Seen& seen);
+  const Listing& listing(const std::string& root, const std::string& folder);
+  void spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
+              const std::function<void(size_t, WireOut&)>& send, const std::function<void(size_t, WireIn&)>& receive);
+
+  Inputs& inputs_;
+  std::string label_;
+  std::vector<std::string> roots_;
+  SourceFiles named_;
+  std::string folder_of_named_;
+  std::map<std::pair<std::string, int64_t>, SourceFile> known_;
+  std::map<std::string, Listing> listings_;
+  std::map<FileId, std::string> heads_;
+  std::map<FileId, const SourceFile*> used_;
+  bool manifest_sought_ = false;
+  std::optional<Manifest> manifest_;
+};
+
+[[nodiscard]] std::vector<std::string> names_of(const SourceFiles& files);
+
+}  // namespace reshard
