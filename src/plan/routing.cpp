@@ -1,0 +1,77 @@
+#include "plan/routing.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "plan/transfer.hpp"
+
+namespace reshard {
+namespace {
+
+/// Below this, every rank would open every file to make many short reads, which parallel file systems do badly.
+constexpr int64_t short_slice_bytes = 64 * kib;
+
+}  // namespace
+
+std::string_view name_of(Transport transport) {
+  if (transport == Transport::automatic) return "auto";
+  return transport == Transport::direct ? "direct" : "mpi";
+}
+
+Routing::Routing(const FileAccess& access, const Catalog& catalog, Transport asked,
+                 std::span<const Checkpoint* const> checkpoints)
+    : access_(access), catalog_(catalog), transport_(asked) {
+  if (access.ranks() == 1) {
+    if (asked == Transport::automatic) transport_ = Transport::direct;
+    return;
+  }
+  std::unordered_set<FileId> files;
+  int64_t bytes = 0;
+  int64_t pieces = 0;
+  for (const Checkpoint* checkpoint : checkpoints) {
+    checkpoint->for_each_tensor([&](const Tensor& tensor) {
+      bytes += tensor.size_bytes();
+      pieces += tensor.shape.empty() ? 0 : std::ssize(tensor.pieces);
+      for (const auto* copies : {&tensor.pieces, &tensor.replicas}) {
+        for (const Piece& piece : *copies) files.insert(catalog.records[piece.record].file);
+      }
+    });
+  }
+  const bool all_visible = std::ranges::all_of(files, [&](FileId file) { return access.all_see(file); });
+  const bool short_slices = bytes < pieces * short_slice_bytes && std::ssize(files) > access.ranks();
+  if (asked == Transport::automatic) transport_ = all_visible && !short_slices ? Transport::direct : Transport::mpi;
+  needs_exchange_ = transport_ == Transport::mpi || !all_visible;
+}
+
+int Routing::reader_of(RecordId record, int needing_rank) const {
+  const FileId file = catalog_.records[record].file;
+  const bool generated = file == memory_file || file == noise_file;
+  if (generated || (transport_ == Transport::direct && access_.sees(needing_rank, file))) return needing_rank;
+  return access_.owner(file);
+}
+
+int Routing::checker_of(RecordId record) const {
+  return reader_of(record, static_cast<int>(record % static_cast<RecordId>(access_.ranks())));
+}
+
+std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing, int ranks) {
+  std::vector<RankLoad> loads(ranks);
+  int rank = 0;
+  for (size_t file = 0; file < layout.files.size(); ++file) {
+    const FileContent content = layout.files[file].describe();
+    const Range blocks = partition.blocks_of_file(file);
+    for (int64_t number = blocks.begin; number < blocks.end; ++number) {
+      while (number >= partition.blocks_of_rank(rank).end) ++rank;
+      const Range range = partition.block(number).range;
+      loads[rank].written += range.size();
+      for (const Transfer& transfer : transfers_for(content, range)) {
+        const int reader = routing.reader_of(transfer.record, rank);
+        loads[reader].read += transfer.packed_bytes();
+        if (reader != rank) loads[reader].sent += transfer.packed_bytes();
+      }
+    }
+  }
+  return loads;
+}
+
+}  // namespace reshard

@@ -1,0 +1,35 @@
+/// What the executor runs: a list of tasks, each a buffer to fill from the source and then to hand over.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/transfer.hpp"
+
+namespace reshard {
+
+struct Task {
+  int64_t size_bytes = 0;  ///< At most a block.
+  std::vector<Transfer> transfers;
+};
+
+/// A range of a filled buffer whose CRC is known already, so that one pass checks the source and seals the output.
+struct KnownCrc {
+  Range range;
+  uint32_t crc = 0;
+};
+
+/// This rank's share of some work. Both calls come from several threads at once, and once for each task.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  [[nodiscard]] virtual size_t task_count() const = 0;
+  /// The sum of the sizes of all the ranks' tasks.
+  [[nodiscard]] virtual int64_t total_bytes() const = 0;
+  [[nodiscard]] virtual Task expand(size_t task) = 0;
+  /// `bytes` holds the targets of the task's transfers, and is undefined between them.
+  virtual void finish(size_t task, std::span<char> bytes, std::vector<KnownCrc> known) = 0;
+};
+
+}  // namespace reshard

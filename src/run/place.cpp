@@ -1,0 +1,101 @@
+#include "run/place.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "run/cast.hpp"
+
+namespace reshard {
+namespace {
+
+using Loop = Transfer::Loop;
+using Loops = boost::container::small_vector<Loop, 4>;
+
+void flip_signs(const Transfer& transfer, char* packed) {
+  const int64_t item = item_bytes(transfer.stored);
+  const bool flip_real = transfer.signs.negate && is_complex(transfer.stored);
+  const bool flip_last = transfer.signs.negate != transfer.signs.conjugate;
+  for (char* element = packed; element != packed + transfer.packed_bytes(); element += item) {
+    if (flip_real) element[item / 2 - 1] ^= '\x80';
+    if (flip_last) element[item - 1] ^= '\x80';
+  }
+}
+
+/// The transfer's loops, with the source strides of packed elements of `item` bytes.
+Loops packed_loops(const Transfer& transfer, int64_t item) {
+  Loops loops(transfer.loops.begin(), transfer.loops.end());
+  for (size_t i = loops.size(); i-- > 0; item *= loops[i].count) loops[i].source_stride = item;
+  return loops;
+}
+
+template <class Inner>
+void run_loops(std::span<const Loop> loops, const char* source, char* target, const Inner& inner) {
+  if (loops.empty()) {
+    inner(source, target);
+    return;
+  }
+  const Loop loop = loops.front();
+  for (int64_t i = 0; i < loop.count; ++i) {
+    run_loops(loops.subspan(1), source + i * loop.source_stride, target + i * loop.target_stride, inner);
+  }
+}
+
+/// Copies a plane in tiles, so that both the lines read and the lines written stay in the first-level cache.
+template <size_t item>
+void copy_tiled(const char* source, char* target, Loop rows, Loop columns) {
+  constexpr int64_t tile = std::max<int64_t>(64 / item, 8);
+  for (int64_t row0 = 0; row0 < rows.count; row0 += tile) {
+    const int64_t row_end = std::min(row0 + tile, rows.count);
+    for (int64_t column0 = 0; column0 < columns.count; column0 += tile) {
+      const int64_t width = std::min(tile, columns.count - column0);
+      for (int64_t row = row0; row < row_end; ++row) {
+        const char* from = source + row * rows.source_stride + column0 * columns.source_stride;
+        char* to = target + row * rows.target_stride + column0 * columns.target_stride;
+        for (int64_t i = 0; i < width; ++i)
+          std::memcpy(to + i * columns.target_stride, from + i * columns.source_stride, item);
+      }
+    }
+  }
+}
+
+/// For when the innermost loop is not contiguous in the block.
+void transpose(Loops loops, int64_t item, const char* source, char* target) {
+  const Loop rows = loops.back();
+  loops.pop_back();
+  Loop columns{1, 0, 0};
+  if (const auto densest = std::ranges::min_element(loops, {}, &Loop::target_stride); densest != loops.end()) {
+    columns = *densest;
+    loops.erase(densest);
+  }
+  run_loops({loops.data(), loops.size()}, source, target, [&](const char* from, char* to) {
+    switch (item) {
+      case 1: copy_tiled<1>(from, to, rows, columns); break;
+      case 2: copy_tiled<2>(from, to, rows, columns); break;
+      case 4: copy_tiled<4>(from, to, rows, columns); break;
+      case 8: copy_tiled<8>(from, to, rows, columns); break;
+      default: copy_tiled<16>(from, to, rows, columns);
+    }
+  });
+}
+
+}  // namespace
+
+void place(const Transfer& transfer, char* packed, char* block, Buffer& spare) {
+  if (transfer.signs != Signs{}) flip_signs(transfer, packed);
+  const int64_t item = item_bytes(transfer.wanted);
+  const bool casts = transfer.stored != transfer.wanted;
+  char* target = block + transfer.target_offset;
+  if (transfer.loops.back().target_stride == item) {
+    const Loops loops = packed_loops(transfer, item_bytes(transfer.stored));
+    const int64_t run = loops.back().count;
+    run_loops({loops.data(), loops.size() - 1}, packed, target, [&](const char* from, char* to) {
+      casts ? cast_elements(transfer.stored, from, transfer.wanted, to, run) : void(std::memcpy(to, from, run * item));
+    });
+    return;
+  }
+  if (casts)
+    cast_elements(transfer.stored, packed, transfer.wanted, spare.at_least(transfer.count() * item), transfer.count());
+  transpose(packed_loops(transfer, item), item, casts ? spare.data() : packed, target);
+}
+
+}  // namespace reshard

@@ -1,0 +1,12 @@
+/// Puts a transfer's packed bytes where they belong in a block.
+#pragma once
+
+#include "plan/transfer.hpp"
+#include "run/buffer.hpp"
+
+namespace reshard {
+
+/// Casts, scatters and transposes as the transfer says. It may change `packed`, and use `spare`.
+void place(const Transfer& transfer, char* packed, char* block, Buffer& spare);
+
+}  // namespace reshard

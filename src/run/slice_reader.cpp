@@ -1,0 +1,144 @@
+#include "run/slice_reader.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/checksums.hpp"
+
+namespace reshard {
+namespace {
+
+using Loops = std::span<const Slice::Loop>;
+
+constexpr int64_t window_bytes = 512 * kib;
+/// Inside a record, reading over a gap of up to a page costs less than another call.
+constexpr int64_t stride_gap_bytes = 4 * kib;
+/// Between records, one call steps over a zip header but not over another tensor.
+constexpr int64_t header_gap_bytes = 192;
+/// Shorter strided reads are not booked, or the ledger would grow with the data. The check reads them again.
+constexpr int64_t booked_from_bytes = 32 * kib;
+
+/// The bytes from the first that the loops touch to the last, if no gap between them is worth a separate call.
+std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes) {
+  int64_t span = run_bytes;
+  for (size_t i = loops.size(); i-- > 0;) {
+    if (loops[i].stride_bytes - span > stride_gap_bytes) return std::nullopt;
+    span += (loops[i].count - 1) * loops[i].stride_bytes;
+  }
+  return span;
+}
+
+template <size_t run_bytes>
+void copy_runs(const char* from, Slice::Loop loop, char* into) {
+  for (int64_t i = 0; i < loop.count; ++i) std::memcpy(into + i * run_bytes, from + i * loop.stride_bytes, run_bytes);
+}
+
+void pack_runs(const char* from, Loops loops, int64_t run_bytes, char*& into) {
+  if (loops.empty()) {
+    into = std::copy_n(from, run_bytes, into);
+  } else if (loops.size() == 1 && (run_bytes == 2 || run_bytes == 4)) {
+    (run_bytes == 2 ? copy_runs<2> : copy_runs<4>)(from, loops[0], into);
+    into += loops[0].count * run_bytes;
+  } else {
+    for (int64_t i = 0; i < loops[0].count; ++i)
+      pack_runs(from + i * loops[0].stride_bytes, loops.subspan(1), run_bytes, into);
+  }
+}
+
+}  // namespace
+
+void SliceReader::read(std::span<SliceRead> reads) {
+  std::vector<SliceRead*> runs;
+  for (SliceRead& request : reads) {
+    const Slice& slice = request.slice;
+    const Loops loops(slice.loops.data(), slice.loops.size());
+    char* into = request.into;
+    if (const auto memory = catalog_.bytes_of(slice.record)) {
+      pack_runs(memory->data() + slice.offset_bytes, loops, slice.run_bytes, into);
+    } else if (loops.empty()) {
+      runs.push_back(&request);
+    } else {
+      if (catalog_.records[slice.record].crc != 0) ledger_.add({slice.record});
+      read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
+    }
+  }
+  read_runs(std::move(runs));
+}
+
+/// Runs that lie close together in a file share one vectored read.
+void SliceReader::read_runs(std::vector<SliceRead*> runs) {
+  const auto position = [&](const SliceRead* run) {
+    const Record& record = catalog_.records[run->slice.record];
+    return std::pair(record.file, record.base + run->slice.offset_bytes);
+  };
+  std::ranges::sort(runs, {}, position);
+  std::array<char, header_gap_bytes> skipped{};
+  std::vector<std::span<char>> buffers;
+  for (size_t next = 0; next < runs.size(); buffers.clear()) {
+    const auto [file, begin] = position(runs[next]);
+    for (int64_t end = begin; next < runs.size(); ++next) {
+      const auto [next_file, start] = position(runs[next]);
+      if (next_file != file || start < end || start - end > header_gap_bytes) break;
+      if (start > end) buffers.emplace_back(skipped.data(), start - end);
+      buffers.emplace_back(runs[next]->into, runs[next]->slice.run_bytes);
+      end = start + runs[next]->slice.run_bytes;
+    }
+    files_.read(file, begin, buffers);
+  }
+  for (SliceRead* run : runs) {
+    const Slice& slice = run->slice;
+    if (catalog_.records[slice.record].crc == 0) continue;
+    run->crc = crc32_of({run->into, static_cast<size_t>(slice.run_bytes)});
+    ledger_.add({slice.record, *run->crc, {slice.offset_bytes, slice.offset_bytes + slice.run_bytes}});
+  }
+}
+
+void SliceReader::read_strided(RecordId record, int64_t offset, Loops loops, int64_t run_bytes, char*& into) {
+  if (loops.empty()) {
+    read_range(record, {offset, offset + run_bytes}, into);
+    into += run_bytes;
+    return;
+  }
+  const Slice::Loop outer = loops.front();
+  const std::optional<int64_t> row = dense_span(loops.subspan(1), run_bytes);
+  if (!row || *row > window_bytes) {
+    for (int64_t i = 0; i < outer.count; ++i) {
+      read_strided(record, offset + i * outer.stride_bytes, loops.subspan(1), run_bytes, into);
+    }
+    return;
+  }
+  const bool rows_are_close = outer.stride_bytes - *row <= stride_gap_bytes;
+  const int64_t batch = rows_are_close ? (window_bytes - *row) / std::max<int64_t>(outer.stride_bytes, 1) + 1 : 1;
+  boost::container::small_vector<Slice::Loop, 4> rows(loops.begin(), loops.end());
+  char* window = window_.at_least(window_bytes);
+  for (int64_t first = 0; first < outer.count; first += batch) {
+    rows[0].count = std::min(batch, outer.count - first);
+    const int64_t begin = offset + first * outer.stride_bytes;
+    read_range(record, {begin, begin + (rows[0].count - 1) * outer.stride_bytes + *row}, window);
+    pack_runs(window, {rows.data(), rows.size()}, run_bytes, into);
+  }
+}
+
+void SliceReader::read_range(RecordId record, Range range, char* into) {
+  const Record& stored = catalog_.records[record];
+  const std::span<char> bytes(into, static_cast<size_t>(range.size()));
+  files_.read(stored.file, stored.base + range.begin, bytes);
+  if (stored.crc != 0 && (range.size() >= booked_from_bytes || range.size() == stored.length)) {
+    ledger_.add({record, crc32_of({into, bytes.size()}), range});
+  }
+}
+
+uint32_t SliceReader::crc_of(RecordId record, Range range) {
+  const Record& stored = catalog_.records[record];
+  char* window = window_.at_least(window_bytes);
+  uint32_t crc = 0;
+  for (int64_t at = range.begin; at < range.end; at += window_bytes) {
+    const auto size = static_cast<size_t>(std::min(window_bytes, range.end - at));
+    files_.read(stored.file, stored.base + at, std::span(window, size));
+    crc = crc32_of({window, size}, crc);
+  }
+  return crc;
+}
+
+}  // namespace reshard
