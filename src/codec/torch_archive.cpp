@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/checksums.hpp"
 #include "base/endian.hpp"
 #include "base/text.hpp"
 #include "codec/torch_tensors.hpp"
@@ -100,17 +99,6 @@ void StoredViews::move_into(Catalog& run) {
   const RecordId first = run.adopt(catalog);
   for (View& view : views) view.record += first;
   catalog = {};
-}
-
-uint64_t StoredViews::digest(size_t view) const {
-  const View& found = views.at(view);
-  const auto bytes = catalog.bytes_of(found.record);
-  uint64_t hash = bytes ? hash_of(*bytes) : catalog.records[found.record].crc;
-  hash = hash_of(found.offset_bytes, hash_of(name_of(found.dtype), hash));
-  for (const Dims* dims : {&found.shape, &found.strides_bytes}) {
-    for (const int64_t number : *dims) hash = hash_of(number, hash);
-  }
-  return hash;
 }
 
 bool looks_like_torch_archive(std::string_view head) { return head.starts_with(zip_magic) || has_legacy_magic(head); }

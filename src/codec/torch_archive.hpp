@@ -22,8 +22,6 @@ struct StoredViews {
 
   /// Moves the records into the run's catalog, and renumbers the views to match.
   void move_into(Catalog& run);
-  /// Equal for two tensors of one dtype, shape and placement whose records have one checksum or content.
-  [[nodiscard]] uint64_t digest(size_t view) const;
 
   auto fields() { return std::tie(views, catalog); }
 };

@@ -26,16 +26,6 @@ Value TorchWriter::add(DType dtype, const Dims& shape, std::vector<Region> regio
   return Value::tensor(storages_.size() - 1);
 }
 
-Value TorchWriter::add_tree(const Value& tree, const std::vector<Tensor>& table) {
-  return rewrite(tree, [&](const Value& value) -> std::optional<Value> {
-    if (!value.is_tensor()) return std::nullopt;
-    const Tensor& tensor = table.at(value.as_tensor());
-    Value& added = from_trees_[&tensor];
-    if (added.is_none()) added = add(tensor);
-    return added;
-  });
-}
-
 Value TorchWriter::rebuild_call(size_t index) const {
   const Storage& storage = storages_.at(index);
   const DTypeInfo& type = info(storage.dtype);

@@ -1,7 +1,6 @@
 /// Describes a file that `torch.load` opens, with `weights_only` and `mmap` too if the tree allows.
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "model/layout.hpp"
@@ -17,9 +16,6 @@ class TorchWriter {
   Value add(const Region& region) { return add(region.tensor->dtype, region.box.shape, {region}); }
   Value add(const Tensor& tensor) { return add(Region::whole(tensor)); }
 
-  /// `tree` with each of its tensors, which are positions in `table`, added here. Sharing is kept.
-  Value add_tree(const Value& tree, const std::vector<Tensor>& table);
-
   /// Describes the archive at the end of `out`, whose size must be a multiple of the largest element size.
   void write(const Value& root, FileContent& out) const;
   [[nodiscard]] FileContent write(const Value& root) const;
@@ -34,7 +30,6 @@ class TorchWriter {
   [[nodiscard]] Value rebuild_call(size_t index) const;
 
   std::vector<Storage> storages_;
-  std::unordered_map<const Tensor*, Value> from_trees_;
 };
 
 /// Whether `torch.load` takes the tree under its default, `weights_only=True`.

@@ -39,8 +39,9 @@ struct Optimizer {
 
 /// A file that travels unchanged, such as `config.json`.
 struct SideFile {
-  Tensor content;            ///< Its bytes, named as the file is.
-  std::optional<int> shard;  ///< Set if it belongs to one training process, as `rng_state_3.pth` does.
+  Tensor content;                ///< Its bytes, named as the file is.
+  std::optional<int> shard;      ///< Set if it belongs to one training process, as `rng_state_3.pth` does.
+  bool describes_model = false;  ///< Such as a tokenizer, as opposed to the state of the training.
 };
 
 struct Checkpoint {
@@ -57,9 +58,13 @@ struct Checkpoint {
   std::vector<Tensor> attached;    ///< The tensors that all the trees above refer to.
   std::vector<SideFile> side_files;
 
-  /// The format's own account of its arrangement, with a `version`. It holds no file offsets and fits any world size.
+  /// A format's own account of its arrangement, or None. It holds no file offsets and fits any world size.
+  /// It outlives a consolidation, so it has a `format` and a `version` of its own.
   Value native;
   Notes notes;
+
+  /// `native`, if it is that format's. Throws if it has a later version than `version`.
+  [[nodiscard]] const Value* native_of(std::string_view native_format, int64_t version) const;
 
   /// Takes a tree whose tensors are given by `tensor_at`, and returns one that refers to `attached`.
   [[nodiscard]] Value attach(const Value& tree, const std::function<Tensor(size_t)>& tensor_at);

@@ -159,6 +159,15 @@ std::vector<std::string> Source::heads(const SourceFiles& files) {
   return all;
 }
 
+SourceFiles Source::filter(const SourceFiles& files, const std::function<bool(const Window&)>& test) {
+  const auto passes = probe(files, [&](const SourceFile&, const Window& window) { return test(window); });
+  SourceFiles passed;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (passes[i]) passed.push_back(files[i]);
+  }
+  return passed;
+}
+
 std::string Source::read(const SourceFile& file) {
   if (file.size > most_text_bytes)
     throw file_error(file.path, "expected a small file, found {}", format_size(file.size));

@@ -48,6 +48,8 @@ class Source {
 
   /// The source's `reshard.json`, if we wrote it.
   const std::optional<Manifest>& manifest();
+  /// Whether that manifest lists the file.
+  bool wrote(const SourceFile& file) { return manifest() && manifest()->find(file.name) != nullptr; }
   /// The first bytes of each file, enough to tell its kind.
   std::vector<std::string> heads(const SourceFiles& files);
 
@@ -76,6 +78,9 @@ class Source {
   auto scan_one(const SourceFile& file, const Summarize& summarize) {
     return std::move(scan({&file}, summarize).front());
   }
+
+  /// The files that pass `test(window)`, which runs as `probe` runs its function.
+  SourceFiles filter(const SourceFiles& files, const std::function<bool(const Window&)>& test);
 
   /// All of a small file.
   std::string read(const SourceFile& file);

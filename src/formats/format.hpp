@@ -1,0 +1,56 @@
+/// The table of formats. A format is one folder beside this file and one row in `table.cpp`.
+/// It describes where bytes lie, and never moves them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "model/checkpoint.hpp"
+#include "model/layout.hpp"
+#include "source/read_options.hpp"
+#include "source/source.hpp"
+
+namespace reshard {
+
+/// What a writer is asked for.
+struct Target {
+  int shards = 1;
+  Value settings;    ///< The format's own options, by name: text, or True for a flag.
+  Catalog& catalog;  ///< To look at scalars, and to add small generated ones before the layout is returned.
+
+  /// A setting that is a positive whole number, if it was given.
+  [[nodiscard]] std::optional<int64_t> count(std::string_view setting) const;
+};
+
+/// An option of `convert` that belongs to one writer.
+struct Setting {
+  std::string_view name;
+  std::string_view value_name;  ///< Empty for a flag.
+  std::string_view help;
+};
+
+struct Format {
+  enum class Kind : std::uint8_t {
+    whole,    ///< Whole tensors, for any number of processes.
+    sharded,  ///< A framework's training layout. It holds the master weights, so it takes no cast.
+  };
+
+  std::string_view name;
+  std::string_view summary;
+  Kind kind = Kind::whole;
+  /// Nothing if the source is not in this format. Throws if it is, but is damaged.
+  std::optional<Checkpoint> (*read)(Source&, const ReadOptions&) = nullptr;
+  /// The layout points into the checkpoint. Null for a format that is only read.
+  Layout (*lay_out)(const Checkpoint&, const Target&) = nullptr;
+  std::span<const Setting> settings;
+};
+
+/// In the order of detection: training layouts first, since an export may lie beside one.
+[[nodiscard]] std::span<const Format> all_formats();
+
+/// Throws a usage error that lists the names.
+[[nodiscard]] const Format& format_named(std::string_view name);
+
+}  // namespace reshard

@@ -1,0 +1,74 @@
+#include "codec/torch_tensors.hpp"
+#include "codec/torch_writer.hpp"
+#include "formats/torch/torch.hpp"
+#include "model/value_walk.hpp"
+#include "pytorch/state_dict_writer.hpp"
+#include "pytorch/state_file.hpp"
+
+namespace reshard::torch_save {
+namespace {
+
+/// A scheduler that computes with NumPy leaves NumPy scalars in the groups. They are worth the same as Python's.
+Value with_python_numbers(const Value& tree) { return rewrite(tree, number_of_numpy_scalar); }
+
+/// The entries of a dict that the default `torch.load` accepts, or those that it refuses.
+Value entries_where(const Value& dict, bool loadable) {
+  Value entries = dict.is_ordered() ? Value::ordered_dict() : Value::dict();
+  for (const auto& [key, value] : dict.entries()) {
+    const Value plain = with_python_numbers(value);
+    if (loads_with_weights_only(Value::tuple({key, plain})) == loadable) entries.set(key, loadable ? plain : value);
+  }
+  if (loads_with_weights_only(dict.attributes()) == loadable) entries.set_attributes(dict.attributes());
+  return entries;
+}
+
+Value loadable_optimizer(const Value& state_dict) {
+  Value state = Value::dict();
+  for (const auto& [key, slots] : state_dict.at("state").entries()) state.set(key, entries_where(slots, true));
+  Value groups = Value::list();
+  for (const Value& group : state_dict.at("param_groups").items()) groups.push_back(entries_where(group, true));
+  return entries_where(with_part(with_part(state_dict, {"state"}, state), {"param_groups"}, groups), true);
+}
+
+LeftOut unloadable_parts(const Checkpoint& checkpoint, Notes& notes) {
+  LeftOut parts{.model_extras = entries_where(checkpoint.model_extras, false),
+                .optimizer_keys = entries_where(checkpoint.optimizer.other_keys, false)};
+  const auto note = [&](const Value& moved, std::string_view file) {
+    for (const auto& entry : moved.entries()) {
+      notes.remark("{} is in state.pt, since torch.load would refuse {} with it", describe(entry.first), file);
+    }
+    return moved;
+  };
+  note(parts.model_extras, "model.pt");
+  note(parts.optimizer_keys, "optimizer.pt");
+  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+    parts.groups.push_back(note(entries_where(group.options, false), "optimizer.pt"));
+  }
+  for (const auto& [name, slots] : checkpoint.optimizer.other_slots.entries()) {
+    if (const Value moved = note(entries_where(slots, false), "optimizer.pt"); !moved.empty())
+      parts.slots.set(name, moved);
+  }
+  return parts;
+}
+
+}  // namespace
+
+Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  Layout layout{.claims = {"model.pt", "optimizer.pt", std::string(state_file_name)}};
+  if (!checkpoint.model.empty()) {
+    layout.files.push_back(
+        file_of_whole_tensors("model.pt", checkpoint, target.catalog,
+                              [](const StateDictWriter& writer) { return entries_where(writer.model(), true); }));
+    layout.files.back().is_marker = true;
+  }
+  if (!checkpoint.optimizer.empty()) {
+    layout.files.push_back(
+        file_of_whole_tensors("optimizer.pt", checkpoint, target.catalog,
+                              [](const StateDictWriter& writer) { return loadable_optimizer(writer.optimizer()); }));
+  }
+  if (auto file = lay_out_state_file(checkpoint, target.catalog, unloadable_parts(checkpoint, layout.notes)))
+    layout.files.push_back(*file);
+  return layout;
+}
+
+}  // namespace reshard::torch_save

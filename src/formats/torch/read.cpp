@@ -1,0 +1,61 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "formats/torch/torch.hpp"
+#include "pytorch/side_files.hpp"
+#include "pytorch/state_file.hpp"
+#include "pytorch/trainer_tree.hpp"
+
+namespace reshard::torch_save {
+namespace {
+
+bool is_optimizer_file(const SourceFile* file) { return file->name.starts_with("optim"); }
+
+/// Goes by name as well as by content, so that a file that is empty or overwritten is refused and not passed over.
+SourceFiles archives_of(Source& source) {
+  SourceFiles files = source.files();
+  const std::vector<std::string> heads = source.heads(files);
+  SourceFiles archives;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const std::string& name = files[i]->name;
+    if (is_side_file(name) || (name == state_file_name && files.size() > 1)) continue;
+    const bool named_so = matches_glob("*.@(pt|pth|ckpt)", name);
+    if (named_so || (looks_like_torch_archive(heads[i]) && !name.ends_with(".zip"))) archives.push_back(files[i]);
+  }
+  return archives;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+  SourceFiles files = archives_of(source);
+  if (files.empty()) return std::nullopt;
+  const auto optimizers = std::ranges::stable_partition(files, std::not_fn(is_optimizer_file));
+  if (files.size() > 2 || (files.size() == 2 && optimizers.size() != 1)) {
+    throw input_error("holds several torch.save files ({}) in no layout that reshard knows; name the one to read",
+                      list_some(names_of(files)));
+  }
+  if (options.parts == Parts::model) files.resize(1);
+
+  Checkpoint checkpoint;
+  for (const SourceFile* file : files) {
+    const TensorTree tree = read_tree(source, *file);
+    blame(file->path, [&] {
+      const bool is_second = file != files.front();
+      ReadOptions for_file = options;
+      if (files.size() == 2) (is_second ? for_file.model_key : for_file.optimizer_key).clear();
+      TreePlaces places = locate_parts(tree.root, for_file, checkpoint.notes);
+      if (is_second && (!places.optimizer || !checkpoint.optimizer.empty())) {
+        throw input_error("expected the one optimizer of {}, found {}", files.front()->name, describe(tree.root));
+      }
+      if (is_second) places.model.reset();
+      if (!places.model && !places.optimizer)
+        throw input_error("holds no model or optimizer, only {}", describe(tree.root));
+      take_tree({checkpoint, tree, source.catalog(), {.is_final = source.wrote(*file)}}, places, for_file);
+    });
+  }
+  read_state_file(source, checkpoint);
+  return checkpoint;
+}
+
+}  // namespace reshard::torch_save

@@ -1,0 +1,169 @@
+#include "pytorch/shard_set.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/checksums.hpp"
+#include "base/text.hpp"
+#include "model/value_walk.hpp"
+#include "pytorch/names.hpp"
+
+namespace reshard {
+namespace {
+
+/// `tree` with its tensors numbered in the order of a walk, so that it does not depend on the rest of its file.
+Value renumbered(const Value& tree, std::vector<size_t>& views) {
+  return rewrite(tree, [&](const Value& value) -> std::optional<Value> {
+    if (!value.is_tensor()) return std::nullopt;
+    views.push_back(value.as_tensor());
+    return Value::tensor(views.size() - 1);
+  });
+}
+
+Value read_common(Source& source, const SourceFile& file, const ShardSplitter& split) {
+  return source.scan_one(file, [&](const SourceFile&, const Window& bytes) {
+    std::vector<size_t> views;
+    return renumbered(split(read_torch_archive(bytes).root).common, views);
+  });
+}
+
+std::string describe_missing(const std::map<int64_t, size_t>& present, int64_t world) {
+  constexpr size_t most = 8;
+  std::vector<std::string> missing;
+  for (int64_t rank = 0; rank < world && missing.size() < most; ++rank) {
+    if (!present.contains(rank)) missing.push_back(std::to_string(rank));
+  }
+  const int64_t more = world - std::ssize(present) - std::ssize(missing);
+  return fmt::format("{} {}{}", missing.size() == 1 ? "shard" : "shards", join(missing, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+}  // namespace
+
+std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles& files, const ShardSplitter& split) {
+  std::vector<ShardArchive> shards = source.scan(files, [&](const SourceFile&, const Window& bytes) {
+    TorchArchive archive = read_torch_archive(bytes);
+    ShardSplit parts = split(archive.root);
+    ShardArchive shard{.own = std::move(parts.own), .stored = std::move(archive.stored)};
+    shard.common_hash = hash_tree(renumbered(parts.common, shard.common_views));
+    return shard;
+  });
+  for (size_t i = 0; i < files.size(); ++i) shards[i].file = files[i];
+  return shards;
+}
+
+ShardSet::ShardSet(Source& source, std::vector<ShardArchive> shards, const ShardSplitter& split)
+    : catalog_(source.catalog()), shards_(std::move(shards)), common_(read_common(source, file(0), split)) {
+  for (ShardArchive& shard : shards_) {
+    if (shard.common_hash != shards_.front().common_hash) {
+      const auto difference = first_difference(read_common(source, *shard.file, split), common_);
+      throw file_error(shard.file->path, "differs from {} ({}); is it from another step or run?", file(0).name,
+                       difference.value_or("in the order of its entries"));
+    }
+    shard.stored.move_into(source.catalog());
+  }
+}
+
+const View& ShardSet::view(size_t shard, const Value& tensor) const {
+  return shards_[shard].stored.views.at(shards_[shard].common_views.at(tensor.as_tensor()));
+}
+
+uint64_t ShardSet::digest(size_t shard, const View& view) const {
+  const auto bytes = catalog_.bytes_of(view.record);
+  const uint32_t crc = catalog_.records[view.record].crc;
+  if (!bytes && crc == 0) return shard;
+  const uint64_t hash = hash_of(view.offset_bytes, hash_of(name_of(view.dtype), bytes ? hash_of(*bytes) : crc));
+  return hash_of(to_string(view.shape) + to_string(view.strides_bytes), hash);
+}
+
+bool ShardSet::is_replicated(const Value& tensor) const {
+  const uint64_t first = digest(0, view(0, tensor));
+  for (size_t shard = 1; shard < size(); ++shard) {
+    if (digest(shard, view(shard, tensor)) != first) return false;
+  }
+  return true;
+}
+
+Tensor ShardSet::counter(const Value& tensor, const std::string& name) const {
+  const View& first = view(0, tensor);
+  const auto show = [&](const View& scalar) {
+    const auto number = Tensor::of(name, scalar).number(catalog_);
+    return number ? fmt::format("{}", *number) : std::string("another value");
+  };
+  for (size_t shard = 1; shard < size(); ++shard) {
+    const View& other = view(shard, tensor);
+    if (other.dtype == first.dtype && other.scalar_bytes(catalog_) == first.scalar_bytes(catalog_)) continue;
+    throw file_error(file(shard).path, "has {} for '{}', but {} has {}; is it from another step?", show(other), name,
+                     file(0).name, show(first));
+  }
+  return Tensor::of(name, first);
+}
+
+Value ShardSet::attach_common(Checkpoint& checkpoint, const Value& part) const {
+  return checkpoint.attach(part, [&](size_t position) { return Tensor::of("", view(0, Value::tensor(position))); });
+}
+
+Value ShardSet::attach_own(Checkpoint& checkpoint, size_t shard, const Value& part) const {
+  return checkpoint.attach(part,
+                           [&](size_t position) { return Tensor::of("", shards_[shard].stored.views.at(position)); });
+}
+
+void ShardSet::take_state(Checkpoint& checkpoint, const Value& key,
+                          const std::function<Value(const Value&, const Value&)>& rename) const {
+  Value names = Value::dict();
+  for (const ShardArchive& shard : shards_) {
+    for (const auto& [name, value] : shard.own.at(key).entries()) names.set(name, true);
+  }
+  for (const auto& entry : names.entries()) {
+    const Value& name = entry.first;
+    const auto part = [&](size_t shard) { return own(shard).at(key).get(name); };
+    const auto hash = [&](size_t shard) {
+      return hash_tree(part(shard), [&](size_t at) { return digest(shard, shards_[shard].stored.views.at(at)); });
+    };
+    const uint64_t first = hash(0);
+    size_t odd = 1;
+    while (odd < size() && hash(odd) == first) ++odd;
+    if (odd < size() && name.is_text() && is_progress_counter(name.as_text())) {
+      throw file_error(file(odd).path, "has {} for {}, but {} has {}; is it from another step?", describe(part(odd)),
+                       describe(name), file(0).name, describe(part(0)));
+    }
+    if (odd == size()) {
+      const Value value = attach_own(checkpoint, 0, part(0));
+      checkpoint.state.set(rename ? rename(name, value) : name, value);
+      continue;
+    }
+    while (checkpoint.shard_state.size() < size()) checkpoint.shard_state.push_back(Value::dict());
+    const Value stored_as = rename ? rename(name, Value()) : name;
+    for (size_t shard = 0; shard < size(); ++shard) {
+      if (own(shard).at(key).has(name))
+        checkpoint.shard_state[shard].set(stored_as, attach_own(checkpoint, shard, part(shard)));
+    }
+  }
+}
+
+std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
+                                  std::string_view what) {
+  std::map<int64_t, size_t> by_rank;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (ranks[i] < 0 || ranks[i] >= world) {
+      throw file_error(files[i]->path, "is shard {}, but the checkpoint has {}; is it left from another save?",
+                       ranks[i], counted(world, "shard"));
+    }
+    if (const auto [first, is_new] = by_rank.emplace(ranks[i], i); !is_new) {
+      throw file_error(
+          files[i]->path,
+          "holds shard {} of {}, and so does {}; remove the copy, or name one checkpoint's files with a glob", ranks[i],
+          what, files[first->second]->name);
+    }
+  }
+  if (std::ssize(by_rank) < world) {
+    throw input_error(
+        "expected {} of {}, but found no file for {}; name the folders of all nodes if it is spread over several",
+        counted(world, "shard"), what, describe_missing(by_rank, world));
+  }
+  std::vector<size_t> order;
+  for (const auto& entry : by_rank) order.push_back(entry.second);
+  return order;
+}
+
+}  // namespace reshard

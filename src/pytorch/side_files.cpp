@@ -1,0 +1,65 @@
+#include "pytorch/side_files.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+
+namespace reshard {
+namespace {
+
+// clang-format off
+constexpr std::array model_files{
+    "config.json", "config.yaml", "generation_config.json", "adapter_config.json", "*processor_config.json",
+    "tokenizer*.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt", "merges.txt", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.*", "configuration_*.py", "modeling_*.py", "tokenization_*.py"};
+constexpr std::array training_files{
+    "trainer_state.json", "training_args.bin", "scheduler.pt", "scheduler.bin", "scaler.pt", "meta.pt",
+    "rng_state.pth", "rng_state_+([0-9]).pth", "random_states_+([0-9]).pkl", "sampler*.bin", "custom_checkpoint_*.pkl"};
+// clang-format on
+
+template <class Globs>
+bool matches_any(const Globs& globs, const std::string& name) {
+  return std::ranges::any_of(globs, [&](const char* glob) { return matches_glob(glob, name); });
+}
+
+std::optional<int> shard_of(const std::string& name) {
+  for (const std::string_view prefix : {"rng_state_", "random_states_"}) {
+    if (!name.starts_with(prefix)) continue;
+    const auto shard = parse_count(name.substr(prefix.size(), name.find('.') - prefix.size()));
+    if (shard && *shard <= INT32_MAX) return static_cast<int>(*shard);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool is_side_file(const std::string& name) {
+  return matches_any(model_files, name) || matches_any(training_files, name);
+}
+
+void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name) {
+  // A small file is read now. Its content then counts in the fingerprint, although it has no checksum.
+  constexpr int64_t most_in_memory = 64 * kib;
+  source.use(file);
+  const RecordId record = file.size <= most_in_memory ? source.catalog().add_bytes(source.read(file))
+                                                      : source.catalog().add({0, file.size, file.id});
+  const auto shard = shard_of(name);
+  const bool describes_model = !matches_any(training_files, name);
+  checkpoint.side_files.push_back(
+      {Tensor::of(std::move(name), View::dense(record, 0, DType::uint8, {file.size})), shard, describes_model});
+}
+
+void take_side_files(Checkpoint& checkpoint, Source& source) {
+  for (const SourceFile* file : source.files()) {
+    if (source.is_used(*file)) continue;
+    const bool listed = source.wrote(*file) && source.manifest()->find(file->name)->side;
+    const bool is_new = std::ranges::none_of(checkpoint.side_files,
+                                             [&](const SideFile& side) { return side.content.name == file->name; });
+    if (is_new && (listed || is_side_file(file->name))) {
+      add_side_file(checkpoint, source, *file, file->name);
+    }
+  }
+}
+
+}  // namespace reshard

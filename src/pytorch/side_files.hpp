@@ -1,0 +1,17 @@
+/// The small files that trainers save beside the tensors, and that travel unchanged.
+#pragma once
+
+#include "model/checkpoint.hpp"
+#include "source/source.hpp"
+
+namespace reshard {
+
+[[nodiscard]] bool is_side_file(const std::string& name);
+
+/// Makes a file travel with the checkpoint, under `name`.
+void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name);
+
+/// Adds those of the source's top files that no reader has used, and that are known by name or listed in its manifest.
+void take_side_files(Checkpoint& checkpoint, Source& source);
+
+}  // namespace reshard
