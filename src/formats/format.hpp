@@ -45,6 +45,8 @@ struct Format {
   /// The layout points into the checkpoint. Null for a format that is only read.
   Layout (*lay_out)(const Checkpoint&, const Target&) = nullptr;
   std::span<const Setting> settings;
+  /// For a format that is only read: the one to write when its job is to go on at another size.
+  std::string_view nearest;
 };
 
 /// In the order of detection: training layouts first, since an export may lie beside one.

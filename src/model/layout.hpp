@@ -54,6 +54,7 @@ struct OutputFile {
   std::function<FileContent()> describe;
   std::optional<int> shard;  ///< The training process that loads it, if only one does.
   bool is_marker = false;    ///< Its presence tells a loader that the checkpoint is whole, so it is published last.
+  bool is_side = false;      ///< It is a copy of one of the checkpoint's side files.
 };
 
 /// It points into the checkpoint that it was made from.

@@ -17,8 +17,6 @@
 
 namespace reshard {
 
-enum class Durability : std::uint8_t { synced, unsynced };
-
 /// Where the files go. They exist already, at their full size.
 struct WriteTarget {
   Storage& storage;

@@ -197,11 +197,4 @@ Storage& local_storage() {
   return storage;
 }
 
-std::string read_whole(Storage& storage, const std::string& path, int64_t size) {
-  std::string bytes(static_cast<size_t>(size), '\0');
-  const std::span<char> buffer(bytes);
-  storage.open_to_read(path)->read(0, {&buffer, 1});
-  return bytes;
-}
-
 }  // namespace reshard

@@ -29,6 +29,8 @@ class File {
   virtual void close() = 0;
 };
 
+enum class Durability : std::uint8_t { synced, unsynced };
+
 struct FolderEntry {
   std::string name;
   int64_t size = 0;
@@ -68,6 +70,9 @@ class Storage {
 
 /// Disks and mounted file systems.
 [[nodiscard]] Storage& local_storage();
+
+/// The files at any depth under `folder`, by their names relative to it, in sorted order.
+[[nodiscard]] std::vector<std::string> files_under(Storage& storage, const std::string& folder);
 
 /// All of a small file.
 [[nodiscard]] std::string read_whole(Storage& storage, const std::string& path, int64_t size);

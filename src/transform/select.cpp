@@ -1,6 +1,7 @@
 #include "transform/select.hpp"
 
 namespace reshard {
+namespace {
 
 void keep_only(Checkpoint& checkpoint, Parts parts) {
   if (parts == Parts::all) return;
@@ -22,6 +23,20 @@ void cast_model(Checkpoint& checkpoint, DType dtype) {
   for (Tensor& tensor : checkpoint.model) {
     if (is_castable(tensor.dtype)) tensor.dtype = dtype;
   }
+}
+
+}  // namespace
+
+void select(const Selection& selection, Checkpoint& checkpoint) {
+  keep_only(checkpoint, selection.parts);
+  if (selection.dtype) cast_model(checkpoint, *selection.dtype);
+}
+
+Value to_value(const Selection& selection) {
+  Value options = Value::dict();
+  if (selection.parts != Parts::all) options.set("only", selection.parts == Parts::model ? "model" : "optimizer");
+  if (selection.dtype) options.set("dtype", name_of(*selection.dtype));
+  return options;
 }
 
 }  // namespace reshard

@@ -1,14 +1,21 @@
-/// Choosing and casting tensors. These rewrite the description, and move no data.
+/// Choosing and casting tensors. This rewrites the description, and moves no data.
 #pragma once
 
 #include "model/checkpoint.hpp"
 
 namespace reshard {
 
-/// Keeps the model with the files that describe it, or the optimizer alone. Throws if the source lacks that part.
-void keep_only(Checkpoint& checkpoint, Parts parts);
+struct Selection {
+  /// The model comes with the files that describe it, and the optimizer alone.
+  Parts parts = Parts::all;
+  /// For the model's floating tensors of 16 bits or more. Optimizer state is never cast.
+  std::optional<DType> dtype;
+};
 
-/// Casts the model's floating tensors of 16 bits or more. Optimizer state is never cast.
-void cast_model(Checkpoint& checkpoint, DType dtype);
+/// Throws if the checkpoint lacks what is asked for.
+void select(const Selection& selection, Checkpoint& checkpoint);
+
+/// What differs from the defaults, under the names of the command's options.
+[[nodiscard]] Value to_value(const Selection& selection);
 
 }  // namespace reshard

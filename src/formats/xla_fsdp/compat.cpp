@@ -16,8 +16,6 @@ Layout without_other_state(Layout layout, const Checkpoint& checkpoint) {
   return layout;
 }
 
-}  // namespace
-
 Layout lay_out_torchacc(const Checkpoint& checkpoint, const Target& target) {
   if (target.shards > 1) {
     Value files = Value::list();
@@ -59,5 +57,15 @@ Layout lay_out_xla_consolidated(const Checkpoint& checkpoint, const Target& targ
   };
   return {.files = {file_of_whole_tensors(target.settings.at("name").as_text(), checkpoint, target.catalog, build)}};
 }
+
+constexpr std::array torchacc_settings{Setting{"model"}, Setting{"optimizer"}};
+constexpr std::array consolidated_settings{Setting{"name"}};
+
+}  // namespace
+
+const Format torchacc_output{
+    .name = "torchacc", .kind = Format::Kind::sharded, .lay_out = lay_out_torchacc, .settings = torchacc_settings};
+const Format consolidated_output{
+    .name = "xla-consolidate", .lay_out = lay_out_xla_consolidated, .settings = consolidated_settings};
 
 }  // namespace reshard::xla_fsdp

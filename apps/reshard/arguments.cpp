@@ -1,0 +1,92 @@
+#include "arguments.hpp"
+
+#include <sstream>
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+
+#include "base/text.hpp"
+
+namespace reshard::cli {
+namespace {
+
+namespace po = boost::program_options;
+
+constexpr unsigned help_columns = 110;
+
+po::options_description description_of(const std::vector<OptionGroup>& groups) {
+  po::options_description all(help_columns);
+  for (const OptionGroup& group : groups) {
+    po::options_description part(group.title, help_columns);
+    for (const Option& option : group.options) {
+      const std::string names = option.name == "help" ? "help,h" : option.name;
+      if (option.value_name.empty()) {
+        part.add_options()(names.c_str(), option.help.c_str());
+      } else {
+        part.add_options()(names.c_str(), po::value<std::string>()->value_name(option.value_name), option.help.c_str());
+      }
+    }
+    if (!group.options.empty()) all.add(part);
+  }
+  return all;
+}
+
+}  // namespace
+
+Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& words) {
+  const po::options_description description = description_of(groups);
+  // An abbreviation that works today could become ambiguous in the next release.
+  constexpr int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
+  try {
+    for (const po::option& option : po::command_line_parser(words).options(description).style(style).run().options) {
+      if (option.position_key >= 0) {
+        operands_.push_back(option.value.front());
+        continue;
+      }
+      const std::string& name = option.string_key;
+      if (has(name) && !option.value.empty() && !description.find(name, false).semantic()->name().ends_with("...")) {
+        throw usage_error("--{} is given twice", name);
+      }
+      values_[name].push_back(option.value.empty() ? "" : option.value.front());
+    }
+  } catch (const po::error& error) {
+    throw usage_error("{}; --help lists the options", error.what());
+  }
+}
+
+std::string Arguments::text(const std::string& name, const std::string& otherwise) const {
+  return has(name) ? values_.at(name).front() : otherwise;
+}
+
+std::vector<std::string> Arguments::texts(const std::string& name) const {
+  return has(name) ? values_.at(name) : std::vector<std::string>();
+}
+
+std::optional<int> Arguments::count(const std::string& name) const {
+  constexpr int64_t most = 1 << 20;
+  if (!has(name)) return std::nullopt;
+  const int64_t number = parse_count(text(name)).value_or(0);
+  if (number < 1 || number > most)
+    throw usage_error("--{} expects a number from 1 to {}, found '{}'", name, most, text(name));
+  return static_cast<int>(number);
+}
+
+std::optional<int64_t> Arguments::size(const std::string& name) const {
+  if (!has(name)) return std::nullopt;
+  const std::optional<int64_t> bytes = parse_size(text(name));
+  if (bytes.value_or(0) <= 0)
+    throw usage_error("--{} expects a size such as 64M, 2G or 1.5GiB, found '{}'", name, text(name));
+  return bytes;
+}
+
+void Arguments::refuse_choice(const std::string& name, const std::vector<std::string>& names) const {
+  throw usage_error("--{} expects one of {}; found '{}'", name, join(names, ", "), text(name));
+}
+
+std::string describe_options(const std::vector<OptionGroup>& groups) {
+  std::ostringstream text;
+  text << description_of(groups);
+  return text.str();
+}
+
+}  // namespace reshard::cli

@@ -1,0 +1,36 @@
+/// A command is one file, which parses, calls and reports, and one row in `main.cpp`.
+#pragma once
+
+#include "arguments.hpp"
+#include "comm/group.hpp"
+#include "console.hpp"
+
+namespace reshard::cli {
+
+enum class Exit : std::uint8_t { done = 0, differs = 1, usage = 2, input = 3, system = 4 };
+
+struct Call {
+  const Arguments& arguments;
+  Group& group;
+  Console& console;
+};
+
+struct Command {
+  std::string name;  ///< One word, or "compat" and a tool.
+  std::string operands;
+  std::string summary;
+  std::string details;
+  std::vector<std::string> examples;
+  std::vector<OptionGroup> options;
+  Exit (*run)(const Call&) = nullptr;
+};
+
+[[nodiscard]] Command convert_command();
+[[nodiscard]] Command inspect_command();
+[[nodiscard]] Command plan_command();
+[[nodiscard]] Command verify_command();
+[[nodiscard]] Command sample_command();
+[[nodiscard]] Command formats_command();
+[[nodiscard]] std::vector<Command> compat_commands();
+
+}  // namespace reshard::cli

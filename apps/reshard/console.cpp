@@ -1,0 +1,106 @@
+#include "console.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+#include <unistd.h>
+
+#include "base/text.hpp"
+#include "codec/json.hpp"
+
+namespace reshard::cli {
+namespace {
+
+/// A closed stderr is no reason to stop a conversion.
+void say(std::string_view text) { std::ignore = std::fwrite(text.data(), 1, text.size(), stderr); }
+
+bool print(std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+}
+
+std::string_view name_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::usage: return "usage";
+    case ErrorKind::input: return "input";
+    case ErrorKind::checksum: return "checksum";
+    default: return "system";
+  }
+}
+
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds) + 1;
+  if (whole >= 3600) return fmt::format("{} h {:02} min", whole / 3600, whole % 3600 / 60);
+  return whole >= 60 ? fmt::format("{} min {:02} s", whole / 60, whole % 60) : fmt::format("{} s", whole);
+}
+
+}  // namespace
+
+Lines table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size() + 2);
+  }
+  Lines lines;
+  for (const auto& row : rows) {
+    std::string& line = lines.emplace_back();
+    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}", row[i], std::max<size_t>(widths[i], 1));
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return lines;
+}
+
+Console::Console(Mode mode) : mode_(mode), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+double Console::seconds_since_start() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+void Console::clear_progress() {
+  if (std::exchange(shows_progress_, false)) say("\r\033[K");
+}
+
+void Console::help(std::string_view text) {
+  if (mode_.speaks && !print(text)) throw Error(ErrorKind::system, "", "cannot write to standard output");
+}
+
+void Console::answer(const Value& json, const Lines& text) {
+  if (!mode_.speaks) return;
+  clear_progress();
+  std::string all = mode_.json ? to_json(json) + "\n" : "";
+  for (size_t i = 0; !mode_.json && i < text.size(); ++i) all += printable(text[i]) + "\n";
+  help(all);
+}
+
+void Console::notes(const Notes& notes) {
+  if (!mode_.speaks || mode_.quiet) return;
+  clear_progress();
+  for (const Note& note : notes.all()) say(fmt::format("reshard: {}: {}\n", note.kind, printable(note.text)));
+}
+
+void Console::progress(int64_t done_bytes, int64_t total_bytes) {
+  if (!mode_.speaks || mode_.quiet) return;
+  if (std::exchange(progress_total_, total_bytes) != total_bytes) {
+    progress_start_ = Clock::now();
+    next_progress_ = 1;
+  }
+  const double seconds = std::chrono::duration<double>(Clock::now() - progress_start_).count();
+  if (seconds < next_progress_ || done_bytes == 0 || done_bytes >= total_bytes) return;
+  next_progress_ = seconds + (is_terminal_ ? 0.2 : 10);
+  const double rate = static_cast<double>(done_bytes) / seconds;
+  const std::string line = fmt::format("reshard: {} of {}, {}/s, {} left", format_size(done_bytes),
+                                       format_size(total_bytes), format_size(static_cast<int64_t>(rate)),
+                                       format_duration(static_cast<double>(total_bytes - done_bytes) / rate));
+  say(is_terminal_ ? fmt::format("\r{}\033[K", line) : line + "\n");
+  shows_progress_ = is_terminal_;
+}
+
+void Console::error(const Error& error) {
+  if (!mode_.speaks) return;
+  clear_progress();
+  say(fmt::format("reshard: error: {}\n", printable(error.what())));
+  if (!mode_.json) return;
+  const Value path = error.path().empty() ? Value() : Value(error.path());
+  const Value json = Value::dict({{"kind", name_of(error.kind())}, {"path", path}, {"message", error.problem()}});
+  print(to_json(Value::dict({{"error", json}})) + "\n");
+}
+
+}  // namespace reshard::cli

@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "requests.hpp"
+
+namespace reshard::cli {
+namespace {
+
+/// A tied weight counts once.
+struct Totals {
+  explicit Totals(const std::vector<Tensor>& all) : tensors(std::ssize(all)) {
+    for (const Tensor& tensor : all) {
+      if (!tensor.tied_to.empty()) continue;
+      elements += tensor.count();
+      bytes += tensor.size_bytes();
+    }
+  }
+  [[nodiscard]] Value json() const {
+    return Value::dict({{"tensors", tensors}, {"elements", elements}, {"bytes", bytes}});
+  }
+  [[nodiscard]] std::string text() const {
+    return tensors == 0 ? "none"
+                        : fmt::format("{}, {}, {}", counted(tensors, "tensor"), counted(elements, "element"),
+                                      format_size(bytes));
+  }
+
+  int64_t tensors;
+  int64_t elements = 0;
+  int64_t bytes = 0;
+};
+
+std::vector<std::string> keys_of(const Value& dict) {
+  std::vector<std::string> keys;
+  for (const auto& entry : dict.entries())
+    keys.push_back(entry.first.is_text() ? entry.first.as_text() : describe(entry.first));
+  return keys;
+}
+
+Value json_of(const Tensor& tensor) {
+  Value json = Value::dict({{"role", tensor.slot.empty() ? "model" : "optimizer"}, {"name", tensor.name}});
+  if (!tensor.slot.empty()) json.set("slot", tensor.slot);
+  json.set("dtype", name_of(tensor.dtype));
+  json.set("shape", Value::list_of(tensor.shape));
+  json.set("bytes", tensor.size_bytes());
+  json.set("pieces", tensor.pieces.size());
+  if (!tensor.tied_to.empty()) json.set("tied_to", tensor.tied_to);
+  return json;
+}
+
+Lines tensor_table(const Checkpoint& checkpoint) {
+  auto slots = slots_by_parameter(checkpoint.optimizer);
+  std::vector<std::vector<std::string>> rows{{"TENSOR", "DTYPE", "SHAPE", "SIZE", "OPTIMIZER STATE"}};
+  const auto add_row = [&](const Tensor& tensor, std::string name, std::string remark) {
+    rows.push_back({std::move(name), std::string(name_of(tensor.dtype)), to_string(tensor.shape),
+                    format_size(tensor.size_bytes()), std::move(remark)});
+  };
+  for (const Tensor& tensor : checkpoint.model) {
+    std::vector<std::string> names;
+    for (const Tensor* slot : slots[tensor.name]) names.push_back(slot->slot);
+    slots.erase(tensor.name);
+    add_row(tensor, tensor.name,
+            names.empty() && !tensor.tied_to.empty() ? "tied to " + tensor.tied_to : join(names, ", "));
+  }
+  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+    if (slots.contains(tensor.name)) add_row(tensor, tensor.key(), "");
+  }
+  return table(rows);
+}
+
+Exit run(const Call& call) {
+  if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
+  Workspace workspace = workspace_of(call);
+  const Opened opened = open_checkpoint(workspace.inputs, source_request(call, call.arguments.operands()));
+  const Checkpoint& checkpoint = opened.checkpoint;
+  int64_t bytes_read = workspace.inputs.files.bytes_read();
+  call.group.sum({&bytes_read, 1});
+
+  Value files = Value::list();
+  int64_t file_bytes = 0;
+  for (const SourceFile* file : opened.source->used()) {
+    files.push_back(Value::dict({{"name", file->name}, {"size", file->size}}));
+    file_bytes += file->size;
+  }
+  Value tensors = Value::list();
+  for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
+    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor));
+  }
+  Value groups = Value::list();
+  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+    groups.push_back(Value::dict(
+        {{"options", group.options.without({"params"})}, {"parameters", Value::list_of(group.parameters)}}));
+  }
+  const Totals model(checkpoint.model);
+  const Totals optimizer(checkpoint.optimizer.tensors);
+  const std::vector<std::string> state = keys_of(checkpoint.state);
+  const std::vector<std::string> shard_state =
+      keys_of(checkpoint.shard_state.empty() ? Value::dict() : checkpoint.shard_state.front());
+
+  std::vector<std::vector<std::string>> rows{
+      {"format", checkpoint.format},
+      {"shards", std::to_string(checkpoint.shards)},
+      {"step", checkpoint.step ? std::to_string(*checkpoint.step) : "not recorded"},
+      {"files", fmt::format("{}, {}", files.items().size(), format_size(file_bytes))},
+      {"model", model.text()},
+      {"optimizer", optimizer.text() + (groups.empty() ? "" : ", " + counted(std::ssize(groups.items()), "group"))}};
+  if (!state.empty()) rows.push_back({"other state", list_some(state, 8)});
+  if (!shard_state.empty()) rows.push_back({"per shard", list_some(shard_state, 8)});
+  Lines text = table(rows);
+  text.emplace_back();
+  std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
+
+  call.console.notes(checkpoint.notes);
+  call.console.answer(Value::dict({{"format", checkpoint.format},
+                                   {"shards", checkpoint.shards},
+                                   {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
+                                   {"model", model.json()},
+                                   {"optimizer", optimizer.json()},
+                                   {"files", files},
+                                   {"tensors", tensors},
+                                   {"groups", groups},
+                                   {"state", Value::list_of(state)},
+                                   {"shard_state", Value::list_of(shard_state)},
+                                   {"bytes", Value::dict({{"read", bytes_read}})},
+                                   {"notes", to_value(checkpoint.notes)}}),
+                      text);
+  return Exit::done;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {
+      .name = "inspect",
+      .operands = "SRC...",
+      .summary = "show a checkpoint's format, shards, step and tensors",
+      .details = "It reads no bulk data. It exits 3 if a shard is missing, doubled, cut short or from another save.",
+      .examples = {"reshard inspect step1000", "reshard inspect 'step1000/rank-*-model.pth' --json"},
+      .options = {source_options(), run_options()},
+      .run = run};
+}
+
+}  // namespace reshard::cli

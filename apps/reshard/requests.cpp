@@ -1,0 +1,129 @@
+#include "requests.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace reshard::cli {
+namespace {
+
+/// Rank 0 reads it, since the others may not see it.
+std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
+  const std::string text = from_rank(group, 0, [&] {
+    const std::optional<FolderEntry> entry = local_storage().look_up(path);
+    if (!entry || entry->is_folder) throw file_error(path, "expected a text file, but no file has this name");
+    return read_whole(local_storage(), path, entry->size);
+  });
+  std::vector<std::string> lines;
+  for (const std::string& line : split(replace_all(text, "\r", "\n"), '\n')) {
+    if (!trimmed(line).empty()) lines.emplace_back(trimmed(line));
+  }
+  if (lines.empty()) throw file_error(path, "expected one name on each line, found none");
+  return lines;
+}
+
+}  // namespace
+
+OptionGroup source_options() {
+  return {"Source",
+          {{"from", "FORMAT", "the source's format; detected by default"},
+           {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
+           {"optimizer-key", "KEY", "where it keeps the optimizer"},
+           {"optimizer-names", "FILE",
+            "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
+}
+
+SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
+  const Arguments& arguments = call.arguments;
+  SourceRequest request{std::move(paths),
+                        arguments.text("from"),
+                        {selection_of(arguments).parts, arguments.text("model-key"), arguments.text("optimizer-key")}};
+  if (arguments.has("optimizer-names")) {
+    request.read.optimizer_names = lines_of_file(call.group, arguments.text("optimizer-names"));
+  }
+  return request;
+}
+
+OptionGroup selection_options() {
+  return {"Selection",
+          {{"only", "PART", "model or optimizer"},
+           {"dtype", "TYPE", "cast the model's floating tensors to bfloat16, float16, float32 or float64"}}};
+}
+
+Selection selection_of(const Arguments& arguments) {
+  using enum DType;
+  return {.parts = arguments.choice<Parts>("only", {{"model", Parts::model}, {"optimizer", Parts::optimizer}})
+                       .value_or(Parts::all),
+          .dtype = arguments.choice<DType>("dtype", {{"bfloat16", bfloat16},
+                                                     {"bf16", bfloat16},
+                                                     {"float16", float16},
+                                                     {"fp16", float16},
+                                                     {"float32", float32},
+                                                     {"fp32", float32},
+                                                     {"float64", float64},
+                                                     {"fp64", float64}})};
+}
+
+OptionGroup output_options() {
+  OptionGroup group{"Output",
+                    {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
+                     {"shards", "N", "the world size of the job that will load the output; by default the source's"}}};
+  for (const Format& format : all_formats()) {
+    for (const Setting& setting : format.settings) {
+      if (std::ranges::find(group.options, setting.name, &Option::name) != group.options.end()) continue;
+      group.options.push_back({std::string(setting.name), std::string(setting.value_name),
+                               fmt::format("{}: {}", format.name, setting.help)});
+    }
+  }
+  return group;
+}
+
+OutputRequest output_request(const Arguments& arguments) {
+  OutputRequest request{arguments.text("to"), arguments.count("shards"), selection_of(arguments)};
+  if (arguments.has("to")) std::ignore = format_named(request.format);
+  for (const Format& format : all_formats()) {
+    for (const Setting& setting : format.settings) {
+      const std::string name(setting.name);
+      if (arguments.has(name))
+        request.settings.set(name, setting.value_name.empty() ? Value(true) : Value(arguments.text(name)));
+    }
+  }
+  return request;
+}
+
+OptionGroup destination_options() {
+  return {"Destination",
+          {{"overwrite", "", "replace the checkpoint that is there, once the new one is whole"},
+           {"no-sync", "", "do not wait until the output is durable"},
+           {"dry-run", "", "show the plan, and write nothing"}}};
+}
+
+Destination destination_of(const Arguments& arguments, std::string path) {
+  return {.path = std::move(path),
+          .overwrite = arguments.has("overwrite"),
+          .durability = arguments.has("no-sync") ? Durability::unsynced : Durability::synced};
+}
+
+OptionGroup run_options() {
+  return {"Resources",
+          {{"memory", "SIZE", "each rank's buffers; 48M by default, or less in a tight control group"},
+           {"threads", "N", "of each rank; by default its share of the processors"},
+           {"transport", "NAME", "auto, direct (each rank reads what it writes) or mpi (ranks exchange slices)"},
+           {"scratch", "DIR", "where compressed input is unpacked; $TMPDIR by default"}}};
+}
+
+Workspace workspace_of(const Call& call) {
+  using enum Transport;
+  const Arguments& arguments = call.arguments;
+  return {
+      call.group,
+      local_storage(),
+      {.memory_bytes = arguments.size("memory"),
+       .threads = arguments.count("threads"),
+       .transport = arguments.choice<Transport>("transport", {{"auto", automatic}, {"direct", direct}, {"mpi", mpi}})
+                        .value_or(automatic),
+       .scratch = arguments.text("scratch"),
+       .progress = [&console = call.console](int64_t done, int64_t total) { console.progress(done, total); }}};
+}
+
+}  // namespace reshard::cli

@@ -1,0 +1,93 @@
+#include "writing.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "pipeline/convert.hpp"
+
+namespace reshard::cli {
+namespace {
+
+std::string layout_name(const std::string& format, int shards) {
+  return shards == 1 ? format : fmt::format("{} ({} shards)", format, shards);
+}
+
+std::string summary_of(const Conversion& conversion) {
+  const Manifest& manifest = conversion.manifest;
+  const std::vector<int64_t> sizes = conversion.file_sizes();
+  return fmt::format("{} -> {}: {} in {}", layout_name(manifest.source_format, manifest.source_shards),
+                     layout_name(manifest.format, manifest.shards),
+                     format_size(std::reduce(sizes.begin(), sizes.end())), counted(std::ssize(sizes), "file"));
+}
+
+}  // namespace
+
+Exit show_plan(const Call& call, const Workspace& workspace, const Conversion& conversion, int ranks) {
+  const Estimate plan = estimate(workspace, conversion, ranks);
+  Value files = Value::list();
+  std::vector<std::vector<std::string>> file_rows{{"FILE", "SIZE"}};
+  for (const Manifest::File& file : conversion.manifest.files) {
+    files.push_back(Value::dict({{"name", file.name}, {"size", file.size}}));
+    file_rows.push_back({file.name, format_size(file.size)});
+  }
+  Value loads = Value::list();
+  RankLoad total;
+  RankLoad most;
+  for (const RankLoad& load : plan.loads) {
+    loads.push_back(Value::dict({{"read", load.read}, {"sent", load.sent}, {"written", load.written}}));
+    total = {total.read + load.read, total.sent + load.sent, total.written + load.written};
+    most = {std::max(most.read, load.read), std::max(most.sent, load.sent), std::max(most.written, load.written)};
+  }
+  const auto row = [](std::string name, const RankLoad& load) {
+    return std::vector{std::move(name), format_size(load.read), format_size(load.sent), format_size(load.written)};
+  };
+  Lines text{summary_of(conversion), fmt::format("{}, transport {}", counted(ranks, "rank"), name_of(plan.transport)),
+             ""};
+  std::ranges::move(table({{"", "READ", "SENT", "WRITTEN"}, row("all ranks", total), row("busiest rank", most)}),
+                    std::back_inserter(text));
+  text.emplace_back();
+  std::ranges::move(table(file_rows), std::back_inserter(text));
+
+  Value json = to_value(conversion.manifest);
+  json.set("files", files);
+  json.set("transport", name_of(plan.transport));
+  json.set("bytes", Value::dict({{"read", total.read}, {"sent", total.sent}, {"written", total.written}}));
+  json.set("loads", loads);
+  call.console.notes(conversion.manifest.notes);
+  call.console.answer(json, text);
+  return Exit::done;
+}
+
+Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conversion, const Destination& destination) {
+  if (call.arguments.has("dry-run")) {
+    if (call.group.rank() == 0) {
+      const Occupancy occupancy = survey(workspace.inputs.storage, destination, conversion);
+      if (occupancy.finished_crcs.empty()) check_may_replace(destination, occupancy);
+    }
+    call.group.barrier();
+    return show_plan(call, workspace, conversion, call.group.size());
+  }
+  const double seconds_to_plan = call.console.seconds_since_start();
+  const Outcome outcome = convert(workspace, conversion, destination);
+  const double seconds = call.console.seconds_since_start();
+
+  Value json = to_value(conversion.manifest);
+  json.set("destination", destination.path);
+  json.set("already_done", outcome.was_done);
+  json.set("ranks", call.group.size());
+  json.set("transport", name_of(outcome.transport));
+  json.set(
+      "bytes",
+      Value::dict({{"read", outcome.bytes_read}, {"sent", outcome.bytes_sent}, {"written", outcome.bytes_written}}));
+  json.set("seconds",
+           Value::dict({{"plan", seconds_to_plan}, {"write", seconds - seconds_to_plan}, {"total", seconds}}));
+  call.console.notes(conversion.manifest.notes);
+  call.console.report(json,
+                      {outcome.was_done ? fmt::format("{}, already in {}", summary_of(conversion), destination.path)
+                                        : fmt::format("{}, written to {} in {:.2f} s by {}", summary_of(conversion),
+                                                      destination.path, seconds, counted(call.group.size(), "rank"))});
+  return Exit::done;
+}
+
+}  // namespace reshard::cli

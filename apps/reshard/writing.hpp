@@ -1,0 +1,13 @@
+/// What all the commands that write a checkpoint end with.
+#pragma once
+
+#include "requests.hpp"
+
+namespace reshard::cli {
+
+/// Converts and reports or, with `--dry-run`, shows the plan.
+Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conversion, const Destination& destination);
+
+Exit show_plan(const Call& call, const Workspace& workspace, const Conversion& conversion, int ranks);
+
+}  // namespace reshard::cli

@@ -1,0 +1,130 @@
+#include "pipeline/comparison.hpp"
+
+#include <map>
+#include <set>
+
+#include "base/text.hpp"
+#include "model/value_walk.hpp"
+
+namespace reshard {
+namespace {
+
+std::string type_of(const Tensor& tensor) {
+  return fmt::format("{} {}", name_of(tensor.dtype), to_string(tensor.shape));
+}
+
+/// JSON and YAML turn `betas` into a list, which means the same.
+Value with_lists(const Value& value) { return value.is_sequence() ? Value::list(value.items()) : value; }
+
+class Comparer {
+ public:
+  Comparer(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog) : a_(a), b_(b), catalog_(catalog) {}
+
+  Comparison compare() {
+    if (a_.step && b_.step && a_.step != b_.step) add("state", "step", fmt::format("{} and {}", *a_.step, *b_.step));
+    compare_part("model", a_.model, b_.model);
+    compare_part("optimizer", a_.optimizer.tensors, b_.optimizer.tensors);
+    compare_groups();
+    compare_entries("state", a_.state, b_.state);
+    compare_entries("model", a_.model_extras, b_.model_extras);
+    compare_entries("optimizer", a_.optimizer.other_slots, b_.optimizer.other_slots);
+    if (!lone_keys_.empty()) {
+      const std::vector<std::string> keys(lone_keys_.begin(), lone_keys_.end());
+      result_.notes.unchecked("state that only one of the two has: {}", list_some(keys));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void add(std::string_view kind, std::string subject, std::string text) {
+    result_.findings.push_back({kind, std::move(subject), std::move(text)});
+  }
+
+  void compare_part(const std::string& part, const std::vector<Tensor>& ours, const std::vector<Tensor>& theirs) {
+    if (ours.empty() != theirs.empty()) {
+      add(ours.empty() ? "extra" : "missing", part,
+          fmt::format("only the {} checkpoint has one; --only compares the other part alone",
+                      ours.empty() ? "second" : "first"));
+      return;
+    }
+    const TensorIndex in_a(ours);
+    const TensorIndex in_b(theirs);
+    for (const Tensor& tensor : ours) {
+      if (const Tensor* other = in_b.find(tensor.key())) {
+        ++result_.tensors;
+        compare_tensors(tensor, *other);
+      } else {
+        add("missing", tensor.key(), "is only in the first checkpoint");
+      }
+    }
+    for (const Tensor& tensor : theirs) {
+      if (in_a.find(tensor.key()) == nullptr) add("extra", tensor.key(), "is only in the second checkpoint");
+    }
+  }
+
+  void compare_tensors(const Tensor& a, const Tensor& b) {
+    const std::optional<double> x = a.slot.empty() ? std::nullopt : a.number(catalog_);
+    const std::optional<double> y = b.number(catalog_);
+    if (x && y && Value(*x) == Value(*y)) return;
+    if (x && y) {
+      add("values", a.key(), fmt::format("{} and {}", *x, *y));
+    } else if (a.dtype != b.dtype || a.shape != b.shape) {
+      add("type", a.key(), fmt::format("{} and {}", type_of(a), type_of(b)));
+    } else {
+      result_.pairs.push_back({Region::whole(a), Region::whole(b)});
+    }
+  }
+
+  void compare_entries(const std::string& what, const Value& ours, const Value& theirs) {
+    const auto same_tensor = [&](size_t i, size_t j) {
+      const Tensor& x = a_.attached.at(i);
+      const Tensor& y = b_.attached.at(j);
+      if (x.dtype != y.dtype || x.shape != y.shape) return false;
+      result_.pairs.push_back({Region::whole(x), Region::whole(y)});
+      return true;
+    };
+    const auto name_of_key = [](const Value& key) { return key.is_text() ? key.as_text() : describe(key); };
+    for (const auto& [key, value] : ours.entries()) {
+      const Value* other = theirs.find(key);
+      if (other == nullptr) {
+        lone_keys_.insert(name_of_key(key));
+      } else if (const auto difference = first_difference(with_lists(value), with_lists(*other), same_tensor)) {
+        add("state", fmt::format("{}[{}]", what, describe(key)), *difference);
+      }
+    }
+    for (const auto& entry : theirs.entries()) {
+      if (!ours.has(entry.first)) lone_keys_.insert(name_of_key(entry.first));
+    }
+  }
+
+  /// What counts is the options that each parameter gets, and not how the parameters are grouped.
+  void compare_groups() {
+    std::map<std::string_view, size_t> group_in_b;
+    for (size_t j = 0; j < b_.optimizer.groups.size(); ++j) {
+      for (const std::string& name : b_.optimizer.groups[j].parameters) group_in_b[name] = j;
+    }
+    for (const ParameterGroup& group : a_.optimizer.groups) {
+      std::set<size_t> met;
+      for (const std::string& name : group.parameters) {
+        const auto found = group_in_b.find(name);
+        if (found == group_in_b.end() || !met.insert(found->second).second) continue;
+        compare_entries(fmt::format("the group of {}", name), group.options.without({"params", "param_names"}),
+                        b_.optimizer.groups[found->second].options.without({"params", "param_names"}));
+      }
+    }
+  }
+
+  const Checkpoint& a_;
+  const Checkpoint& b_;
+  const Catalog& catalog_;
+  std::set<std::string> lone_keys_;
+  Comparison result_;
+};
+
+}  // namespace
+
+Comparison compare_descriptions(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog) {
+  return Comparer(a, b, catalog).compare();
+}
+
+}  // namespace reshard

@@ -1,0 +1,144 @@
+#include "pipeline/conversion.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "pipeline/fingerprint.hpp"
+#include "pytorch/dropped.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+const Format& choose_format(const OutputRequest& request, Checkpoint& checkpoint) {
+  if (request.imitated != nullptr) return *request.imitated;
+  if (request.format.empty() && !request.shards) return format_named("safetensors");
+  const Format& format = format_named(request.format.empty() ? checkpoint.format : request.format);
+  if (format.lay_out != nullptr) return format;
+  if (!request.format.empty()) {
+    throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
+  }
+  checkpoint.notes.remark("written as {}, which the same framework loads, since reshard does not write {}",
+                          format.nearest, format.name);
+  return format_named(format.nearest);
+}
+
+void check_request(const OutputRequest& request, const Format& format, const Checkpoint& checkpoint) {
+  for (const auto& entry : request.settings.entries()) {
+    const std::string& name = entry.first.as_text();
+    if (std::ranges::find(format.settings, name, &Setting::name) == format.settings.end()) {
+      throw usage_error("--{} does not apply to the format {}", name, format.name);
+    }
+  }
+  if (request.selection.dtype && format.kind == Format::Kind::sharded) {
+    throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
+                      format.name);
+  }
+  const bool keeps_ids = request.imitated != nullptr
+                             ? request.shards > 1
+                             : format.kind == Format::Kind::sharded && checkpoint.native.get("format") == format.name;
+  if (checkpoint.optimizer.naming == Optimizer::Naming::tentative && !keeps_ids) {
+    throw input_error(
+        "does not record which parameter each optimizer state belongs to, and several answers fit; list the names in "
+        "the optimizer's order in a file for --optimizer-names, or use --only model");
+  }
+}
+
+/// A file of one training process goes only to a process that still exists.
+void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& format) {
+  const bool is_sharded = format.kind == Format::Kind::sharded;
+  int had_shards = 0;
+  for (const SideFile& side : checkpoint.side_files) {
+    const Tensor& content = side.content;
+    had_shards = std::max(had_shards, side.shard.value_or(-1) + 1);
+    if (is_sharded && side.shard >= layout.shards) continue;
+    if (std::ranges::find(layout.files, content.name, &OutputFile::name) != layout.files.end()) continue;
+    const auto describe = [&content] {
+      FileContent file;
+      file.add_region(Region::whole(content));
+      return file;
+    };
+    layout.files.push_back(
+        {.name = content.name, .describe = describe, .shard = is_sharded ? side.shard : std::nullopt, .is_side = true});
+  }
+  if (is_sharded && had_shards != 0) note_shard_state(layout.notes, "the RNG files", had_shards, layout.shards);
+}
+
+void check_names(const Layout& layout) {
+  if (layout.files.empty()) throw input_error("holds nothing to write");
+  std::set<std::string_view> names{manifest_name};
+  for (const OutputFile& file : layout.files) {
+    if (!stays_inside(file.name)) throw input_error("the file name '{}' leads outside the destination", file.name);
+    if (!names.insert(file.name).second) throw usage_error("two files of the output would be named '{}'", file.name);
+  }
+}
+
+/// Each rank describes a share of the files, and forgets all but their sizes.
+std::vector<int64_t> measure(Workspace& workspace, const Layout& layout) {
+  std::vector<int64_t> sizes(layout.files.size());
+  const Range mine = chunk_of(std::ssize(sizes), workspace.group.size(), workspace.group.rank());
+  parallel_for(mine.size(), workspace.inputs.threads, [&](size_t i, int /*thread*/) {
+    sizes[mine.begin + i] = layout.files[mine.begin + i].describe().size();
+  });
+  workspace.group.sum(sizes);
+  return sizes;
+}
+
+Value options_of(const OutputRequest& request) {
+  Value options = to_value(request.selection);
+  for (const auto& [name, value] : request.settings.entries()) options.set(name, value);
+  return options;
+}
+
+}  // namespace
+
+Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest& request)
+    : source(std::move(opened.source)), checkpoint(std::move(opened.checkpoint)) {
+  blame(source ? source->label() : "", [&] {
+    const Format& format = choose_format(request, checkpoint);
+    select(request.selection, checkpoint);
+    check_request(request, format, checkpoint);
+    const Fingerprint fingerprint = fingerprint_of(checkpoint, workspace.inputs.catalog);
+
+    layout = format.lay_out(checkpoint,
+                            {request.shards.value_or(checkpoint.shards), request.settings, workspace.inputs.catalog});
+    if (request.imitated == nullptr) add_side_files(layout, checkpoint, format);
+    check_names(layout);
+    if (format.kind == Format::Kind::whole && request.shards > 1) {
+      layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing",
+                          format.name);
+    }
+    has_unchecked_data = fingerprint.unchecked_bytes != 0;
+    if (has_unchecked_data) {
+      layout.notes.unchecked("the source stores no checksum for {} of its data",
+                             format_size(fingerprint.unchecked_bytes));
+    }
+
+    manifest = {.format = std::string(format.name),
+                .shards = layout.shards,
+                .source_format = checkpoint.format,
+                .source_shards = checkpoint.shards,
+                .step = checkpoint.step,
+                .fingerprint = fingerprint.text,
+                .options = options_of(request),
+                .notes = checkpoint.notes};
+    manifest.notes.add(layout.notes);
+    const std::vector<int64_t> sizes = measure(workspace, layout);
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      manifest.files.push_back({.name = layout.files[i].name, .size = sizes[i], .side = layout.files[i].is_side});
+    }
+    for (const Tensor& tensor : checkpoint.model) {
+      if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
+    }
+  });
+}
+
+std::vector<int64_t> Conversion::file_sizes() const {
+  std::vector<int64_t> sizes;
+  for (const Manifest::File& file : manifest.files) sizes.push_back(file.size);
+  return sizes;
+}
+
+}  // namespace reshard

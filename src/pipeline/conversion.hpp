@@ -1,0 +1,41 @@
+/// A conversion as data: the checkpoint, where each byte of it goes, and what the manifest will say.
+#pragma once
+
+#include <functional>
+
+#include "codec/manifest.hpp"
+#include "formats/format.hpp"
+#include "pipeline/open.hpp"
+#include "pipeline/workspace.hpp"
+#include "transform/select.hpp"
+
+namespace reshard {
+
+/// All that shapes an output.
+struct OutputRequest {
+  std::string format;  ///< If empty: the source's when `shards` is given, and otherwise safetensors.
+  std::optional<int> shards;
+  Selection selection;
+  Value settings = Value::dict();  ///< The writer's own options.
+  /// Takes the place of `format`, to write the files of a tool that we stand in for. Side files stay where they are.
+  const Format* imitated = nullptr;
+};
+
+/// It stays in place, since the layout points into the checkpoint.
+struct Conversion {
+  /// Collective. Transforms and lays out, and touches neither bulk data nor the destination.
+  Conversion(Workspace& workspace, Opened opened, const OutputRequest& request);
+  Conversion(const Conversion&) = delete;
+  Conversion& operator=(const Conversion&) = delete;
+  ~Conversion() = default;
+
+  [[nodiscard]] std::vector<int64_t> file_sizes() const;
+
+  std::unique_ptr<Source> source;
+  Checkpoint checkpoint;
+  Layout layout;
+  Manifest manifest;  ///< Its files are parallel to the layout's, and lack their CRCs until they are written.
+  bool has_unchecked_data = false;
+};
+
+}  // namespace reshard

@@ -1,0 +1,43 @@
+#include "pipeline/fingerprint.hpp"
+
+#include "base/checksums.hpp"
+#include "model/value_walk.hpp"
+
+namespace reshard {
+
+Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog) {
+  Fingerprint fingerprint;
+  uint64_t hash = hash_of(checkpoint.format, hash_of(checkpoint.shards, 0));
+  const auto mix = [&](auto part) { hash = hash_of(part, hash); };
+  checkpoint.for_each_tensor([&](const Tensor& tensor) {
+    mix(tensor.key());
+    mix(tensor.tied_to);
+    for (const Piece& piece : tensor.pieces) {
+      const Record& record = catalog.records[piece.record];
+      const std::optional<std::string_view> bytes = catalog.bytes_of(piece.record);
+      for (const Piece::Axis& axis : piece.axes) {
+        for (const int64_t number : {axis.begin, axis.size, axis.stride_bytes}) mix(number);
+      }
+      mix(name_of(piece.stored));
+      for (const int64_t number : {piece.offset_bytes, record.length, int64_t{record.crc}}) mix(number);
+      if (bytes) mix(*bytes);
+      if (!bytes && record.crc == 0 && record.file != noise_file && tensor.tied_to.empty()) {
+        fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
+      }
+    }
+  });
+  std::vector<Value> trees{checkpoint.model_extras,
+                           checkpoint.state,
+                           Value::list(checkpoint.shard_state),
+                           checkpoint.native,
+                           checkpoint.optimizer.other_slots,
+                           checkpoint.optimizer.other_keys};
+  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+    trees.push_back(Value::tuple({group.options, Value::list_of(group.parameters)}));
+  }
+  mix(static_cast<int64_t>(hash_tree(Value::list(trees))));
+  fingerprint.text = fmt::format("{:016x}", hash);
+  return fingerprint;
+}
+
+}  // namespace reshard

@@ -1,0 +1,19 @@
+/// Tells one source from another without reading its bulk data.
+#pragma once
+
+#include <string>
+
+#include "model/checkpoint.hpp"
+
+namespace reshard {
+
+struct Fingerprint {
+  std::string text;
+  int64_t unchecked_bytes = 0;  ///< Of tensors that have no checksum, and whose values therefore do not count in it.
+};
+
+/// Rests on names, shapes, places within files, stored checksums and the state. It does not depend on where the source
+/// lies, on what lies beside it, or on the ranks that opened it.
+[[nodiscard]] Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog);
+
+}  // namespace reshard

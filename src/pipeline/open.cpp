@@ -1,0 +1,105 @@
+#include "pipeline/open.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/text.hpp"
+#include "formats/format.hpp"
+#include "pytorch/side_files.hpp"
+#include "pytorch/training_step.hpp"
+
+namespace reshard {
+namespace {
+
+[[noreturn]] void refuse_unknown(Source& source, const std::string& asked_format) {
+  std::vector<std::string> names = names_of(source.files());
+  for (const std::string& folder : source.folders()) names.push_back(folder + "/");
+  const std::string found = names.empty() ? "an empty folder" : list_some(names, 4);
+  if (!asked_format.empty()) throw input_error("expected a checkpoint in the format {}, found {}", asked_format, found);
+  throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
+}
+
+Checkpoint read_any_format(Source& source, const SourceRequest& request) {
+  for (const Format& format : all_formats()) {
+    if (!request.format.empty() && format.name != request.format) continue;
+    if (std::optional<Checkpoint> checkpoint = format.read(source, request.read)) {
+      checkpoint->format = format.name;
+      return std::move(*checkpoint);
+    }
+  }
+  refuse_unknown(source, request.format);
+}
+
+/// A format cannot tell that an optional file is gone, but a manifest can.
+void check_listed_files(Source& source, const Manifest& manifest, Parts parts) {
+  const bool needs_all = source.is_folder() && parts == Parts::all;
+  for (const Manifest::File& listed : manifest.files) {
+    if (listed.side) continue;
+    const SourceFile* file = source.find(listed.name);
+    if (file == nullptr && needs_all) {
+      throw input_error("lacks '{}', which {} lists; restore it, or delete {} if it was removed on purpose",
+                        listed.name, manifest_name, manifest_name);
+    }
+    if (file != nullptr && file->size != listed.size && (needs_all || source.is_used(*file))) {
+      throw file_error(file->path,
+                       "has {} bytes, but {} records {}; restore it, or delete {} if it was changed on purpose",
+                       file->size, manifest_name, listed.size, manifest_name);
+    }
+  }
+}
+
+/// Some formats store a tied weight under each of its names, and some under one. The manifest knows them all.
+void restore_ties(Checkpoint& checkpoint, const Manifest& manifest) {
+  std::vector<Tensor>& model = checkpoint.model;
+  for (const auto& [name, first_name] : manifest.tied) {
+    const auto first = std::ranges::find(model, first_name, &Tensor::name);
+    const auto other = std::ranges::find(model, name, &Tensor::name);
+    if (first == model.end() || !first->tied_to.empty()) continue;
+    if (other == model.end()) {
+      Tensor alias = *first;
+      alias.name = name;
+      alias.tied_to = first_name;
+      model.push_back(std::move(alias));
+    } else if (other > first && other->shape == first->shape && other->dtype == first->dtype) {
+      other->tied_to = first_name;
+    }
+  }
+}
+
+void note_unread_files(Source& source, Notes& notes) {
+  std::vector<std::string> names;
+  for (const SourceFile* file : source.files()) {
+    if (!source.is_used(*file) && !file->name.ends_with(manifest_name)) names.push_back(file->name);
+  }
+  if (!names.empty()) notes.remark("not read, as no part of the checkpoint: {}", list_some(names));
+}
+
+}  // namespace
+
+const Manifest* manifest_of(Source& source) {
+  const auto is_listed = [&](const SourceFile* file) {
+    return source.wrote(*file) && !source.manifest()->find(file->name)->side;
+  };
+  return source.manifest() && std::ranges::any_of(source.used(), is_listed) ? &*source.manifest() : nullptr;
+}
+
+Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) {
+  if (!request.format.empty()) std::ignore = format_named(request.format);
+  Opened opened{std::make_unique<Source>(inputs, request.paths)};
+  Source& source = *opened.source;
+  Checkpoint& checkpoint = opened.checkpoint;
+  blame(source.label(), [&] {
+    checkpoint = read_any_format(source, request);
+    if (const Manifest* manifest = manifest_of(source)) {
+      check_listed_files(source, *manifest, request.read.parts);
+      restore_ties(checkpoint, *manifest);
+      if (!checkpoint.step) checkpoint.step = manifest->step;
+    }
+    take_side_files(checkpoint, source);
+    if (!checkpoint.step) checkpoint.step = training_step(checkpoint, inputs.catalog);
+    if (request.read.parts == Parts::all) note_unread_files(source, checkpoint.notes);
+  });
+  return opened;
+}
+
+}  // namespace reshard

@@ -1,0 +1,31 @@
+/// The first stage: from the paths that a user gave to a checkpoint.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/checkpoint.hpp"
+#include "source/read_options.hpp"
+#include "source/source.hpp"
+
+namespace reshard {
+
+struct SourceRequest {
+  std::vector<std::string> paths;
+  std::string format;  ///< Detected, if empty.
+  ReadOptions read;
+};
+
+struct Opened {
+  std::unique_ptr<Source> source;  ///< Null for a checkpoint that is made up.
+  Checkpoint checkpoint;
+};
+
+/// Collective. Reads metadata only. Throws if the source is in no known format, or is not whole.
+[[nodiscard]] Opened open_checkpoint(Inputs& inputs, const SourceRequest& request);
+
+/// The source's manifest, unless it belongs to some other output that lies in the same folder.
+[[nodiscard]] const Manifest* manifest_of(Source& source);
+
+}  // namespace reshard

@@ -1,0 +1,51 @@
+#include "pytorch/training_step.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codec/json.hpp"
+
+namespace reshard {
+namespace {
+
+std::optional<int64_t> as_step(std::optional<double> number) {
+  constexpr double largest = 1e15;
+  if (!number || !(*number >= 0 && *number < largest) || std::floor(*number) != *number) return std::nullopt;
+  return static_cast<int64_t>(*number);
+}
+
+std::optional<int64_t> step_in(const Value& tree, const Checkpoint& checkpoint, const Catalog& catalog) {
+  for (const char* key : {"global_step", "global_steps", "step", "iteration", "iter_num"}) {
+    const Value value = tree.get(key);
+    if (value.is_number()) return as_step(value.as_number());
+    if (value.is_tensor()) return as_step(checkpoint.attached.at(value.as_tensor()).number(catalog));
+  }
+  return std::nullopt;
+}
+
+Value trainer_state(const Checkpoint& checkpoint, const Catalog& catalog) {
+  for (const SideFile& file : checkpoint.side_files) {
+    if (file.content.name != "trainer_state.json" || file.content.pieces.empty()) continue;
+    try {
+      if (const auto text = catalog.bytes_of(file.content.pieces.front().record)) return parse_json(*text);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Python writes NaN there, and the file only travels
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<int64_t> training_step(const Checkpoint& checkpoint, const Catalog& catalog) {
+  for (const Value& tree :
+       {checkpoint.state, checkpoint.state.get("train_state"), trainer_state(checkpoint, catalog)}) {
+    if (const auto step = step_in(tree, checkpoint, catalog)) return step;
+  }
+  std::optional<int64_t> highest;
+  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+    if (tensor.slot == "step") highest = std::max(highest, as_step(tensor.number(catalog)));
+  }
+  return highest;
+}
+
+}  // namespace reshard
