@@ -19,7 +19,7 @@ endif()
 # reshard_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...])
 #
 # Makes the library reshard_NAME from all that lies under src/NAME. Its files may include only their own headers and
-# those of the layers in USES: scripts/check-layers reads these calls and holds the code to them.
+# those of the layers in USES: scripts/check_layers.py reads these calls and holds the code to them.
 function(reshard_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)

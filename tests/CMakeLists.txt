@@ -1,0 +1,45 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_program(RESHARD_TEST_PYTHON python3 REQUIRED DOC "A Python that has the packages of tests/requirements.txt")
+set(RESHARD_CORPUS ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH "More cases like those in tests/data")
+
+# Open MPI does not free all that it allocates, so leaks are looked for only in runs without it.
+set(without_leak_check ASAN_OPTIONS=detect_leaks=0)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC reshard_pipeline GTest::gmock rapidcheck)
+# Optimising the tests themselves would double the time to build them, and gain nothing.
+target_compile_options(test_support PUBLIC -O0)
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${sources})
+target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES LABELS unit)
+
+file(GLOB sources CONFIGURE_DEPENDS mpi/*.cpp)
+add_executable(mpi_tests ${sources})
+target_link_libraries(mpi_tests PRIVATE test_support)
+set_target_properties(mpi_tests PROPERTIES UNITY_BUILD ON)
+foreach(ranks 1 2 3 5)
+  add_test(NAME mpi.${ranks}
+           COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests> --gtest_brief=1)
+  set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600 ENVIRONMENT ${without_leak_check})
+endforeach()
+
+# Each Python file is one test, labelled with its folder.
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(script ${scripts})
+  string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1.\\2" name ${script})
+  cmake_path(GET script PARENT_PATH label)
+  if(label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS})
+    continue()
+  endif()
+  add_test(NAME ${name} COMMAND ${RESHARD_TEST_PYTHON} -m pytest -q tests/${script}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
+                       ENVIRONMENT "RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS}")
+endforeach()

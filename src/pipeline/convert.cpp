@@ -74,6 +74,25 @@ void publish(Staging& staging, const Conversion& conversion, const Occupancy& oc
   staging.publish(last, occupancy.in_the_way);
 }
 
+/// Rank 0 alone holds the staging folder. After a failure no rank is still writing when it is removed, and no rank
+/// goes on before that.
+void with_staging(Group& group, Storage& storage, const Destination& destination,
+                  const std::function<void(std::optional<Staging>&)>& work) {
+  std::optional<Staging> staging;
+  std::exception_ptr failure;
+  try {
+    together(group, [&] {
+      if (group.rank() == 0) staging.emplace(storage, destination.path, destination.durability);
+      work(staging);
+    });
+  } catch (const SharedError&) {
+    failure = std::current_exception();
+  }
+  staging.reset();
+  group.barrier();
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 Outcome convert(Workspace& workspace, Conversion& conversion, Destination destination) {
@@ -98,10 +117,7 @@ Outcome convert(Workspace& workspace, Conversion& conversion, Destination destin
     record_crcs();
   } else {
     check_may_replace(destination, occupancy);
-    std::optional<Staging> staging;
-    // After a failure, no rank is still writing when the staging folder is removed.
-    together(group, [&] {
-      if (group.rank() == 0) staging.emplace(storage, destination.path, destination.durability);
+    with_staging(group, storage, destination, [&](std::optional<Staging>& staging) {
       const WriteTarget target{storage, from_rank(group, 0, [&] { return staging->folder(); }), destination.durability};
       create_files(workspace, conversion.manifest, target);
       crcs = move_data(workspace, conversion, target, outcome);

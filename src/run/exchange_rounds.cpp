@@ -10,7 +10,7 @@
 namespace reshard {
 namespace {
 
-/// Larger windows measured no faster: they fall out of the cache.
+/// Small enough that slices can still be in the last-level cache when they are placed.
 constexpr int64_t largest_window_bytes = 12 * mib;
 
 /// What each rank tells each other at the start of a round.

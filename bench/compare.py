@@ -1,0 +1,104 @@
+#!/usr/bin/env python3
+"""Times reshard beside `cp -r`, and beside a peer if one is given, and prints a Markdown table.
+
+The contenders take turns on one source in a warm page cache. Each time is a median, and every contender's last output
+is compared with the source by `reshard verify`.
+"""
+
+import argparse
+import shlex
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scenarios import SCENARIOS, Scenario
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    launcher: list[str] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    peak_kib: int = 0
+
+    def run(self, memory_log: Path, then_sync: bool) -> None:
+        memory_log.write_text("")
+        measured = [*self.launcher, "time", "--append", f"--output={memory_log}", "--format=%M", *self.command]
+        subprocess.run(["sync"], check=True)
+        start = time.perf_counter()
+        subprocess.run(measured, check=True, stdout=subprocess.DEVNULL)
+        if then_sync:
+            subprocess.run(["sync", "--file-system", memory_log], check=True)
+        self.seconds.append(time.perf_counter() - start)
+        self.peak_kib = max(self.peak_kib, *map(int, memory_log.read_text().split()))
+
+    @property
+    def median(self) -> float:
+        """The first run only warms the caches."""
+        return statistics.median(self.seconds[1:])
+
+
+def contenders_for(scenario: Scenario, source: Path, output: Path, options: argparse.Namespace) -> list[Contender]:
+    words = shlex.split(f"{scenario.convert} {scenario.selection} {options.args}")
+    convert = [options.reshard, "convert", str(source), str(output), "--quiet", *words]
+    convert += [] if options.sync else ["--no-sync"]
+    contenders = [Contender("cp -r", ["cp", "-r", "--reflink=never", str(source), str(output)])]
+    for ranks in options.ranks:
+        launcher = ["mpirun", "--bind-to", "none", "-n", str(ranks)] if ranks > 1 else []
+        contenders.append(Contender(f"reshard, {ranks} rank{'s' * (ranks > 1)}", convert, launcher))
+    if options.peer:
+        peer = [word.replace("{src}", str(source)).replace("{dst}", str(output)) for word in shlex.split(options.peer)]
+        contenders.append(Contender("peer", peer))
+    return contenders
+
+
+def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
+    scenario, source, output = SCENARIOS[name], folder / "source", folder / "output"
+    size = int(options.gib * 2**30)
+    sample = shlex.split(scenario.sample.format(half=size // 2))
+    subprocess.run([options.reshard, "sample", source, "--quiet", "--size", str(size), *sample], check=True)
+    contenders = contenders_for(scenario, source, output, options)
+    for turn in range(options.repeats + 1):
+        for contender in contenders:
+            contender.run(folder / "memory", options.sync)
+            if turn == options.repeats:
+                selection = [] if contender is contenders[0] else shlex.split(scenario.selection)
+                subprocess.run([options.reshard, "verify", source, output, "--quiet", *selection], check=True)
+            shutil.rmtree(output)
+    for contender in contenders:
+        spread = f"{min(contender.seconds[1:]):.2f} to {max(contender.seconds[1:]):.2f}"
+        print(
+            f"| {name} | {contender.name} | {contender.median:.2f} | {spread} "
+            f"| {contender.median / contenders[0].median:.2f} | {contender.peak_kib / 1024:.0f} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", help=f"by default all: {', '.join(SCENARIOS)}")
+    parser.add_argument("--reshard", default=str(Path(__file__).parents[1] / "build/release/bin/reshard"))
+    parser.add_argument("--folder", help="where the data goes for a while; $TMPDIR by default")
+    parser.add_argument("--gib", type=float, default=2, help="the size of the source")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[1], help="more than one means mpirun")
+    parser.add_argument("--args", default="", help="more options for reshard convert")
+    parser.add_argument("--sync", action="store_true", help="count the time until the output is durable")
+    parser.add_argument("--peer", help="a command that converts {src} into the folder {dst}")
+    options = parser.parse_args()
+    if unknown := set(options.scenarios) - set(SCENARIOS):
+        parser.error(f"there is no scenario {min(unknown)}")
+
+    print("| Scenario | Program | Seconds | Range | Ratio to cp | Peak MiB per process |\n|---|---|--:|--:|--:|--:|")
+    for name in options.scenarios or SCENARIOS:
+        with tempfile.TemporaryDirectory(prefix="reshard-bench-", dir=options.folder) as folder:
+            compare(name, Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What holds for every format. One that is written joins by a row here, and one that is read by a case in tests/data."""
+
+import json
+import zlib
+from dataclasses import dataclass
+
+import pytest
+from cases import DATA, case, cases
+from program import contents, convert, flip_bit, refusal, report, run
+
+
+@dataclass
+class Row:
+    format: str
+    source: str = "xla-fsdp/torchacc-flat-adamw-w4"
+    options: tuple = ()
+
+    def __str__(self):
+        return self.format
+
+    def write(self, destination, *more, **how):
+        source = destination.parent / "source"
+        if not source.exists():
+            case(self.source).copy_to(source)
+        return convert(source, destination, "--to", self.format, *self.options, *more, **how)
+
+
+ROWS = [
+    Row("safetensors"),
+    Row("torch"),
+    Row("xla-fsdp", options=("--shards", 3)),
+]
+each_row = pytest.mark.parametrize("row", ROWS, ids=str)
+
+
+def listed_files(folder):
+    return json.loads((folder / "reshard.json").read_text())["files"]
+
+
+def largest_file(folder):
+    return folder / max(listed_files(folder), key=lambda file: file["size"])["name"]
+
+
+def test_every_format_takes_part():
+    for format in report("formats")["formats"]:
+        assert format["name"] in map(str, ROWS) if format["write"] else (DATA / format["name"]).is_dir()
+
+
+@pytest.mark.parametrize("stored", cases(), ids=str)
+def test_a_saved_checkpoint_gives_its_expected_tensors_and_stays_unchanged(stored, tmp_path):
+    source = stored.copy_to(tmp_path / "in")
+    before = contents(tmp_path / "in")
+    stored.assert_export(convert(source, tmp_path / "out"))
+    assert contents(tmp_path / "in") == before
+
+
+@each_row
+def test_the_output_is_detected_and_keeps_every_value(row, tmp_path):
+    written = row.write(tmp_path / "out")
+    assert report("inspect", written)["format"] == row.format
+    case(row.source).assert_export(convert(written, tmp_path / "back"))
+    assert report("verify", tmp_path / "source", written)["ok"]
+
+
+@each_row
+def test_the_bytes_do_not_depend_on_the_run(row, tmp_path):
+    alone = contents(row.write(tmp_path / "alone", "--threads", 1))
+    assert contents(row.write(tmp_path / "mpi", "--transport", "mpi", "--memory", "16M", ranks=3)) == alone
+
+
+@each_row
+def test_the_manifest_has_the_size_and_crc_of_every_file(row, tmp_path):
+    written = row.write(tmp_path / "out")
+    files = {name: data for name, data in contents(written).items() if data is not False and name != "reshard.json"}
+    assert {file["name"]: (file["size"], file["crc32"]) for file in listed_files(written)} == {
+        name: (len(data), f"{zlib.crc32(data):08x}") for name, data in files.items()
+    }
+    assert str(tmp_path) not in (written / "reshard.json").read_text()
+
+
+@each_row
+def test_the_plan_foretells_the_files(row, tmp_path):
+    written = row.write(tmp_path / "out")
+    planned = report("plan", tmp_path / "source", "--to", row.format, *row.options)["files"]
+    assert planned == [{"name": file["name"], "size": file["size"]} for file in listed_files(written)]
+
+
+@each_row
+def test_repeating_a_conversion_touches_nothing(row, tmp_path):
+    path = largest_file(row.write(tmp_path / "out"))
+    before = path.stat()
+    row.write(tmp_path / "out")
+    assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+
+
+@each_row
+@pytest.mark.parametrize("fault", ["missing", "cut", "empty"])
+def test_a_lost_or_cut_file_is_refused(row, fault, tmp_path):
+    path = largest_file(row.write(tmp_path / "out"))
+    if fault == "missing":
+        path.unlink()
+    else:
+        path.write_bytes(path.read_bytes()[: -100 if fault == "cut" else 0])
+    assert str(tmp_path / "out") in refusal(tmp_path / "out", tmp_path / "back")
+
+
+@each_row
+def test_a_flipped_bit_fails_verify(row, tmp_path):
+    path = largest_file(row.write(tmp_path / "out"))
+    run("verify", tmp_path / "out")
+    flip_bit(path)
+    assert path.name in run("verify", tmp_path / "out", status=1).stdout
