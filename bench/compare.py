@@ -6,6 +6,7 @@ is compared with the source by `reshard verify`.
 """
 
 import argparse
+import mmap
 import shlex
 import shutil
 import statistics
@@ -16,6 +17,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scenarios import SCENARIOS, Scenario
+
+
+def touch_free_memory(size: int) -> None:
+    """A virtual machine gives free pages back to its host, and whoever uses them next can take three times as long."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)  # The page cache draws on the same large blocks.
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
 
 
 @dataclass
@@ -29,7 +38,6 @@ class Contender:
     def run(self, memory_log: Path, then_sync: bool) -> None:
         memory_log.write_text("")
         measured = [*self.launcher, "time", "--append", f"--output={memory_log}", "--format=%M", *self.command]
-        subprocess.run(["sync"], check=True)
         start = time.perf_counter()
         subprocess.run(measured, check=True, stdout=subprocess.DEVNULL)
         if then_sync:
@@ -65,6 +73,8 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     contenders = contenders_for(scenario, source, output, options)
     for turn in range(options.repeats + 1):
         for contender in contenders:
+            subprocess.run(["sync"], check=True)
+            touch_free_memory(size * 3 // 2)
             contender.run(folder / "memory", options.sync)
             if turn == options.repeats:
                 selection = [] if contender is contenders[0] else shlex.split(scenario.selection)

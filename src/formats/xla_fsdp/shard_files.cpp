@@ -32,7 +32,8 @@ ShardSplit split_file(const Value& root) {
 SourceFiles find_shards(Source& source, Parts parts) {
   SourceFiles files = source.files();
   const auto is_optimizer = [](const SourceFile* file) { return contains(base_name(file->name), "optim"); };
-  std::erase_if(files, [&](const SourceFile* file) { return is_side_file(file->name) || file->name == state_file_name; });
+  std::erase_if(files,
+                [&](const SourceFile* file) { return is_side_file(file->name) || file->name == state_file_name; });
   if (parts == Parts::model && !std::ranges::all_of(files, is_optimizer)) std::erase_if(files, is_optimizer);
   SourceFiles shards =
       source.filter(files, [](const Window& bytes) { return torch_archive_mentions(bytes, "flatten_info"); });
