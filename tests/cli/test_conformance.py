@@ -1,4 +1,4 @@
-"""What holds for every format. One that is written joins by a row here, and one that is read by a case in tests/data."""
+"""What holds for every format. One that is written joins by a row here, and any other by a case in tests/data."""
 
 import json
 import zlib

@@ -10,7 +10,7 @@ def bits(tensor):
 
 
 def assert_same(found, expected, where="", exact_types=False):
-    """Tensors must be equal bit for bit. `exact_types` also compares the classes of containers and the order of keys."""
+    """Tensors must be equal bit for bit. `exact_types` also compares classes and the order of keys."""
     if exact_types:
         assert type(found) is type(expected), where
     if isinstance(expected, torch.Tensor):
