@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Libraries that one layer wraps, so that no other needs to know of them.
-WRAPPED = {"mpi.h": "comm", "nlohmann/json.hpp": "codec"}
+WRAPPED = {"mpi.h": "comm", "nlohmann/json.hpp": "codec", "yaml-cpp/yaml.h": "codec"}
 
 
 def declared_layers(sources: Path) -> dict[str, set[str]]:

@@ -1,7 +1,8 @@
 reshard_layer(base PUBLIC fmt::fmt Threads::Threads PRIVATE PkgConfig::ISAL PkgConfig::XXHASH ZLIB::ZLIB)
 reshard_layer(model USES base PUBLIC Boost::headers)
 reshard_layer(storage USES base model)
-reshard_layer(codec USES base model storage PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+reshard_layer(codec USES base model storage
+              PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::YAML PkgConfig::ZSTD)
 reshard_layer(comm USES base PRIVATE MPI::MPI_CXX)
 reshard_layer(source USES base model storage codec comm)
 reshard_layer(pytorch USES base model storage codec source)

@@ -4,7 +4,9 @@
 
 namespace reshard::cli {
 
-std::vector<Command> compat_commands() { return {torchacc_command(), xla_consolidate_command()}; }
+std::vector<Command> compat_commands() {
+  return {torchacc_command(), xla_consolidate_command(), dcp_to_torch_command(), olmo_unshard_command()};
+}
 
 std::vector<OptionGroup> compat_options(std::vector<Option> own) {
   OptionGroup source = source_options();

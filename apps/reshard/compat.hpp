@@ -7,6 +7,8 @@ namespace reshard::cli {
 
 [[nodiscard]] Command torchacc_command();
 [[nodiscard]] Command xla_consolidate_command();
+[[nodiscard]] Command dcp_to_torch_command();
+[[nodiscard]] Command olmo_unshard_command();
 
 /// A tool's own options, and those of ours that apply to it.
 [[nodiscard]] std::vector<OptionGroup> compat_options(std::vector<Option> own);

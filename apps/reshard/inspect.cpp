@@ -70,7 +70,9 @@ Lines tensor_table(const Checkpoint& checkpoint) {
 Exit run(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
   Workspace workspace = workspace_of(call);
-  const Opened opened = open_checkpoint(workspace.inputs, source_request(call, call.arguments.operands()));
+  SourceRequest request = source_request(call, call.arguments.operands());
+  request.read.only_listed = true;
+  const Opened opened = open_checkpoint(workspace.inputs, request);
   const Checkpoint& checkpoint = opened.checkpoint;
   int64_t bytes_read = workspace.inputs.files.bytes_read();
   call.group.sum({&bytes_read, 1});

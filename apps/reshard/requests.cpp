@@ -38,6 +38,8 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
   SourceRequest request{std::move(paths),
                         arguments.text("from"),
                         {selection_of(arguments).parts, arguments.text("model-key"), arguments.text("optimizer-key")}};
+  if (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model)
+    request.read.parts = Parts::model;
   if (arguments.has("optimizer-names")) {
     request.read.optimizer_names = lines_of_file(call.group, arguments.text("optimizer-names"));
   }
@@ -47,6 +49,9 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
 OptionGroup selection_options() {
   return {"Selection",
           {{"only", "PART", "model or optimizer"},
+           {"include", "GLOB...", "keep only the tensors with such names, and their optimizer state"},
+           {"exclude", "GLOB...", "leave those out"},
+           {"rename", "FROM=TO...", "replace text in names, as in module.= or, with stars, blocks.*=layers.*"},
            {"dtype", "TYPE", "cast the model's floating tensors to bfloat16, float16, float32 or float64"}}};
 }
 
@@ -61,13 +66,18 @@ Selection selection_of(const Arguments& arguments) {
                                                      {"float32", float32},
                                                      {"fp32", float32},
                                                      {"float64", float64},
-                                                     {"fp64", float64}})};
+                                                     {"fp64", float64}}),
+          .include = arguments.texts("include"),
+          .exclude = arguments.texts("exclude"),
+          .rename = arguments.texts("rename")};
 }
 
 OptionGroup output_options() {
-  OptionGroup group{"Output",
-                    {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
-                     {"shards", "N", "the world size of the job that will load the output; by default the source's"}}};
+  OptionGroup group{
+      "Output",
+      {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
+       {"shards", "N", "the world size of the job that will load the output; by default the source's"},
+       {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
   for (const Format& format : all_formats()) {
     for (const Setting& setting : format.settings) {
       if (std::ranges::find(group.options, setting.name, &Option::name) != group.options.end()) continue;
@@ -80,6 +90,7 @@ OptionGroup output_options() {
 
 OutputRequest output_request(const Arguments& arguments) {
   OutputRequest request{arguments.text("to"), arguments.count("shards"), selection_of(arguments)};
+  request.config = arguments.text("config");
   if (arguments.has("to")) std::ignore = format_named(request.format);
   for (const Format& format : all_formats()) {
     for (const Setting& setting : format.settings) {

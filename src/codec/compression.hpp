@@ -13,4 +13,7 @@ namespace reshard {
 /// The same, into memory.
 [[nodiscard]] std::string inflate_to_memory(const Window& packed, int64_t size);
 
+/// Unpacks zstd frames into scratch, and refuses to let them grow past `most_bytes`.
+[[nodiscard]] Window unpack_zstd_to_scratch(const Window& packed, int64_t most_bytes);
+
 }  // namespace reshard

@@ -1,6 +1,7 @@
 #include "codec/json.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <nlohmann/json.hpp>
@@ -142,6 +143,20 @@ Value parse_json(std::string_view text) {
   TreeBuilder builder;
   json::sax_parse(text.begin(), text.end(), &builder);
   return builder.root();
+}
+
+Value parse_python_json(std::string_view text) {
+  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
+  std::string strict;
+  for (bool in_string = false; !text.empty();) {
+    const auto* word =
+        std::ranges::find_if(words, [&](std::string_view w) { return !in_string && text.starts_with(w); });
+    const std::string_view token = word != words.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
+    in_string = in_string != (token == "\"");
+    strict += word != words.end() ? "null" : token;
+    text.remove_prefix(token.size());
+  }
+  return parse_json(strict);
 }
 
 std::string to_json(const Value& value, JsonStyle style) { return Printer(style).run(value); }

@@ -11,6 +11,9 @@ namespace reshard {
 /// Keeps the order of keys, and allows a byte-order mark. Throws on malformed text and on a key that is repeated.
 [[nodiscard]] Value parse_json(std::string_view text);
 
+/// The same for what Python writes, where `NaN` and `Infinity` may stand for numbers. They become None.
+[[nodiscard]] Value parse_python_json(std::string_view text);
+
 enum class JsonStyle : std::uint8_t { compact, indented };
 
 /// What JSON has no type for (NaN, an object) is written as the string that describes it.

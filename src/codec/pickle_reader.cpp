@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <bit>
 #include <charconv>
 
 #include "base/endian.hpp"
 #include "base/text.hpp"
 #include "codec/pickle.hpp"
+#include "codec/pickle_memo.hpp"
 #include "codec/pickle_opcodes.hpp"
+#include "codec/pickle_scan.hpp"
 #include "codec/pickle_text.hpp"
 
 namespace reshard {
@@ -43,7 +46,8 @@ std::optional<Value> plain_result(const Value& callable, const std::vector<Value
 
 class Unpickler {
  public:
-  Unpickler(std::string_view bytes, const UnpickleHooks& hooks) : bytes_(bytes), hooks_(hooks) {}
+  Unpickler(std::string_view bytes, const UnpickleHooks& hooks)
+      : bytes_(bytes), hooks_(hooks), memo_(hooks.built ? std::optional(recalled_memo_indices(bytes)) : std::nullopt) {}
 
   Unpickled run() {
     for (Op op = next<Op>(); op != Op::stop; op = next<Op>()) {
@@ -120,7 +124,9 @@ class Unpickler {
         if (next<uint8_t>() > 5) throw malformed("its protocol is newer than 5");
         return true;
       case Op::frame: next<uint64_t>(); return true;
-      case Op::mark: marks_.push_back(stack_.size()); return true;
+      case Op::mark:
+        if (!skip_batch()) marks_.push_back(stack_.size());
+        return true;
       case Op::pop: depth() == 0 ? void(pop_to_mark()) : void(pop()); return true;
       case Op::pop_mark: pop_to_mark(); return true;
       case Op::dup: return push(top());
@@ -178,6 +184,7 @@ class Unpickler {
       top().set_attributes(std::move(state));
     } else if (!top().is_tensor()) {  // A tensor's Python attributes are no part of its value.
       top().as_object().state = std::move(state);
+      if (auto smaller = hooks_.built ? hooks_.built(top()) : std::nullopt) top() = std::move(*smaller);
     }
     return true;
   }
@@ -211,14 +218,35 @@ class Unpickler {
   bool remember(size_t index) {
     // Every pickler numbers from 0 or 1 upwards, so an honest index is below the count of bytes read.
     if (index > at_) throw malformed(fmt::format("the memo index {} is out of sequence", index));
-    if (index >= memo_.size()) memo_.resize(index + 1);
-    memo_[index] = top();
+    memo_.put(index, top());
     return true;
   }
 
   bool recall(size_t index) {
-    if (index >= memo_.size()) throw malformed(fmt::format("the memo has no entry {}", index));
-    return push(memo_[index]);
+    const Value* value = memo_.get(index);
+    if (value == nullptr) throw malformed(fmt::format("the memo has no entry {}", index));
+    return push(*value);
+  }
+
+  /// While an attribute is read, the stack ends: object, its state dict, any earlier attributes, name, value.
+  [[nodiscard]] bool is_in_unwanted_list() const {
+    const size_t size = stack_.size();
+    if (depth() < 2 || stack_.back().kind() != Value::Kind::list || !stack_[size - 2].is_text()) return false;
+    const auto is_attribute_of = [&](size_t first_attribute, std::string_view class_name) {
+      return first_attribute >= 2 && stack_[first_attribute - 1].is_dict() &&
+             stack_[first_attribute - 2].name() == class_name;
+    };
+    return std::ranges::any_of(hooks_.unwanted->places, [&](const UnwantedLists::Place& place) {
+      return stack_[size - 2].as_text() == place.attribute &&
+             (is_attribute_of(size - depth(), place.class_name) || is_attribute_of(size - 2, place.class_name));
+    });
+  }
+
+  bool skip_batch() {
+    if (hooks_.unwanted == nullptr || !is_in_unwanted_list()) return false;
+    const std::optional<Batch> batch = hooks_.unwanted->meter.measure(bytes_.substr(at_), memo_.size());
+    if (batch) memo_.skip(take(batch->length), batch->memo_entries);
+    return batch.has_value();
   }
 
   static Value python2_string(std::string_view bytes) {
@@ -313,7 +341,7 @@ class Unpickler {
   size_t at_ = 0;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;
-  std::vector<Value> memo_;
+  PickleMemo memo_;
 };
 
 }  // namespace

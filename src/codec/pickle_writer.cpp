@@ -9,7 +9,6 @@
 #include "model/value_walk.hpp"
 
 namespace reshard {
-namespace {
 
 using Kind = Value::Kind;
 
@@ -17,10 +16,21 @@ using Kind = Value::Kind;
 /// Strings and globals are memoised by content and containers by identity, so equal trees give equal bytes.
 class Pickler {
  public:
-  explicit Pickler(const std::function<Value(size_t)>& tensor) : tensor_(tensor) {}
+  Pickler(PickleTensor tensor, const Pickler* preamble) : tensor_(std::move(tensor)), preamble_(preamble) {
+    if (preamble == nullptr) {
+      emit(Op::proto, uint8_t{2});
+    } else {
+      out_ = preamble->out_;
+      memo_size_ = preamble->memo_size_;
+    }
+  }
 
-  std::string run(const Value& root) {
-    emit(Op::proto, uint8_t{2});
+  void write_aside(const Value& value) {
+    write(value);
+    emit(Op::pop);
+  }
+
+  std::string finish(const Value& root) && {
     write(root);
     emit(Op::stop);
     return std::move(out_);
@@ -37,12 +47,16 @@ class Pickler {
       case Kind::real: emit(Op::binfloat, __builtin_bswap64(std::bit_cast<uint64_t>(value.as_number()))); break;
       case Kind::text: write_text(value.as_text()); break;
       case Kind::global: write_global(value.module(), value.name()); break;
-      case Kind::tensor:
-        ensure(tensor_ != nullptr, "no tensor in a plain pickle");
-        write(tensor_(value.as_tensor()));
-        break;
+      case Kind::tensor: write_tensor(value.as_tensor()); break;
       default: write_shared(value);
     }
+  }
+
+  void write_tensor(size_t index) {
+    ensure(tensor_ != nullptr, "no tensor in a plain pickle");
+    const bool was_forgetting = std::exchange(forgetting_, true);
+    write(tensor_(index));
+    forgetting_ = was_forgetting;
   }
 
   void write_shared(const Value& value) {
@@ -79,7 +93,7 @@ class Pickler {
   }
 
   void write_text(const std::string& text) {
-    if (recall(texts_, text)) return;
+    if (recall(&Pickler::texts_, text)) return;
     std::in_range<uint32_t>(text.size()) ? emit(Op::binunicode, static_cast<uint32_t>(text.size()))
                                          : emit(Op::binunicode8, uint64_t{text.size()});
     out_ += text;
@@ -92,7 +106,7 @@ class Pickler {
     if (lines.find('\n') != module.size() || name.find('\n') != std::string_view::npos) {
       throw input_error("the class name {} has a line break", describe(Value::global(module, name)));
     }
-    if (recall(globals_, lines)) return;
+    if (recall(&Pickler::globals_, lines)) return;
     if (const size_t dot = name.rfind('.'); dot != std::string_view::npos) {
       const Nesting nesting(depth_);
       write_global("__builtin__", "getattr");
@@ -185,6 +199,7 @@ class Pickler {
 
   /// Memoises the value on top of the stack. If a cycle has written it in the meantime, that copy takes its place.
   bool remember(const Value& value) {
+    if (forgetting_) return true;
     if (containers_.contains(value.identity())) {
       emit(Op::pop);
       return !recall(value);
@@ -194,15 +209,18 @@ class Pickler {
     return true;
   }
 
-  bool recall(const Value& value) { return recall(containers_, value.identity()); }
+  bool recall(const Value& value) { return recall(&Pickler::containers_, value.identity()); }
 
   template <class Key>
-  bool recall(const std::unordered_map<Key, uint32_t>& memo, const Key& key) {
-    const auto found = memo.find(key);
-    if (found == memo.end()) return false;
-    found->second <= 0xff ? emit(Op::binget, static_cast<uint8_t>(found->second))
-                          : emit(Op::long_binget, found->second);
-    return true;
+  bool recall(std::unordered_map<Key, uint32_t> Pickler::* memo, const Key& key) {
+    for (const Pickler* owner = this; owner != nullptr; owner = owner->preamble_) {
+      const auto found = (owner->*memo).find(key);
+      if (found == (owner->*memo).end()) continue;
+      found->second <= 0xff ? emit(Op::binget, static_cast<uint8_t>(found->second))
+                            : emit(Op::long_binget, found->second);
+      return true;
+    }
+    return false;
   }
 
   uint32_t put() {
@@ -216,7 +234,9 @@ class Pickler {
     (append(out_, argument), ...);
   }
 
-  const std::function<Value(size_t)>& tensor_;
+  PickleTensor tensor_;
+  const Pickler* preamble_;
+  bool forgetting_ = false;
   std::string out_;
   int depth_ = 0;
   uint32_t memo_size_ = 0;
@@ -226,9 +246,15 @@ class Pickler {
   std::vector<Value> kept_alive_;  ///< So that no later container gets the address of a memoised one.
 };
 
-}  // namespace
+PicklePreamble::PicklePreamble(const Value& shared) {
+  auto pickler = std::make_shared<Pickler>(nullptr, nullptr);
+  pickler->write_aside(shared);
+  pickler_ = std::move(pickler);
+}
 
-std::string pickle(const Value& root, const std::function<Value(size_t)>& tensor) { return Pickler(tensor).run(root); }
+std::string pickle(const Value& root, const PickleTensor& tensor, const PicklePreamble* preamble) {
+  return Pickler(tensor, preamble == nullptr ? nullptr : &preamble->pickler()).finish(root);
+}
 
 void to_wire(WireOut& out, const Value& value) {
   to_wire(out, pickle(value, [](size_t index) -> Value {

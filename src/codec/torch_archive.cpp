@@ -29,7 +29,7 @@ void check_size(const TensorCollector::NamedStorage& storage, int64_t found_byte
   throw input_error("storage '{}' should have {} bytes, but has {}", storage.key, storage.size_bytes, found_bytes);
 }
 
-TorchArchive read_zip_format(const Window& file) {
+TorchArchive read_zip_format(const Window& file, const UnwantedLists* unwanted) {
   const ZipReader zip(file);
   const std::string prefix = prefix_of(zip);
   const ZipMember* tree = zip.find(prefix + "data.pkl");
@@ -42,7 +42,9 @@ TorchArchive read_zip_format(const Window& file) {
     throw input_error("was saved on a big-endian machine; load and save it again with torch on a little-endian one");
   }
   TensorCollector tensors;
-  Value root = unpickle(zip.read(*tree), tensors.hooks());
+  UnpickleHooks hooks = tensors.hooks();
+  hooks.unwanted = unwanted;
+  Value root = unpickle(zip.read(*tree), hooks);
   for (const auto& storage : tensors.storages()) {
     const ZipMember* member = zip.find(prefix + "data/" + storage.key);
     if (member == nullptr) throw input_error("lacks storage '{}', which its pickle refers to", storage.key);
@@ -103,9 +105,13 @@ void StoredViews::move_into(Catalog& run) {
 
 bool looks_like_torch_archive(std::string_view head) { return head.starts_with(zip_magic) || has_legacy_magic(head); }
 
-TorchArchive read_torch_archive(const Window& file) {
+TorchArchive read_torch_archive(const Window& file, const UnwantedLists* unwanted) {
   const std::string head = file.head(magic_bytes);
-  if (head.starts_with(zip_magic)) return read_zip_format(file);
+  try {
+    if (head.starts_with(zip_magic)) return read_zip_format(file, unwanted);
+  } catch (const SkippedTooMuch&) {
+    return read_zip_format(file, nullptr);
+  }
   if (has_legacy_magic(head)) return read_legacy_format(file);
   if (head.empty()) throw input_error("expected a torch.save file, found an empty one; did the save or copy finish?");
   throw input_error("expected a torch.save file, found one that starts with '{}'", printable(head));

@@ -41,7 +41,7 @@ inline constexpr int64_t magic_bytes = 32;
 
 /// Checks that every view lies inside its storage, and every storage inside the file. Reads no bulk data, unless it
 /// has to unpack a deflated archive.
-[[nodiscard]] TorchArchive read_torch_archive(const Window& file);
+[[nodiscard]] TorchArchive read_torch_archive(const Window& file, const UnwantedLists* unwanted = nullptr);
 
 /// Whether the file is a readable archive whose pickle has `word` in it. Far cheaper than reading it.
 [[nodiscard]] bool torch_archive_mentions(const Window& file, std::string_view word);

@@ -47,7 +47,7 @@ Value TorchWriter::rebuild_call(size_t index) const {
 void TorchWriter::write(const Value& root, FileContent& out) const {
   // No `.format_version`: it would promise torch a layout from which to compute offsets instead of reading them.
   ZipWriter zip(out);
-  zip.add("archive/data.pkl", pickle(root, [&](size_t index) { return rebuild_call(index); }));
+  zip.add("archive/data.pkl", pickle(root, [&](size_t index) { return rebuild_call(index); }, preamble_));
   for (size_t index = 0; index < storages_.size(); ++index) {
     const Storage& storage = storages_[index];
     const int64_t size = checked_multiply(count_of(storage.shape), item_bytes(storage.dtype));
@@ -79,6 +79,21 @@ bool loads_with_weights_only(const Value& tree) {
 }
 
 Value torch_dtype(DType dtype) { return Value::global("torch", name_of(dtype)); }
+
+Value torch_strided_layout() {
+  return Value::call(Value::global("torch.serialization", "_get_layout"), {"torch.strided"});
+}
+
+Value torch_tensor_properties(DType dtype) {
+  constexpr std::string_view module = "torch.distributed._shard.sharded_tensor.metadata";
+  const Value contiguous = Value::call(Value::global(module, "MEM_FORMAT_ENCODING"), {0});
+  return instance_of(Value::global(module, "TensorProperties"),
+                     Value::tuple({torch_dtype(dtype), torch_strided_layout(), false, contiguous, false}));
+}
+
+Value instance_of(const Value& type, std::optional<Value> state) {
+  return Object{Object::Recipe::allocate, type, Value::tuple(), std::move(state)};
+}
 
 Value torch_size(const Dims& dims) { return Value::call(Value::global("torch", "Size"), {Value::tuple_of(dims)}); }
 

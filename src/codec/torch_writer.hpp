@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "codec/pickle.hpp"
 #include "model/layout.hpp"
 #include "model/value.hpp"
 
@@ -11,6 +12,8 @@ namespace reshard {
 /// Collects tensors, each standing in the tree as the value that `add` returns, and then describes the archive.
 class TorchWriter {
  public:
+  explicit TorchWriter(const PicklePreamble* preamble = nullptr) : preamble_(preamble) {}
+
   /// A tensor of `shape` in a storage of its own: the regions' elements one after another, then zeros to the end.
   Value add(DType dtype, const Dims& shape, std::vector<Region> regions);
   Value add(const Region& region) { return add(region.tensor->dtype, region.box.shape, {region}); }
@@ -29,6 +32,7 @@ class TorchWriter {
 
   [[nodiscard]] Value rebuild_call(size_t index) const;
 
+  const PicklePreamble* preamble_;
   std::vector<Storage> storages_;
 };
 
@@ -37,5 +41,10 @@ class TorchWriter {
 
 [[nodiscard]] Value torch_dtype(DType dtype);
 [[nodiscard]] Value torch_size(const Dims& dims);
+[[nodiscard]] Value torch_strided_layout();
+/// How DCP and ShardedTensor describe a dense tensor's type, under a name that all versions of torch can load.
+[[nodiscard]] Value torch_tensor_properties(DType dtype);
+/// An instance of a class that is pickled the default way.
+[[nodiscard]] Value instance_of(const Value& type, std::optional<Value> state);
 
 }  // namespace reshard

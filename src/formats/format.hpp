@@ -22,6 +22,7 @@ struct Target {
 
   /// A setting that is a positive whole number, if it was given.
   [[nodiscard]] std::optional<int64_t> count(std::string_view setting) const;
+  [[nodiscard]] std::optional<int64_t> size(std::string_view setting) const;
 };
 
 /// An option of `convert` that belongs to one writer.
@@ -34,6 +35,7 @@ struct Setting {
 struct Format {
   enum class Kind : std::uint8_t {
     whole,    ///< Whole tensors, for any number of processes.
+    model,    ///< The same, without a place for the optimizer or the trainer's state.
     sharded,  ///< A framework's training layout. It holds the master weights, so it takes no cast.
   };
 
@@ -47,6 +49,8 @@ struct Format {
   std::span<const Setting> settings;
   /// For a format that is only read: the one to write when its job is to go on at another size.
   std::string_view nearest;
+  /// Changes the checkpoint before it is laid out, if the format has a default cast or must adapt a side file.
+  void (*prepare)(Checkpoint&, const Target&, bool dtype_was_given) = nullptr;
 };
 
 /// In the order of detection: training layouts first, since an export may lie beside one.

@@ -2,7 +2,10 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "formats/dcp/dcp.hpp"
 #include "formats/format.hpp"
+#include "formats/hf/hf.hpp"
+#include "formats/olmo/olmo.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/torch/torch.hpp"
 #include "formats/xla_fsdp/xla_fsdp.hpp"
@@ -14,8 +17,20 @@ using enum Format::Kind;
 
 // clang-format off
 constexpr std::array table{
+    Format{"dcp", "PyTorch's distributed checkpoint: FSDP, FSDP2, torchtitan, Trainer", sharded,
+           dcp::read, dcp::lay_out},
+    Format{"olmo-legacy", "OLMo's torch_legacy shards", sharded,
+           olmo::read_legacy, olmo::lay_out_legacy},
+    Format{"olmo-local", "OLMo's local shards", sharded,
+           olmo::read_local, nullptr, {}, "olmo-legacy"},
+    Format{"olmo-core", "OLMo-core's shards, and OLMo's torch_new", sharded,
+           olmo::read_core, nullptr, {}, "olmo-legacy"},
     Format{"xla-fsdp", "XLA FSDP shards: pytorch/xla, TorchAcc, Trainer on TPU", sharded,
            xla_fsdp::read, xla_fsdp::lay_out, xla_fsdp::settings},
+    Format{"olmo", "OLMo's unsharded folder", whole,
+           olmo::read_unsharded, olmo::lay_out_unsharded, olmo::unsharded_settings},
+    Format{"hf", "a Hugging Face model folder, for from_pretrained", model,
+           hf::read, hf::lay_out, hf::settings, "", hf::prepare},
     Format{"safetensors", "model.safetensors and optimizer.safetensors", whole,
            safetensors::read, safetensors::lay_out},
     Format{"torch", "torch.save files: model.pt and optimizer.pt, or a trainer's one file", whole,
@@ -42,6 +57,14 @@ std::optional<int64_t> Target::count(std::string_view setting) const {
   const std::optional<int64_t> number = parse_count(text);
   if (!number || *number == 0) throw usage_error("--{} expects a positive whole number, found '{}'", setting, text);
   return number;
+}
+
+std::optional<int64_t> Target::size(std::string_view setting) const {
+  if (!settings.has(setting)) return std::nullopt;
+  const std::string& text = settings.at(setting).as_text();
+  const std::optional<int64_t> bytes = parse_size(text);
+  if (!bytes || *bytes == 0) throw usage_error("--{} expects a size such as 500M or 5GB, found '{}'", setting, text);
+  return bytes;
 }
 
 }  // namespace reshard

@@ -26,6 +26,22 @@ Value Checkpoint::attach(const Value& tree, const std::function<Tensor(size_t)>&
   });
 }
 
+bool Checkpoint::is_attached(const Tensor& tensor) const {
+  return !std::less()(&tensor, attached.data()) && std::less()(&tensor, attached.data() + attached.size());
+}
+
+const SideFile* Checkpoint::side_file(std::string_view name) const {
+  const auto found =
+      std::ranges::find(side_files, name, [](const SideFile& file) -> auto& { return file.content.name; });
+  return found == side_files.end() ? nullptr : &*found;
+}
+
+std::optional<std::string_view> Checkpoint::side_text(std::string_view name, const Catalog& catalog) const {
+  const SideFile* file = side_file(name);
+  if (file == nullptr) return std::nullopt;
+  return file->content.pieces.empty() ? "" : catalog.bytes_of(file->content.pieces.front().record);
+}
+
 void Checkpoint::for_each_tensor(const std::function<void(const Tensor&)>& visitor) const {
   for (const auto* tensors : {&model, &optimizer.tensors, &attached}) std::ranges::for_each(*tensors, visitor);
   for (const SideFile& file : side_files) visitor(file.content);
@@ -54,6 +70,13 @@ bool is_per_element(const Tensor& slot, const Dims& parameter_shape) {
   constexpr std::array counters{"step", "mu_product", "eta", "mu", "grad_norm_exp_avg"};
   if (slot.shape != parameter_shape || slot.plain_number) return false;
   return !slot.shape.empty() || std::ranges::find(counters, slot.slot) == counters.end();
+}
+
+Value state_of_shard(const Checkpoint& checkpoint, int64_t shard) {
+  Value state = checkpoint.state.shallow_copy();
+  if (shard >= std::ssize(checkpoint.shard_state)) return state;
+  for (const auto& [key, value] : checkpoint.shard_state[shard].entries()) state.set(key, value);
+  return state;
 }
 
 int64_t size_bytes(const std::vector<Tensor>& tensors) {

@@ -48,6 +48,7 @@ struct Checkpoint {
   std::string format;
   int shards = 1;
   std::optional<int64_t> step;
+  std::optional<DType> training_dtype;  ///< What the job computed in, where the files say so.
 
   std::vector<Tensor> model;           ///< Parameters and buffers, in state-dict order, under every name they have.
   Value model_extras = Value::dict();  ///< The state dict's entries that are not tensors, and its `_metadata`.
@@ -68,6 +69,13 @@ struct Checkpoint {
 
   /// Takes a tree whose tensors are given by `tensor_at`, and returns one that refers to `attached`.
   [[nodiscard]] Value attach(const Value& tree, const std::function<Tensor(size_t)>& tensor_at);
+
+  /// Whether `tensor` is an element of `attached`, and so no part of the model or the optimizer.
+  [[nodiscard]] bool is_attached(const Tensor& tensor) const;
+
+  [[nodiscard]] const SideFile* side_file(std::string_view name) const;
+  /// The content of a side file, if there is one and it is small enough to lie in memory.
+  [[nodiscard]] std::optional<std::string_view> side_text(std::string_view name, const Catalog& catalog) const;
 
   /// Calls `visitor` on the tensors of the model, the optimizer, the state and the side files.
   void for_each_tensor(const std::function<void(const Tensor&)>& visitor) const;
@@ -91,6 +99,9 @@ class TensorIndex {
 
 /// Whether a slot has a value for each element of its parameter, as a moment does and a step count does not.
 [[nodiscard]] bool is_per_element(const Tensor& slot, const Dims& parameter_shape);
+
+/// The checkpoint's `state`, with that of one shard added if it has any.
+[[nodiscard]] Value state_of_shard(const Checkpoint& checkpoint, int64_t shard);
 
 [[nodiscard]] int64_t size_bytes(const std::vector<Tensor>& tensors);
 

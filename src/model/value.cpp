@@ -229,6 +229,10 @@ const Value& Value::item(size_t index) const {
   return items()[index];
 }
 
+void Value::set_item(size_t index, Value item) {
+  part<Sequence>(is_sequence(), "a list").items.at(index) = std::move(item);
+}
+
 void Value::push_back(Value item) { part<Sequence>(is_sequence(), "a list").items.push_back(std::move(item)); }
 
 const std::vector<Value::Entry>& Value::entries() const { return part<Mapping>(is_dict(), "a dict").entries; }

@@ -92,6 +92,7 @@ class Value {
   /// Item `index` of a list or tuple, which must have one.
   [[nodiscard]] const Value& item(size_t index) const;
   void push_back(Value item);
+  void set_item(size_t index, Value item);
 
   /// A dict's entries, in the order of insertion.
   [[nodiscard]] const std::vector<Entry>& entries() const;

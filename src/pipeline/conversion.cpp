@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
+#include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
@@ -20,9 +21,36 @@ const Format& choose_format(const OutputRequest& request, Checkpoint& checkpoint
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }
-  checkpoint.notes.remark("written as {}, which the same framework loads, since reshard does not write {}",
-                          format.nearest, format.name);
-  return format_named(format.nearest);
+  // Some layouts are a format that we write, with a few more files around it.
+  const Value inner = checkpoint.native.get("format");
+  const Format& nearest = format_named(inner.is_text() ? inner.as_text() : format.nearest);
+  checkpoint.notes.remark("written as {}, which the framework of {} also loads", nearest.name, format.name);
+  return nearest;
+}
+
+Selection selection_for(const Format& format, Selection selection, Checkpoint& checkpoint) {
+  if (format.kind != Format::Kind::model || selection.parts == Parts::model) return selection;
+  if (selection.parts == Parts::optimizer)
+    throw usage_error("{} holds a model alone, so it cannot take --only optimizer", format.name);
+  checkpoint.notes.dropped("any optimizer and trainer state, since {} holds a model alone", format.name);
+  selection.parts = Parts::model;
+  return selection;
+}
+
+void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path) {
+  Source source(inputs, {path});
+  Checkpoint given;
+  if (source.is_folder()) {
+    take_side_files(given, source);
+  } else if (source.files().size() == 1) {
+    add_side_file(given, source, *source.files().front(), "config.json");
+  }
+  if (given.side_file("config.json") == nullptr) throw file_error(path, "expected a config.json, or a folder with one");
+  for (SideFile& file : given.side_files) {
+    if (!file.describes_model) continue;
+    std::erase_if(checkpoint.side_files, [&](const SideFile& old) { return old.content.name == file.content.name; });
+    checkpoint.side_files.push_back(std::move(file));
+  }
 }
 
 void check_request(const OutputRequest& request, const Format& format, const Checkpoint& checkpoint) {
@@ -98,15 +126,17 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
     : source(std::move(opened.source)), checkpoint(std::move(opened.checkpoint)) {
   blame(source ? source->label() : "", [&] {
     const Format& format = choose_format(request, checkpoint);
-    select(request.selection, checkpoint);
+    const Target target{request.shards.value_or(checkpoint.shards), request.settings, workspace.inputs.catalog};
+    select(selection_for(format, request.selection, checkpoint), checkpoint);
+    if (!request.config.empty()) take_config(checkpoint, workspace.inputs, request.config);
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, workspace.inputs.catalog);
 
-    layout = format.lay_out(checkpoint,
-                            {request.shards.value_or(checkpoint.shards), request.settings, workspace.inputs.catalog});
+    if (format.prepare != nullptr) format.prepare(checkpoint, target, request.selection.dtype.has_value());
+    layout = format.lay_out(checkpoint, target);
     if (request.imitated == nullptr) add_side_files(layout, checkpoint, format);
     check_names(layout);
-    if (format.kind == Format::Kind::whole && request.shards > 1) {
+    if (format.kind != Format::Kind::sharded && request.shards > 1) {
       layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing",
                           format.name);
     }

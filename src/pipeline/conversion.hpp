@@ -17,6 +17,7 @@ struct OutputRequest {
   std::optional<int> shards;
   Selection selection;
   Value settings = Value::dict();  ///< The writer's own options.
+  std::string config;              ///< A config.json or a folder, whose files take the place of the source's.
   /// Takes the place of `format`, to write the files of a tool that we stand in for. Side files stay where they are.
   const Format* imitated = nullptr;
 };

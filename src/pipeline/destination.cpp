@@ -72,7 +72,7 @@ class Surveyor {
   }
 
   [[nodiscard]] std::string choose_manifest_file() const {
-    const std::string own = fmt::format("{}.{}", base_name(conversion_.manifest.files.front().name), manifest_name);
+    std::string own = fmt::format("{}.{}", base_name(conversion_.manifest.files.front().name), manifest_name);
     if (look_up(own)) return own;
     const std::optional<Manifest> other = manifest_in(manifest_name);
     const auto lists_any = [&](const auto& test) {

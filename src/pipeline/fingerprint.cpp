@@ -8,7 +8,7 @@ namespace reshard {
 Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog) {
   Fingerprint fingerprint;
   uint64_t hash = hash_of(checkpoint.format, hash_of(checkpoint.shards, 0));
-  const auto mix = [&](auto part) { hash = hash_of(part, hash); };
+  const auto mix = [&](const auto& part) { hash = hash_of(part, hash); };
   checkpoint.for_each_tensor([&](const Tensor& tensor) {
     mix(tensor.key());
     mix(tensor.tied_to);

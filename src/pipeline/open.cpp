@@ -7,6 +7,7 @@
 #include "formats/format.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
+#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
@@ -19,15 +20,22 @@ namespace {
   throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
 }
 
-Checkpoint read_any_format(Source& source, const SourceRequest& request) {
+std::optional<Checkpoint> read_any_format(Source& source, const SourceRequest& request) {
   for (const Format& format : all_formats()) {
     if (!request.format.empty() && format.name != request.format) continue;
     if (std::optional<Checkpoint> checkpoint = format.read(source, request.read)) {
       checkpoint->format = format.name;
-      return std::move(*checkpoint);
+      return checkpoint;
     }
   }
-  refuse_unknown(source, request.format);
+  return std::nullopt;
+}
+
+/// Where a run folder's pointer leads. It is followed once, since a job that is still running may move it.
+std::optional<std::string> latest_step(Inputs& inputs, Source& source, const SourceRequest& request) {
+  const std::vector<std::string> folders = source.folders();
+  if (request.paths.size() != 1 || std::ranges::find(folders, "latest") == folders.end()) return std::nullopt;
+  return from_rank(inputs.group, 0, [&] { return inputs.storage.resolve(join_path(request.paths.front(), "latest")); });
 }
 
 /// A format cannot tell that an optional file is gone, but a manifest can.
@@ -88,8 +96,13 @@ Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) {
   Opened opened{std::make_unique<Source>(inputs, request.paths)};
   Source& source = *opened.source;
   Checkpoint& checkpoint = opened.checkpoint;
+  std::optional<Checkpoint> found = blame(source.label(), [&] { return read_any_format(source, request); });
+  if (const auto step = found || request.is_step ? std::nullopt : latest_step(inputs, source, request)) {
+    return open_checkpoint(inputs, {{*step}, request.format, request.read, true});
+  }
   blame(source.label(), [&] {
-    checkpoint = read_any_format(source, request);
+    if (!found) refuse_unknown(source, request.format);
+    checkpoint = std::move(*found);
     if (const Manifest* manifest = manifest_of(source)) {
       check_listed_files(source, *manifest, request.read.parts);
       restore_ties(checkpoint, *manifest);

@@ -39,7 +39,8 @@ bool is_likely_buffer(std::string_view name) {
 }
 
 bool is_progress_counter(std::string_view key) {
-  return is_one_of(key, {"step", "global_step", "global_steps", "iteration", "iter_num", "epoch"});
+  return is_one_of(
+      key, {"step", "global_step", "global_steps", "iteration", "iter_num", "epoch", "global_train_tokens_seen"});
 }
 
 }  // namespace reshard

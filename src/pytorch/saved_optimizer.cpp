@@ -4,9 +4,22 @@
 #include "codec/torch_tensors.hpp"
 
 namespace reshard {
+namespace {
+
+/// An optimizer's own `state` is a defaultdict, and some tools save it as it is.
+Value state_of(const Value& state_dict) {
+  // Before the first step the state is empty, and DCP does not store an empty dict.
+  Value state = state_dict.has("state") ? state_dict.at("state") : Value::dict();
+  if (!state.is_object() || state.name() != "defaultdict") return state;
+  Value plain = Value::dict();
+  for (const auto& [key, slots] : state.as_object().entries) plain.set(key, slots);
+  return plain;
+}
+
+}  // namespace
 
 SavedOptimizer::SavedOptimizer(const Value& state_dict) : other_keys(state_dict.without({"state", "param_groups"})) {
-  const Value state = state_dict.has("state") ? state_dict.at("state") : Value::dict();
+  const Value state = state_of(state_dict);
   if (state_dict.has("param_groups")) groups = state_dict.at("param_groups").items();
   Value listed = Value::dict();
   for (const Value& group : groups) {
@@ -50,8 +63,7 @@ IdProblem SavedOptimizer::id_problem() const {
 }
 
 bool is_optimizer_state_dict(const Value& value) {
-  // Before the first step the state is empty, and DCP does not store an empty dict.
-  return value.get("param_groups").is_sequence() && (!value.has("state") || value.at("state").is_dict());
+  return value.get("param_groups").is_sequence() && state_of(value).is_dict();
 }
 
 Value options_of_group(const Value& group) {
@@ -66,6 +78,17 @@ Tensor tensor_of_number(const Value& number, Catalog& catalog) {
   const DType dtype = number.is_integer() ? DType::int64 : DType::float64;
   Tensor tensor = Tensor::of("", View::dense(catalog.add_bytes(bytes), 0, dtype, {}));
   tensor.plain_number = true;
+  return tensor;
+}
+
+Tensor counter_as_tensor(const Tensor& counter, Catalog& catalog) {
+  std::string bytes;
+  const double number = counter.number(catalog).value();
+  const bool is_exact = static_cast<float>(number) == number;
+  is_exact ? append(bytes, static_cast<float>(number)) : append(bytes, number);
+  Tensor tensor = Tensor::of(counter.name,
+                             View::dense(catalog.add_bytes(bytes), 0, is_exact ? DType::float32 : DType::float64, {}));
+  tensor.slot = counter.slot;
   return tensor;
 }
 

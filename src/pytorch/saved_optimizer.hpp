@@ -42,6 +42,8 @@ struct SavedOptimizer {
 
 /// A 0-dim tensor for a Python int or float.
 [[nodiscard]] Tensor tensor_of_number(const Value& number, Catalog& catalog);
+/// A plain number as the floating tensor in which today's torch keeps a step.
+[[nodiscard]] Tensor counter_as_tensor(const Tensor& counter, Catalog& catalog);
 [[nodiscard]] Value number_of_tensor(const Tensor& tensor, const Catalog& catalog);
 
 /// Adds a slot that is no tensor to the optimizer. Tensors inside `value` must be attached already.

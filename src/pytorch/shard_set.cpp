@@ -5,25 +5,48 @@
 
 #include "base/checksums.hpp"
 #include "base/text.hpp"
+#include "codec/pickle_scan.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/names.hpp"
 
 namespace reshard {
 namespace {
 
+constexpr std::string_view leaf_class = "distributed tensor";  // No class of Python's can have this name.
+
 /// `tree` with its tensors numbered in the order of a walk, so that it does not depend on the rest of its file.
-Value renumbered(const Value& tree, std::vector<size_t>& views) {
+Value renumbered(const Value& tree, ShardArchive& shard) {
+  size_t distributed = 0;
   return rewrite(tree, [&](const Value& value) -> std::optional<Value> {
-    if (!value.is_tensor()) return std::nullopt;
-    views.push_back(value.as_tensor());
-    return Value::tensor(views.size() - 1);
+    if (value.is_tensor()) {
+      shard.common_views.push_back(value.as_tensor());
+      return Value::tensor(shard.common_views.size() - 1);
+    }
+    const std::optional<DistributedTensor> tensor = read_distributed_tensor(value, shard.stored.views);
+    if (!tensor) return std::nullopt;
+    for (const LocalPart& local : tensor->parts) shard.parts.push_back({distributed, local});
+    if (tensor->saved_by) shard.saved_by = tensor->saved_by;
+    return Value::call(Value::global("", leaf_class),
+                       {distributed++, name_of(tensor->dtype), Value::tuple_of(tensor->shape)});
   });
+}
+
+/// Returns the common tree, and fills in all of `shard` but its file.
+Value summarize(const Window& bytes, const ShardSplitter& split, BatchMeter& meter, ShardArchive& shard) {
+  TorchArchive archive = read_without_shard_lists(bytes, meter);
+  ShardSplit parts = split(archive.root);
+  shard.own = std::move(parts.own);
+  shard.stored = std::move(archive.stored);
+  Value common = renumbered(parts.common, shard);
+  shard.common_hash = hash_tree(common);
+  return common;
 }
 
 Value read_common(Source& source, const SourceFile& file, const ShardSplitter& split) {
   return source.scan_one(file, [&](const SourceFile&, const Window& bytes) {
-    std::vector<size_t> views;
-    return renumbered(split(read_torch_archive(bytes).root).common, views);
+    BatchMeter meter;
+    ShardArchive unused;
+    return summarize(bytes, split, meter, unused);
   });
 }
 
@@ -41,11 +64,10 @@ std::string describe_missing(const std::map<int64_t, size_t>& present, int64_t w
 }  // namespace
 
 std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles& files, const ShardSplitter& split) {
+  BatchMeter meter;
   std::vector<ShardArchive> shards = source.scan(files, [&](const SourceFile&, const Window& bytes) {
-    TorchArchive archive = read_torch_archive(bytes);
-    ShardSplit parts = split(archive.root);
-    ShardArchive shard{.own = std::move(parts.own), .stored = std::move(archive.stored)};
-    shard.common_hash = hash_tree(renumbered(parts.common, shard.common_views));
+    ShardArchive shard;
+    summarize(bytes, split, meter, shard);
     return shard;
   });
   for (size_t i = 0; i < files.size(); ++i) shards[i].file = files[i];
@@ -139,6 +161,14 @@ void ShardSet::take_state(Checkpoint& checkpoint, const Value& key,
         checkpoint.shard_state[shard].set(stored_as, attach_own(checkpoint, shard, part(shard)));
     }
   }
+}
+
+std::optional<DistributedLeaf> DistributedLeaf::of(const Value& value) {
+  if (!value.is_object() || value.name() != leaf_class) return std::nullopt;
+  const Value& facts = value.as_object().arguments;
+  const std::optional<DType> dtype = find_dtype(&DTypeInfo::name, facts.item(1).as_text());
+  if (!dtype) return std::nullopt;
+  return DistributedLeaf{static_cast<size_t>(facts.item(0).as_integer()), *dtype, facts.item(2).as_dims()};
 }
 
 std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,

@@ -9,6 +9,7 @@
 
 #include "codec/torch_archive.hpp"
 #include "model/checkpoint.hpp"
+#include "pytorch/distributed_tensor.hpp"
 #include "source/source.hpp"
 
 namespace reshard {
@@ -19,14 +20,24 @@ struct ShardSplit {
 };
 using ShardSplitter = std::function<ShardSplit(const Value& root)>;
 
+/// What one file holds of a distributed tensor of the common tree.
+struct ShardPart {
+  size_t tensor = 0;  ///< Its number among the distributed tensors, in the order of a walk.
+  LocalPart local;
+
+  auto fields() { return std::tie(tensor, local.view, local.origin); }
+};
+
 struct ShardArchive {
   const SourceFile* file = nullptr;
   uint64_t common_hash = 0;
   std::vector<size_t> common_views;  ///< The view of each tensor of the common tree, in the order of a walk.
   Value own;                         ///< Its tensors are positions in `stored.views`.
+  std::vector<ShardPart> parts;
+  std::optional<RankInWorld> saved_by;  ///< If a distributed tensor records it.
   StoredViews stored;
 
-  auto fields() { return std::tie(common_hash, common_views, own, stored); }
+  auto fields() { return std::tie(common_hash, common_views, own, parts, saved_by, stored); }
 };
 
 [[nodiscard]] std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles& files,
@@ -41,6 +52,9 @@ class ShardSet {
   [[nodiscard]] const Value& common() const { return common_; }
   [[nodiscard]] const SourceFile& file(size_t shard) const { return *shards_[shard].file; }
   [[nodiscard]] const Value& own(size_t shard) const { return shards_[shard].own; }
+
+  [[nodiscard]] const ShardArchive& archive(size_t shard) const { return shards_[shard]; }
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
 
   /// What one file has for a tensor of the common tree.
   [[nodiscard]] const View& view(size_t shard, const Value& tensor) const;
@@ -63,6 +77,15 @@ class ShardSet {
   const Catalog& catalog_;
   std::vector<ShardArchive> shards_;
   Value common_;
+};
+
+/// In a common tree, a ShardedTensor or DTensor appears as an object that says no more than this.
+struct DistributedLeaf {
+  size_t number;
+  DType dtype;
+  Dims shape;
+
+  [[nodiscard]] static std::optional<DistributedLeaf> of(const Value& value);
 };
 
 /// Throws unless `ranks`, which is parallel to `files`, is 0 to `world` - 1 in some order. Returns the order.

@@ -40,7 +40,7 @@ bool is_side_file(const std::string& name) {
 
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name) {
   // A small file is read now. Its content then counts in the fingerprint, although it has no checksum.
-  constexpr int64_t most_in_memory = 64 * kib;
+  const int64_t most_in_memory = name.starts_with("config.") ? 16 * mib : 64 * kib;
   source.use(file);
   const RecordId record = file.size <= most_in_memory ? source.catalog().add_bytes(source.read(file))
                                                       : source.catalog().add({0, file.size, file.id});
@@ -50,13 +50,17 @@ void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& fil
       {Tensor::of(std::move(name), View::dense(record, 0, DType::uint8, {file.size})), shard, describes_model});
 }
 
+void set_side_text(Checkpoint& checkpoint, Catalog& catalog, const std::string& name, std::string_view text) {
+  std::erase_if(checkpoint.side_files, [&](const SideFile& file) { return file.content.name == name; });
+  const View view = View::dense(catalog.add_bytes(text), 0, DType::uint8, {std::ssize(text)});
+  checkpoint.side_files.push_back({Tensor::of(name, view), std::nullopt, !matches_any(training_files, name)});
+}
+
 void take_side_files(Checkpoint& checkpoint, Source& source) {
   for (const SourceFile* file : source.files()) {
     if (source.is_used(*file)) continue;
     const bool listed = source.wrote(*file) && source.manifest()->find(file->name)->side;
-    const bool is_new = std::ranges::none_of(checkpoint.side_files,
-                                             [&](const SideFile& side) { return side.content.name == file->name; });
-    if (is_new && (listed || is_side_file(file->name))) {
+    if (checkpoint.side_file(file->name) == nullptr && (listed || is_side_file(file->name))) {
       add_side_file(checkpoint, source, *file, file->name);
     }
   }

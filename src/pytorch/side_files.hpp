@@ -11,6 +11,9 @@ namespace reshard {
 /// Makes a file travel with the checkpoint, under `name`.
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name);
 
+/// Adds or replaces a side file of our own making.
+void set_side_text(Checkpoint& checkpoint, Catalog& catalog, const std::string& name, std::string_view text);
+
 /// Adds those of the source's top files that no reader has used, and that are known by name or listed in its manifest.
 void take_side_files(Checkpoint& checkpoint, Source& source);
 

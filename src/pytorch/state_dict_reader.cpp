@@ -93,6 +93,7 @@ struct StateShapes {
 
 std::optional<std::vector<std::string>> names_from_model(const StateDictReader& reader, const SavedOptimizer& saved,
                                                          const ReadOptions& options) {
+  if (!reader.model_is_in_order && options.optimizer_names.empty()) return std::nullopt;
   IdProblem problem = saved.id_problem();
   std::vector<const Tensor*> tensors;
   std::unordered_set<uint64_t> contents;

@@ -23,6 +23,7 @@ struct StateDictReader {
   const TensorTree& tree;
   Catalog& catalog;
   KeyStyle style;
+  bool model_is_in_order = true;  ///< Whether the files keep the order of the modules, which ids count through.
 
   /// Entries that are one view of one storage become tied.
   Value take_model(const Value& state_dict) const;

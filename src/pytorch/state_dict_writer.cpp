@@ -9,7 +9,21 @@ namespace {
 
 Value key_of(const Value& name, const Value& keys) { return keys.has(name) ? keys.at(name) : name; }
 
+bool keeps_all_parameters(const Optimizer& optimizer, const Value& keys) {
+  const Value now = ids_by_name(optimizer);
+  return now.entries().size() == keys.entries().size() &&
+         std::ranges::all_of(now.entries(), [&](const Value::Entry& entry) { return keys.has(entry.first); });
+}
+
 }  // namespace
+
+Value ids_by_name(const Optimizer& optimizer) {
+  Value ids = Value::dict();
+  for (const ParameterGroup& group : optimizer.groups) {
+    for (const std::string& name : group.parameters) ids.set(name, ids.entries().size());
+  }
+  return ids;
+}
 
 Value StateDictWriter::model(const Value& keys) const {
   Value state_dict = Value::ordered_dict();
@@ -25,9 +39,11 @@ Value StateDictWriter::model(const Value& keys) const {
 
 Value StateDictWriter::optimizer(const Value& keys) const {
   const Optimizer& saved = checkpoint.optimizer;
+  const bool has_ids = keys.is_dict() && !keys.empty() && keys.entries().front().second.is_integer();
+  const Value key_by_name = has_ids && !keeps_all_parameters(saved, keys) ? ids_by_name(saved) : keys;
   const auto key = [&](const std::string& name) {
     const auto id = saved.naming == Optimizer::Naming::ids ? parse_count(name) : std::nullopt;
-    return id ? Value(*id) : key_of(name, keys);
+    return id ? Value(*id) : key_of(name, key_by_name);
   };
   Value state = Value::dict();
   const auto set_slot = [&](const std::string& name, const Value& slot_name, Value value) {

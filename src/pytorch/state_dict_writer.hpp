@@ -20,6 +20,9 @@ struct StateDictWriter {
   [[nodiscard]] Value attached(const Value& tree) const { return write_attached(checkpoint, tree, write); }
 };
 
+/// The keys that torch itself gives the parameters: numbers that count through the groups.
+[[nodiscard]] Value ids_by_name(const Optimizer& optimizer);
+
 /// A `torch.save` file of the tree that `build` returns, with every tensor whole.
 [[nodiscard]] OutputFile file_of_whole_tensors(std::string name, const Checkpoint& checkpoint, const Catalog& catalog,
                                                std::function<Value(const StateDictWriter&)> build);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codec/torch_tensors.hpp"
+#include "codec/torch_writer.hpp"
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/state_dict_writer.hpp"
 
@@ -58,6 +60,7 @@ void restore(Checkpoint& checkpoint, const Value& root, Catalog& catalog) {
   if (root.has("optimizer_groups")) restore_groups(checkpoint.optimizer, root.at("optimizer_groups"));
   if (root.has("optimizer_slots")) restore_slots(checkpoint.optimizer, root.at("optimizer_slots"), catalog);
   if (root.get("optimizer_naming") == "ids") checkpoint.optimizer.naming = Optimizer::Naming::ids;
+  if (root.has("training_dtype")) checkpoint.training_dtype = dtype_of_global(root.at("training_dtype"));
   checkpoint.native = root.get("native");
 }
 
@@ -76,6 +79,7 @@ std::optional<OutputFile> lay_out_state_file(const Checkpoint& checkpoint, const
   keep("optimizer_slots", left_out.slots);
   keep("optimizer_keys", left_out.optimizer_keys);
   if (checkpoint.optimizer.naming == Optimizer::Naming::ids) keep("optimizer_naming", "ids");
+  if (checkpoint.training_dtype) root.set("training_dtype", torch_dtype(*checkpoint.training_dtype));
   keep("native", checkpoint.native);
   if (root.entries().size() == 1) return std::nullopt;
   return file_of_whole_tensors(std::string(state_file_name), checkpoint, catalog,

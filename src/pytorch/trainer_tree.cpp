@@ -69,7 +69,7 @@ std::optional<TreePath> locate_model(const Value& root, Notes& notes) {
         return entry.second.is_tensor() && entry.first.is_text() && contains(entry.first.as_text(), ".");
       });
   if (!usual.empty() && (!root_is_model || usual.front().size() == 1)) {
-    const TreePath best =
+    TreePath best =
         std::ranges::min(usual, {}, [&](const TreePath& path) { return std::pair(path.size(), priority(path)); });
     const auto rivals = std::ranges::count_if(
         usual, [&](const TreePath& path) { return path.size() == best.size() && priority(path) == priority(best); });
@@ -112,7 +112,12 @@ Value split_off_model(Value& rest) {
 }
 
 Value with_entries_of(const Value& tree, const Value& part, const Value& path) {
-  if (!path.empty()) return with_part(tree, path.items(), part);
+  if (!path.empty()) {
+    if (const Value* other = find_at(tree, path.items()); other != nullptr && !other->is_none()) {
+      throw input_error("'{}' would be both a state dict and a part of the other state", to_string(path.items()));
+    }
+    return with_part(tree, path.items(), part);
+  }
   Value merged = part.shallow_copy();
   for (const auto& [key, value] : tree.entries()) {
     if (merged.has(key)) throw input_error("{} would be both a tensor and a part of the other state", describe(key));
@@ -165,13 +170,13 @@ Value arrangement_of(const TreePlaces& places) {
   return arrangement;
 }
 
-Value build_tree(const StateDictWriter& writer, const Value& arrangement) {
+Value build_tree(const StateDictWriter& writer, const Value& arrangement, const Value& state) {
   const Checkpoint& checkpoint = writer.checkpoint;
-  Value tree = writer.attached(checkpoint.state);
-  if (!checkpoint.optimizer.empty()) {
+  Value tree = writer.attached(state);
+  if (!checkpoint.optimizer.empty() && arrangement.has("optimizer_path")) {
     tree = with_entries_of(tree, writer.optimizer(arrangement.get("optimizer_keys")), arrangement.at("optimizer_path"));
   }
-  if (!checkpoint.model.empty()) {
+  if (!checkpoint.model.empty() && arrangement.has("model_path")) {
     tree = with_entries_of(tree, writer.model(arrangement.get("model_keys")), arrangement.at("model_path"));
   }
   return tree;

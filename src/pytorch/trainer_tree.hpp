@@ -23,6 +23,7 @@ struct TreePlaces {
 Value take_tree(const StateDictReader& reader, const TreePlaces& places, const ReadOptions& options);
 
 [[nodiscard]] Value arrangement_of(const TreePlaces& places);
-[[nodiscard]] Value build_tree(const StateDictWriter& writer, const Value& arrangement);
+/// Puts the parts that the arrangement has a place for into `state`, which is some or all of the checkpoint's.
+[[nodiscard]] Value build_tree(const StateDictWriter& writer, const Value& arrangement, const Value& state);
 
 }  // namespace reshard

@@ -24,12 +24,9 @@ std::optional<int64_t> step_in(const Value& tree, const Checkpoint& checkpoint, 
 }
 
 Value trainer_state(const Checkpoint& checkpoint, const Catalog& catalog) {
-  for (const SideFile& file : checkpoint.side_files) {
-    if (file.content.name != "trainer_state.json" || file.content.pieces.empty()) continue;
-    try {
-      if (const auto text = catalog.bytes_of(file.content.pieces.front().record)) return parse_json(*text);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Python writes NaN there, and the file only travels
-    }
+  try {
+    if (const auto text = checkpoint.side_text("trainer_state.json", catalog)) return parse_python_json(*text);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the file only travels, so it need not be well-formed
   }
   return {};
 }

@@ -16,6 +16,11 @@ struct ReadOptions {
   std::string optimizer_key;
   /// The parameter that each optimizer id stands for, in the order of the groups.
   std::vector<std::string> optimizer_names;
+  /// The tensors will only be listed. A reader need not unpack compressed ones, and may then say anything of their
+  /// bytes.
+  bool only_listed = false;
+  /// Put the whole saved tree into the checkpoint's `state`, and look for no model in it. DCP only.
+  bool as_one_tree = false;
 };
 
 }  // namespace reshard

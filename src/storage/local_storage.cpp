@@ -132,6 +132,12 @@ class LocalStorage final : public Storage {
     return entries;
   }
 
+  std::string resolve(const std::string& path) override {
+    std::error_code missing;
+    const std::filesystem::path target = std::filesystem::canonical(c_path(path), missing);
+    return missing ? path : target.string();
+  }
+
   bool same_file(const std::string& a, const std::string& b) override {
     std::error_code missing;
     return std::filesystem::equivalent(c_path(a), c_path(b), missing);

@@ -47,6 +47,8 @@ class Storage {
   virtual std::optional<FolderEntry> look_up(const std::string& path) = 0;
   /// The files and folders inside, in no order. Empty if there is no such folder.
   virtual std::vector<FolderEntry> list(const std::string& folder) = 0;
+  /// Where `path`, which exists, leads by any links.
+  virtual std::string resolve(const std::string& path) = 0;
   /// Whether both paths lead to one file, by any links.
   virtual bool same_file(const std::string& a, const std::string& b) = 0;
 

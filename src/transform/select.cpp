@@ -1,5 +1,10 @@
 #include "transform/select.hpp"
 
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "transform/naming.hpp"
+
 namespace reshard {
 namespace {
 
@@ -19,6 +24,39 @@ void keep_only(Checkpoint& checkpoint, Parts parts) {
                 [&](const SideFile& file) { return parts != Parts::model || !file.describes_model; });
 }
 
+void check_matches(const Checkpoint& checkpoint, std::string_view option, const std::string& pattern,
+                   const std::function<bool(const std::string&)>& matches) {
+  if (checkpoint.optimizer.naming != Optimizer::Naming::known) {
+    throw input_error(
+        "{} needs the names of the optimizer's parameters, which the files do not tell; add --optimizer-names or "
+        "--only model",
+        option);
+  }
+  const std::vector<std::string> names = all_names(checkpoint);
+  if (std::ranges::none_of(names, matches))
+    throw usage_error("{} '{}' matches none of the names, which are {}", option, pattern, list_some(names));
+}
+
+void filter_names(Checkpoint& checkpoint, const Selection& selection) {
+  for (const std::string& glob : selection.include)
+    check_matches(checkpoint, "--include", glob, std::bind_front(matches_glob, glob));
+  for (const std::string& glob : selection.exclude)
+    check_matches(checkpoint, "--exclude", glob, std::bind_front(matches_glob, glob));
+  change_names(checkpoint, [&](const std::string& name) {
+    const auto matches = [&](const std::string& glob) { return matches_glob(glob, name); };
+    const bool is_included = selection.include.empty() || std::ranges::any_of(selection.include, matches);
+    return is_included && std::ranges::none_of(selection.exclude, matches) ? std::optional(name) : std::nullopt;
+  });
+  if (all_names(checkpoint).empty()) throw usage_error("--exclude leaves no tensor");
+}
+
+void rename(Checkpoint& checkpoint, const std::string& text) {
+  const Renaming renaming(text);
+  check_matches(checkpoint, "--rename", text,
+                [&](const std::string& name) { return renaming.apply(name).has_value(); });
+  change_names(checkpoint, [&](const std::string& name) { return renaming.apply(name).value_or(name); });
+}
+
 void cast_model(Checkpoint& checkpoint, DType dtype) {
   for (Tensor& tensor : checkpoint.model) {
     if (is_castable(tensor.dtype)) tensor.dtype = dtype;
@@ -29,6 +67,8 @@ void cast_model(Checkpoint& checkpoint, DType dtype) {
 
 void select(const Selection& selection, Checkpoint& checkpoint) {
   keep_only(checkpoint, selection.parts);
+  if (!selection.include.empty() || !selection.exclude.empty()) filter_names(checkpoint, selection);
+  for (const std::string& text : selection.rename) rename(checkpoint, text);
   if (selection.dtype) cast_model(checkpoint, *selection.dtype);
 }
 
@@ -36,6 +76,9 @@ Value to_value(const Selection& selection) {
   Value options = Value::dict();
   if (selection.parts != Parts::all) options.set("only", selection.parts == Parts::model ? "model" : "optimizer");
   if (selection.dtype) options.set("dtype", name_of(*selection.dtype));
+  if (!selection.include.empty()) options.set("include", Value::list_of(selection.include));
+  if (!selection.exclude.empty()) options.set("exclude", Value::list_of(selection.exclude));
+  if (!selection.rename.empty()) options.set("rename", Value::list_of(selection.rename));
   return options;
 }
 

@@ -10,9 +10,13 @@ struct Selection {
   Parts parts = Parts::all;
   /// For the model's floating tensors of 16 bits or more. Optimizer state is never cast.
   std::optional<DType> dtype;
+  /// Globs for the source's names. With no `include`, all are included.
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> rename;  ///< `Renaming`s, applied in turn to the names that remain.
 };
 
-/// Throws if the checkpoint lacks what is asked for.
+/// Throws if the checkpoint lacks what is asked for, or if a pattern matches nothing.
 void select(const Selection& selection, Checkpoint& checkpoint);
 
 /// What differs from the defaults, under the names of the command's options.

@@ -14,6 +14,7 @@ class FaultyStorage final : public Storage {
 
   std::optional<FolderEntry> look_up(const std::string& path) override { return real_.look_up(path); }
   std::vector<FolderEntry> list(const std::string& folder) override { return real_.list(folder); }
+  std::string resolve(const std::string& path) override { return real_.resolve(path); }
   bool same_file(const std::string& a, const std::string& b) override { return real_.same_file(a, b); }
   std::unique_ptr<File> open_to_read(const std::string& path) override { return real_.open_to_read(path); }
   std::unique_ptr<File> create_temporary(const std::string& folder) override { return real_.create_temporary(folder); }

@@ -1,0 +1,17 @@
+/// Tensors of which several shards have saved a whole copy.
+#pragma once
+
+#include "model/checkpoint.hpp"
+
+namespace reshard {
+
+/// Whether the stored checksums show two pieces to be equal, or to differ. Nothing if they cannot tell.
+[[nodiscard]] std::optional<bool> have_equal_content(const Piece& a, const Piece& b, const Catalog& catalog);
+
+/// Finishes a tensor whose pieces may repeat. Whole copies that differ are not replicas: a step count that does is
+/// refused, and of anything else, such as BatchNorm's statistics, the first is taken and its name added to `differing`.
+void finish_with_replicas(Tensor& tensor, const Catalog& catalog, std::vector<std::string>& differing);
+
+void note_differing_copies(Notes& notes, const std::vector<std::string>& differing);
+
+}  // namespace reshard
