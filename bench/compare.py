@@ -2,7 +2,7 @@
 """Times reshard beside `cp -r`, and beside a peer if one is given, and prints a Markdown table.
 
 The contenders take turns on one source in a warm page cache. Each time is a median, and every contender's last output
-is compared with the source by `reshard verify`.
+is compared with the source by `reshard verify`. Some scenarios need torch to make their source.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import shlex
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -67,9 +68,11 @@ def contenders_for(scenario: Scenario, source: Path, output: Path, options: argp
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     scenario, source, output = SCENARIOS[name], folder / "source", folder / "output"
-    size = int(options.gib * 2**30)
-    sample = shlex.split(scenario.sample.format(half=size // 2))
-    subprocess.run([options.reshard, "sample", source, "--quiet", "--size", str(size), *sample], check=True)
+    asked = int(options.gib * 2**30)
+    places = {"reshard": options.reshard, "python": sys.executable, "bench": Path(__file__).parent, "src": source}
+    make = [word.format(size=asked, half=asked // 2, **places) for word in shlex.split(scenario.make)]
+    subprocess.run(make, check=True)
+    size = sum(path.stat().st_size for path in source.rglob("*"))
     contenders = contenders_for(scenario, source, output, options)
     for turn in range(options.repeats + 1):
         for contender in contenders:
@@ -83,7 +86,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     for contender in contenders:
         spread = f"{min(contender.seconds[1:]):.2f} to {max(contender.seconds[1:]):.2f}"
         print(
-            f"| {name} | {contender.name} | {contender.median:.2f} | {spread} "
+            f"| {name}, {size / 2**20:.0f} MiB | {contender.name} | {contender.median:.2f} | {spread} "
             f"| {contender.median / contenders[0].median:.2f} | {contender.peak_kib / 1024:.0f} |",
             flush=True,
         )

@@ -5,17 +5,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scenario:
-    sample: str  # The options of `reshard sample` that make the source. {half} is half of its size.
+    make: str  # The command that makes {src}, of {size} bytes or twice {half}.
     convert: str
     selection: str = ""  # The options that `convert` and `verify` share.
 
 
-XLA = "--to xla-fsdp --shards 8"
+SAMPLE = "{reshard} sample {src} --quiet --size {size}"
+XLA = SAMPLE + " --to xla-fsdp --shards 8"
 HUGE_TENSOR = XLA + " --only model --largest {half}"
+DCP = "{python} {bench}/make_dcp.py {src} {size}"
+OLMO = "{python} {bench}/make_olmo_legacy.py {src}"  # One model, whose size on disk grows with the number of shards.
 
 SCENARIOS = {
     "consolidate": Scenario(XLA, "--to torch"),
     "reshard": Scenario(XLA, "--shards 4"),
     "consolidate-huge-tensor": Scenario(HUGE_TENSOR, "--to torch"),
     "reshard-huge-tensor": Scenario(HUGE_TENSOR, "--shards 4"),
+    "dcp-rows": Scenario(DCP + " 0", "--to torch"),
+    "dcp-columns": Scenario(DCP + " 1", "--to torch"),
+    "olmo-64": Scenario(OLMO + " 64", "--to olmo"),
+    "olmo-256": Scenario(OLMO + " 256", "--to olmo"),
+    "olmo-1024": Scenario(OLMO + " 1024", "--to olmo"),
 }

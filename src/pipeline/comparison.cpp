@@ -85,6 +85,7 @@ class Comparer {
     };
     const auto name_of_key = [](const Value& key) { return key.is_text() ? key.as_text() : describe(key); };
     for (const auto& [key, value] : ours.entries()) {
+      if (key == "world_size") continue;  // It is the one thing that a reshard is meant to change.
       const Value* other = theirs.find(key);
       if (other == nullptr) {
         lone_keys_.insert(name_of_key(key));

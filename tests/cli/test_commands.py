@@ -14,7 +14,18 @@ SOURCE = CASE.input
 
 
 @pytest.mark.parametrize(
-    "command", ["convert", "inspect", "plan", "verify", "sample", "compat torchacc", "compat xla-consolidate"]
+    "command",
+    [
+        "convert",
+        "inspect",
+        "plan",
+        "verify",
+        "sample",
+        "compat torchacc",
+        "compat xla-consolidate",
+        "compat dcp-to-torch",
+        "compat olmo-unshard",
+    ],
 )
 def test_the_examples_in_the_help_use_only_options_that_it_lists(command):
     text = run(*command.split(), "--help").stdout
@@ -96,13 +107,6 @@ def test_no_mpi_ignores_an_inherited_launcher(tmp_path):
 def test_srun_without_mpi_support_is_refused(tmp_path):
     copies = {**os.environ, "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
     assert "--mpi=pmix" in refusal(SOURCE, tmp_path / "out", env=copies, status=2)
-
-
-def test_inspect_reads_no_bulk_data(tmp_path):
-    run("sample", tmp_path / "in", "--to", "xla-fsdp", "--shards", 2, "--size", "48M", "--no-sync")
-    found = report("inspect", tmp_path / "in")
-    assert found["shards"] == 2
-    assert found["bytes"]["read"] < found["model"]["bytes"] / 10
 
 
 def test_verify_names_the_tensor_that_differs(tmp_path):

@@ -29,6 +29,10 @@ ROWS = [
     Row("safetensors"),
     Row("torch"),
     Row("xla-fsdp", options=("--shards", 3)),
+    Row("dcp", options=("--shards", 3)),
+    Row("hf", "hf/bin-sharded", ("--max-shard-size", "20K")),
+    Row("olmo", "olmo-local/w2-untied-torch21"),
+    Row("olmo-legacy", "olmo-legacy/w2-untied-torch21", ("--shards", 5)),
 ]
 each_row = pytest.mark.parametrize("row", ROWS, ids=str)
 

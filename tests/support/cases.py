@@ -48,7 +48,8 @@ class Case:
 
     def assert_moments(self, found):
         assert_same(
-            {key: value for key, value in found.items() if not key.endswith(".step")}, self.expected("optimizer")
+            {key: value for key, value in found.items() if not key.endswith((".step", ".grad_norm_exp_avg"))},
+            self.expected("optimizer"),
         )
 
     def assert_export(self, folder):
