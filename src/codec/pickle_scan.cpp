@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/checksums.hpp"
 #include "base/endian.hpp"
 #include "base/text.hpp"
 #include "codec/pickle_opcodes.hpp"
@@ -104,20 +103,22 @@ std::vector<size_t> recalled_memo_indices(std::string_view pickle) {
 }
 
 std::optional<Batch> BatchMeter::measure(std::string_view rest, size_t first_memo) {
-  constexpr size_t most_variants = 4;
+  constexpr size_t most_known_bytes = 128 * mib;
   std::shared_lock reading(mutex_);
   for (auto [known, end] = by_first_memo_.equal_range(first_memo); known != end; ++known) {
-    const auto& [batch, hash] = known->second;
-    if (hash_of(rest.substr(0, batch.length)) == hash) return batch;
+    const auto& [bytes, memo_entries] = known->second;
+    if (rest.starts_with(bytes)) return Batch{bytes.size(), memo_entries};
   }
   reading.unlock();
 
   const std::optional<Batch> batch = step_through_batch(rest, first_memo);
   if (!batch) return std::nullopt;
-  const Known fresh{*batch, hash_of(rest.substr(0, batch->length))};
   const std::unique_lock writing(mutex_);
-  if (by_first_memo_.count(first_memo) == most_variants) by_first_memo_.erase(by_first_memo_.lower_bound(first_memo));
-  by_first_memo_.emplace(first_memo, fresh);
+  if (known_bytes_ += batch->length; known_bytes_ > most_known_bytes) {
+    by_first_memo_.clear();
+    known_bytes_ = batch->length;
+  }
+  by_first_memo_.emplace(first_memo, Known{std::string(rest.substr(0, batch->length)), batch->memo_entries});
   return batch;
 }
 

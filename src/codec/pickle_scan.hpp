@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <shared_mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,7 +22,7 @@ struct Batch {
 };
 
 /// Measures batches, for several threads at once. The files of one checkpoint repeat the same batches, so one that was
-/// seen before is recognised by its hash, which is ten times faster than stepping through it.
+/// seen before is recognised by its bytes, which is far faster than stepping through it.
 class BatchMeter {
  public:
   /// Nothing unless `rest` starts with a batch that numbers its memo entries from `first_memo` on.
@@ -29,12 +30,13 @@ class BatchMeter {
 
  private:
   struct Known {
-    Batch batch;
-    uint64_t hash;
+    std::string bytes;
+    size_t memo_entries;
   };
 
   std::shared_mutex mutex_;
   std::multimap<size_t, Known> by_first_memo_;
+  size_t known_bytes_ = 0;
 };
 
 /// The opcode that makes the memo entry number `entry` of a batch, if that is a string or a GLOBAL.
