@@ -23,6 +23,7 @@ SCENARIOS = {
     "reshard-huge-tensor": Scenario(HUGE_TENSOR, "--shards 4"),
     "dcp-rows": Scenario(DCP + " 0", "--to torch"),
     "dcp-columns": Scenario(DCP + " 1", "--to torch"),
+    "zero3": Scenario(SAMPLE + " --to deepspeed --shards 8", "--shards 6"),
     "olmo-64": Scenario(OLMO + " 64", "--to olmo"),
     "olmo-256": Scenario(OLMO + " 256", "--to olmo"),
     "olmo-1024": Scenario(OLMO + " 1024", "--to olmo"),

@@ -5,7 +5,8 @@
 namespace reshard::cli {
 
 std::vector<Command> compat_commands() {
-  return {torchacc_command(), xla_consolidate_command(), dcp_to_torch_command(), olmo_unshard_command()};
+  return {torchacc_command(), xla_consolidate_command(), dcp_to_torch_command(), olmo_unshard_command(),
+          zero_to_fp32_command()};
 }
 
 std::vector<OptionGroup> compat_options(std::vector<Option> own) {

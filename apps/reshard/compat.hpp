@@ -9,6 +9,7 @@ namespace reshard::cli {
 [[nodiscard]] Command xla_consolidate_command();
 [[nodiscard]] Command dcp_to_torch_command();
 [[nodiscard]] Command olmo_unshard_command();
+[[nodiscard]] Command zero_to_fp32_command();
 
 /// A tool's own options, and those of ours that apply to it.
 [[nodiscard]] std::vector<OptionGroup> compat_options(std::vector<Option> own);

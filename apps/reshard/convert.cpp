@@ -25,6 +25,7 @@ Command convert_command() {
               "DST is a folder. It looks like a checkpoint only once all of it is there.",
           .examples = {"reshard convert step1000 export                  # whole tensors, as safetensors",
                        "mpirun -n 8 reshard convert step1000 step1000-w48 --shards 48",
+                       "reshard convert zero/step1000 fsdp/step1000 --like fsdp/step1",
                        "reshard convert step1000 weights --to torch --only model --dtype bfloat16"},
           .options = {output_options(), selection_options(), source_options(), destination_options(), run_options()},
           .run = run};

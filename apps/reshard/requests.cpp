@@ -77,6 +77,8 @@ OptionGroup output_options() {
       "Output",
       {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
+       {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
+       {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
        {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
   for (const Format& format : all_formats()) {
     for (const Setting& setting : format.settings) {
@@ -90,6 +92,8 @@ OptionGroup output_options() {
 
 OutputRequest output_request(const Arguments& arguments) {
   OutputRequest request{arguments.text("to"), arguments.count("shards"), selection_of(arguments)};
+  request.like = arguments.text("like");
+  request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
   if (arguments.has("to")) std::ignore = format_named(request.format);
   for (const Format& format : all_formats()) {

@@ -1,7 +1,12 @@
 #include "codec/compression.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include <zlib.h>
 #include <zstd.h>
+
+#include "codec/archive_stream.hpp"
 
 namespace reshard {
 namespace {
@@ -68,6 +73,31 @@ Window to_scratch(const Window& packed, const InputFiles::Producer& produce) {
 }
 
 }  // namespace
+
+bool looks_compressed(std::string_view head) {
+  using namespace std::string_view_literals;
+  constexpr std::array magics{"\x1f\x8b\x08"sv,     "BZh"sv,     "\xfd\x37zXZ"sv,     "\x5d\x00\x00"sv,
+                              "\x04\x22\x4d\x18"sv, "\x89LZO"sv, "\x28\xb5\x2f\xfd"sv};
+  return std::ranges::any_of(magics, [&](std::string_view magic) { return head.starts_with(magic); });
+}
+
+Window decompress_to_scratch(const Window& file) {
+  const ArchiveStream stream(file, chunk_bytes, "the compressed data", [](archive* reader) {
+    for (const int filter : {ARCHIVE_FILTER_GZIP, ARCHIVE_FILTER_BZIP2, ARCHIVE_FILTER_XZ, ARCHIVE_FILTER_LZMA,
+                             ARCHIVE_FILTER_LZ4, ARCHIVE_FILTER_LZOP, ARCHIVE_FILTER_ZSTD}) {
+      ::archive_read_support_filter_by_code(reader, filter);
+    }
+    ::archive_read_support_format_raw(reader);
+  });
+  archive_entry* entry = nullptr;
+  stream.check(::archive_read_next_header(stream.get(), &entry));
+  return to_scratch(file, [&](const auto& emit) {
+    std::string part(static_cast<size_t>(chunk_bytes), '\0');
+    for (int64_t size = 0; (size = stream.check(::archive_read_data(stream.get(), part.data(), part.size()))) > 0;) {
+      emit({part.data(), static_cast<size_t>(size)});
+    }
+  });
+}
 
 Window unpack_zstd_to_scratch(const Window& packed, int64_t most_bytes) {
   return to_scratch(packed, [&](const auto& emit) { unpack_zstd(packed, most_bytes, emit); });

@@ -13,6 +13,10 @@ namespace reshard {
 /// The same, into memory.
 [[nodiscard]] std::string inflate_to_memory(const Window& packed, int64_t size);
 
+/// Whether a file starts as those of gzip, bzip2, xz, lzma, lz4, lzop or zstd do.
+[[nodiscard]] bool looks_compressed(std::string_view head);
+[[nodiscard]] Window decompress_to_scratch(const Window& file);
+
 /// Unpacks zstd frames into scratch, and refuses to let them grow past `most_bytes`.
 [[nodiscard]] Window unpack_zstd_to_scratch(const Window& packed, int64_t most_bytes);
 

@@ -37,8 +37,12 @@ Value to_value(const Notes& notes) {
 Value to_value(const Manifest& manifest) {
   Value files = Value::list();
   for (const Manifest::File& file : manifest.files) {
-    Value entry = Value::dict({{"name", file.name}, {"size", file.size}, {"crc32", fmt::format("{:08x}", file.crc)}});
+    const bool is_inside = manifest.folder.empty() || file.name.starts_with(manifest.folder + "/");
+    const std::string name =
+        is_inside && !manifest.folder.empty() ? file.name.substr(manifest.folder.size() + 1) : file.name;
+    Value entry = Value::dict({{"name", name}, {"size", file.size}, {"crc32", fmt::format("{:08x}", file.crc)}});
     if (file.side) entry.set("side", true);
+    if (!is_inside) entry.set("beside", true);
     files.push_back(entry);
   }
   Value tied = Value::dict();
@@ -56,7 +60,7 @@ Value to_value(const Manifest& manifest) {
                       {"notes", to_value(manifest.notes)}});
 }
 
-Manifest parse_manifest(std::string_view json) {
+Manifest parse_manifest(std::string_view json, const std::string& folder) {
   const Value root = parse_json(json);
   if (const int64_t found = root.at("version").as_integer(); found != version) {
     throw input_error("has version {}, but this reshard reads version {}; upgrade reshard", found, version);
@@ -67,9 +71,15 @@ Manifest parse_manifest(std::string_view json) {
                     .source_format = source.at("format").as_text(),
                     .source_shards = static_cast<int>(source.at("shards").as_integer()),
                     .fingerprint = source.at("fingerprint").as_text(),
-                    .options = root.at("options")};
+                    .options = root.at("options"),
+                    .folder = folder};
   if (!source.at("step").is_none()) manifest.step = source.at("step").as_integer();
-  for (const Value& entry : root.at("files").items()) manifest.files.push_back(parse_file(entry));
+  for (const Value& entry : root.at("files").items()) {
+    Manifest::File file = parse_file(entry);
+    const bool is_beside = entry.get("beside") == true;
+    if (!is_beside) file.name = join_path(folder, file.name);
+    if (!is_beside || !folder.empty()) manifest.files.push_back(std::move(file));
+  }
   for (const auto& [name, first] : root.at("tied").entries())
     manifest.tied.emplace_back(name.as_text(), first.as_text());
   return manifest;

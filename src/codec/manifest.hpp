@@ -30,6 +30,7 @@ struct Manifest {
   std::optional<int64_t> step;
   std::string fingerprint;
   Value options = Value::dict();
+  std::string folder;  ///< Where the manifest lies. Here the names of files start with that; in the JSON they do not.
   std::vector<File> files;
   std::vector<std::pair<std::string, std::string>> tied;  ///< Each further name of a tied weight, and its first.
   Notes notes;                                            ///< Written, but not read back.
@@ -40,7 +41,8 @@ struct Manifest {
 [[nodiscard]] Value to_value(const Notes& notes);
 [[nodiscard]] Value to_value(const Manifest& manifest);
 
-/// Throws on a later version, and on a file name that leads outside the folder.
-[[nodiscard]] Manifest parse_manifest(std::string_view json);
+/// Throws on a later version, and on a file name that leads outside the folder. Without a `folder`, files that lie
+/// beside the manifest's folder are left out.
+[[nodiscard]] Manifest parse_manifest(std::string_view json, const std::string& folder = "");
 
 }  // namespace reshard

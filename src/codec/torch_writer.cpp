@@ -21,7 +21,8 @@ bool is_allowed_global(const Value& global) {
 }  // namespace
 
 Value TorchWriter::add(DType dtype, const Dims& shape, std::vector<Region> regions) {
-  for (const Region& region : regions) ensure(region.tensor->dtype == dtype, "one dtype in a storage");
+  for (const Region& region : regions)
+    ensure(region.tensor == nullptr || region.tensor->dtype == dtype, "one dtype in a storage");
   storages_.push_back({dtype, shape, std::move(regions)});
   return Value::tensor(storages_.size() - 1);
 }
@@ -53,7 +54,10 @@ void TorchWriter::write(const Value& root, FileContent& out) const {
     const int64_t size = checked_multiply(count_of(storage.shape), item_bytes(storage.dtype));
     zip.add(fmt::format("archive/data/{}", index), size, [&](FileContent& member) {
       const int64_t end = member.size() + size;
-      for (const Region& region : storage.regions) member.add_region(region);
+      for (const Region& region : storage.regions) {
+        region.tensor == nullptr ? member.add_zeros(region.box.count() * item_bytes(storage.dtype))
+                                 : member.add_region(region);
+      }
       member.add_zeros(std::max<int64_t>(end - member.size(), 0));
     });
   }

@@ -16,6 +16,8 @@ class TorchWriter {
 
   /// A tensor of `shape` in a storage of its own: the regions' elements one after another, then zeros to the end.
   Value add(DType dtype, const Dims& shape, std::vector<Region> regions);
+  /// Stands among those regions for `count` zeros.
+  [[nodiscard]] static Region gap(int64_t count) { return {nullptr, {{0}, {count}}}; }
   Value add(const Region& region) { return add(region.tensor->dtype, region.box.shape, {region}); }
   Value add(const Tensor& tensor) { return add(Region::whole(tensor)); }
 

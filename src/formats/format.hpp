@@ -11,6 +11,7 @@
 #include "model/layout.hpp"
 #include "source/read_options.hpp"
 #include "source/source.hpp"
+#include "transform/select.hpp"
 
 namespace reshard {
 
@@ -50,7 +51,7 @@ struct Format {
   /// For a format that is only read: the one to write when its job is to go on at another size.
   std::string_view nearest;
   /// Changes the checkpoint before it is laid out, if the format has a default cast or must adapt a side file.
-  void (*prepare)(Checkpoint&, const Target&, bool dtype_was_given) = nullptr;
+  void (*prepare)(Checkpoint&, const Target&, const Selection&) = nullptr;
 };
 
 /// In the order of detection: training layouts first, since an export may lie beside one.

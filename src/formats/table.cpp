@@ -2,7 +2,9 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "formats/composer/composer.hpp"
 #include "formats/dcp/dcp.hpp"
+#include "formats/deepspeed/deepspeed.hpp"
 #include "formats/format.hpp"
 #include "formats/hf/hf.hpp"
 #include "formats/olmo/olmo.hpp"
@@ -17,6 +19,10 @@ using enum Format::Kind;
 
 // clang-format off
 constexpr std::array table{
+    Format{"deepspeed", "DeepSpeed ZeRO, stages 0 to 3, and Universal Checkpoints", sharded,
+           deepspeed::read, deepspeed::lay_out, deepspeed::settings},
+    Format{"composer", "MosaicML Composer: one file, DCP, or archives with DeepSpeed", sharded,
+           composer::read, composer::lay_out, composer::settings},
     Format{"dcp", "PyTorch's distributed checkpoint: FSDP, FSDP2, torchtitan, Trainer", sharded,
            dcp::read, dcp::lay_out},
     Format{"olmo-legacy", "OLMo's torch_legacy shards", sharded,

@@ -53,6 +53,8 @@ struct Checkpoint {
   std::vector<Tensor> model;           ///< Parameters and buffers, in state-dict order, under every name they have.
   Value model_extras = Value::dict();  ///< The state dict's entries that are not tensors, and its `_metadata`.
   Optimizer optimizer;
+  /// Where the model's values are master weights: the copies in the training dtype that were saved beside them.
+  std::vector<Tensor> working_copies;
 
   Value state = Value::dict();     ///< Everything else: scheduler, counters, configuration, unknown objects.
   std::vector<Value> shard_state;  ///< One dict per shard, for state that rightly differs between them (RNG). Or none.

@@ -62,6 +62,12 @@ struct Layout {
   std::vector<OutputFile> files;
   /// Globs for the names that a loader would take for part of this checkpoint. Old files that match must not stay.
   std::vector<std::string> claims;
+  /// The checkpoint's own folder in the destination, if that is a run folder. It holds the manifest, and all but side
+  /// files.
+  std::string folder;
+  /// Small files, by name, that say which checkpoint of a run folder is the latest. Each replaces its namesake at the
+  /// very end, and none is part of the manifest.
+  std::vector<std::pair<std::string, std::string>> pointers;
   int shards = 1;
   Notes notes;
 };

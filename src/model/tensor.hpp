@@ -80,6 +80,8 @@ struct Tensor {
 
   /// "name" or "name.slot".
   [[nodiscard]] std::string key() const { return slot.empty() ? name : name + "." + slot; }
+  /// The same for all the names of a tied weight.
+  [[nodiscard]] const std::string& first_name() const { return tied_to.empty() ? name : tied_to; }
   [[nodiscard]] int64_t count() const { return count_of(shape); }
   [[nodiscard]] int64_t size_bytes() const { return checked_multiply(count(), item_bytes(dtype)); }
 

@@ -9,22 +9,24 @@
 #include "pytorch/dropped.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
+#include "transform/like/like.hpp"
 
 namespace reshard {
 namespace {
 
-const Format& choose_format(const OutputRequest& request, Checkpoint& checkpoint) {
+/// `arranged` is the checkpoint whose arrangement the output gets: the source, or the template.
+const Format& choose_format(const OutputRequest& request, const Checkpoint& arranged, Notes& notes) {
   if (request.imitated != nullptr) return *request.imitated;
-  if (request.format.empty() && !request.shards) return format_named("safetensors");
-  const Format& format = format_named(request.format.empty() ? checkpoint.format : request.format);
+  if (request.format.empty() && !request.shards && request.like.empty()) return format_named("safetensors");
+  const Format& format = format_named(request.format.empty() ? arranged.format : request.format);
   if (format.lay_out != nullptr) return format;
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }
   // Some layouts are a format that we write, with a few more files around it.
-  const Value inner = checkpoint.native.get("format");
+  const Value inner = arranged.native.get("format");
   const Format& nearest = format_named(inner.is_text() ? inner.as_text() : format.nearest);
-  checkpoint.notes.remark("written as {}, which the framework of {} also loads", nearest.name, format.name);
+  notes.remark("written as {}, which the framework of {} also loads", nearest.name, format.name);
   return nearest;
 }
 
@@ -35,6 +37,19 @@ Selection selection_for(const Format& format, Selection selection, Checkpoint& c
   checkpoint.notes.dropped("any optimizer and trainer state, since {} holds a model alone", format.name);
   selection.parts = Parts::model;
   return selection;
+}
+
+Opened open_template(Inputs& inputs, const OutputRequest& request) {
+  if (request.like.empty()) {
+    if (!request.resets.empty()) throw usage_error("--reset applies only with --like");
+    return {};
+  }
+  Opened like = open_checkpoint(inputs, {.paths = {request.like}, .read = {.as_template = true}});
+  const Format& format = format_named(like.checkpoint.format);
+  if (!request.format.empty() && request.format != format.name && format.lay_out != nullptr) {
+    throw usage_error("--to {} contradicts --like, whose checkpoint is in the format {}", request.format, format.name);
+  }
+  return like;
 }
 
 void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path) {
@@ -117,6 +132,8 @@ std::vector<int64_t> measure(Workspace& workspace, const Layout& layout) {
 Value options_of(const OutputRequest& request) {
   Value options = to_value(request.selection);
   for (const auto& [name, value] : request.settings.entries()) options.set(name, value);
+  if (!request.like.empty()) options.set("like", true);  // The template itself counts in the fingerprint.
+  if (!request.resets.empty()) options.set("reset", Value::list_of(request.resets));
   return options;
 }
 
@@ -125,14 +142,22 @@ Value options_of(const OutputRequest& request) {
 Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest& request)
     : source(std::move(opened.source)), checkpoint(std::move(opened.checkpoint)) {
   blame(source ? source->label() : "", [&] {
-    const Format& format = choose_format(request, checkpoint);
-    const Target target{request.shards.value_or(checkpoint.shards), request.settings, workspace.inputs.catalog};
-    select(selection_for(format, request.selection, checkpoint), checkpoint);
+    Opened pattern = open_template(workspace.inputs, request);
+    like = std::move(pattern.source);
+    const Checkpoint& arranged = like ? pattern.checkpoint : checkpoint;
+    const Format& format = choose_format(request, arranged, checkpoint.notes);
+    const Target target{request.shards.value_or(arranged.shards), request.settings, workspace.inputs.catalog};
+    const Selection selection = selection_for(format, request.selection, checkpoint);
+    select(selection, checkpoint);
+    if (like) {
+      blame(like->label(), [&] { select({.parts = selection.parts}, pattern.checkpoint); });
+      arrange_like(checkpoint, pattern.checkpoint, request.resets, workspace.inputs.catalog);
+    }
     if (!request.config.empty()) take_config(checkpoint, workspace.inputs, request.config);
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, workspace.inputs.catalog);
 
-    if (format.prepare != nullptr) format.prepare(checkpoint, target, request.selection.dtype.has_value());
+    if (format.prepare != nullptr) format.prepare(checkpoint, target, request.selection);
     layout = format.lay_out(checkpoint, target);
     if (request.imitated == nullptr) add_side_files(layout, checkpoint, format);
     check_names(layout);
@@ -153,6 +178,7 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
                 .step = checkpoint.step,
                 .fingerprint = fingerprint.text,
                 .options = options_of(request),
+                .folder = layout.folder,
                 .notes = checkpoint.notes};
     manifest.notes.add(layout.notes);
     const std::vector<int64_t> sizes = measure(workspace, layout);

@@ -17,7 +17,9 @@ struct OutputRequest {
   std::optional<int> shards;
   Selection selection;
   Value settings = Value::dict();  ///< The writer's own options.
-  std::string config;              ///< A config.json or a folder, whose files take the place of the source's.
+  std::string like;  ///< A checkpoint that supplies the arrangement, and by default the format and shards.
+  std::vector<std::string> resets;  ///< What may start afresh under `like`.
+  std::string config;               ///< A config.json or a folder, whose files take the place of the source's.
   /// Takes the place of `format`, to write the files of a tool that we stand in for. Side files stay where they are.
   const Format* imitated = nullptr;
 };
@@ -33,6 +35,7 @@ struct Conversion {
   [[nodiscard]] std::vector<int64_t> file_sizes() const;
 
   std::unique_ptr<Source> source;
+  std::unique_ptr<Source> like;  ///< The template's files, which are never replaced either.
   Checkpoint checkpoint;
   Layout layout;
   Manifest manifest;  ///< Its files are parallel to the layout's, and lack their CRCs until they are written.

@@ -59,19 +59,22 @@ void create_files(Workspace& workspace, const Manifest& manifest, const WriteTar
 }
 
 void publish(Staging& staging, const Conversion& conversion, const Occupancy& occupancy, const WriteTarget& target) {
-  const std::string text = to_json(to_value(conversion.manifest)) + "\n";
-  const std::unique_ptr<File> file =
-      target.storage.create(join_path(target.folder, occupancy.manifest_file), std::ssize(text));
-  file->write(0, text);
-  if (target.durability == Durability::synced) file->sync();
-  file->close();
+  const auto write = [&](const std::string& name, const std::string& text) {
+    const std::unique_ptr<File> file = target.storage.create(join_path(target.folder, name), std::ssize(text));
+    file->write(0, text);
+    if (target.durability == Durability::synced) file->sync();
+    file->close();
+  };
+  write(occupancy.manifest_file, to_json(to_value(conversion.manifest)) + "\n");
+  std::vector<std::string> pointers;
+  for (const auto& [name, text] : conversion.layout.pointers) write(pointers.emplace_back(name), text);
 
   for (const std::string& name : occupancy.in_place) target.storage.remove(join_path(target.folder, name));
   std::vector<std::string> last{occupancy.manifest_file};
   for (const OutputFile& output : conversion.layout.files) {
     if (output.is_marker) last.push_back(output.name);
   }
-  staging.publish(last, occupancy.in_the_way);
+  staging.publish(last, occupancy.in_the_way, pointers);
 }
 
 /// Rank 0 alone holds the staging folder. After a failure no rank is still writing when it is removed, and no rank

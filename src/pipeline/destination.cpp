@@ -15,8 +15,10 @@ class Surveyor {
  public:
   Surveyor(Storage& storage, const Destination& destination, const Conversion& conversion)
       : storage_(storage), destination_(destination), conversion_(conversion) {
-    if (!conversion.source) return;
-    for (const SourceFile* file : conversion.source->used()) sources_by_size_.emplace(file->size, file);
+    for (const Source* source : {conversion.source.get(), conversion.like.get()}) {
+      for (const SourceFile* file : source != nullptr ? source->used() : SourceFiles())
+        sources_by_size_.emplace(file->size, file);
+    }
   }
 
   Occupancy survey() {
@@ -65,16 +67,19 @@ class Surveyor {
     if (!entry || entry->is_folder || entry->size > gib) return std::nullopt;
     const std::string text = read_whole(storage_, path_of(name), entry->size);
     try {
-      return parse_manifest(text);
+      return parse_manifest(text, conversion_.layout.folder);
     } catch (const Error&) {
       return std::nullopt;
     }
   }
 
   [[nodiscard]] std::string choose_manifest_file() const {
-    std::string own = fmt::format("{}.{}", base_name(conversion_.manifest.files.front().name), manifest_name);
+    std::string usual = join_path(conversion_.layout.folder, manifest_name);
+    std::string own =
+        join_path(conversion_.layout.folder,
+                  fmt::format("{}.{}", base_name(conversion_.manifest.files.front().name), manifest_name));
     if (look_up(own)) return own;
-    const std::optional<Manifest> other = manifest_in(manifest_name);
+    const std::optional<Manifest> other = manifest_in(usual);
     const auto lists_any = [&](const auto& test) {
       return std::ranges::any_of(other->files,
                                  [&](const Manifest::File& file) { return !file.side && test(file.name); });
@@ -82,7 +87,7 @@ class Surveyor {
     const auto is_output = [&](const std::string& name) { return conversion_.manifest.find(name) != nullptr; };
     const auto is_input = [&](const std::string& name) { return is_source(name); };
     const bool must_stay = other && (lists_any(is_input) || (destination_.shares_folder && !lists_any(is_output)));
-    return must_stay ? own : std::string(manifest_name);
+    return must_stay ? own : usual;
   }
 
   [[nodiscard]] bool is_finished(const Manifest& earlier) const {
@@ -139,7 +144,7 @@ class Surveyor {
 Occupancy survey(Storage& storage, const Destination& destination, const Conversion& conversion) {
   if (destination.path.empty()) throw usage_error("the destination path is empty");
   const std::optional<FolderEntry> entry = storage.look_up(destination.path);
-  if (!entry) return {.manifest_file = std::string(manifest_name)};
+  if (!entry) return {.manifest_file = join_path(conversion.layout.folder, manifest_name)};
   if (!entry->is_folder)
     throw Error(ErrorKind::usage, destination.path, "is a file, but the destination must be a folder");
   return Surveyor(storage, destination, conversion).survey();

@@ -5,9 +5,9 @@
 
 #include "base/text.hpp"
 #include "formats/format.hpp"
+#include "pipeline/pointers.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
-#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
@@ -20,22 +20,15 @@ namespace {
   throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
 }
 
-std::optional<Checkpoint> read_any_format(Source& source, const SourceRequest& request) {
+Checkpoint read_any_format(Source& source, const SourceRequest& request) {
   for (const Format& format : all_formats()) {
     if (!request.format.empty() && format.name != request.format) continue;
     if (std::optional<Checkpoint> checkpoint = format.read(source, request.read)) {
       checkpoint->format = format.name;
-      return checkpoint;
+      return std::move(*checkpoint);
     }
   }
-  return std::nullopt;
-}
-
-/// Where a run folder's pointer leads. It is followed once, since a job that is still running may move it.
-std::optional<std::string> latest_step(Inputs& inputs, Source& source, const SourceRequest& request) {
-  const std::vector<std::string> folders = source.folders();
-  if (request.paths.size() != 1 || std::ranges::find(folders, "latest") == folders.end()) return std::nullopt;
-  return from_rank(inputs.group, 0, [&] { return inputs.storage.resolve(join_path(request.paths.front(), "latest")); });
+  refuse_unknown(source, request.format);
 }
 
 /// A format cannot tell that an optional file is gone, but a manifest can.
@@ -93,16 +86,11 @@ const Manifest* manifest_of(Source& source) {
 
 Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) {
   if (!request.format.empty()) std::ignore = format_named(request.format);
-  Opened opened{std::make_unique<Source>(inputs, request.paths)};
+  Opened opened{std::make_unique<Source>(inputs, follow_pointers(inputs, request.paths))};
   Source& source = *opened.source;
   Checkpoint& checkpoint = opened.checkpoint;
-  std::optional<Checkpoint> found = blame(source.label(), [&] { return read_any_format(source, request); });
-  if (const auto step = found || request.is_step ? std::nullopt : latest_step(inputs, source, request)) {
-    return open_checkpoint(inputs, {{*step}, request.format, request.read, true});
-  }
   blame(source.label(), [&] {
-    if (!found) refuse_unknown(source, request.format);
-    checkpoint = std::move(*found);
+    checkpoint = read_any_format(source, request);
     if (const Manifest* manifest = manifest_of(source)) {
       check_listed_files(source, *manifest, request.read.parts);
       restore_ties(checkpoint, *manifest);

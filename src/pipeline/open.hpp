@@ -15,7 +15,6 @@ struct SourceRequest {
   std::vector<std::string> paths;
   std::string format;  ///< Detected, if empty.
   ReadOptions read;
-  bool is_step = false;  ///< A pointer has led here, so no other is followed.
 };
 
 struct Opened {

@@ -22,6 +22,16 @@ std::optional<bool> have_equal_content(const Piece& a, const Piece& b, const Cat
   return first.length == size && second.length == size ? std::optional(false) : std::nullopt;
 }
 
+std::optional<bool> have_equal_content(const Tensor& a, const Tensor& b, const Catalog& catalog) {
+  if (a.shape != b.shape) return false;
+  if (a.first_name() == b.first_name()) return true;
+  if (a.pieces.size() != b.pieces.size()) return std::nullopt;
+  for (size_t i = 0; i < a.pieces.size(); ++i) {
+    if (const auto equal = have_equal_content(a.pieces[i], b.pieces[i], catalog); equal != true) return equal;
+  }
+  return true;
+}
+
 void finish_with_replicas(Tensor& tensor, const Catalog& catalog, std::vector<std::string>& differing) {
   tensor.set_replicas_aside();
   tensor.finish();

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "codec/torch_tensors.hpp"
 #include "pytorch/names.hpp"
+#include "pytorch/safetensors_files.hpp"
 #include "pytorch/saved_optimizer.hpp"
 
 namespace reshard {
@@ -91,13 +92,34 @@ struct StateShapes {
   }
 };
 
+/// Old versions of torch sort a state dict when they remove DDP's prefix. Its `_metadata` keeps the modules' order.
+std::vector<const Tensor*> in_module_order(Checkpoint& checkpoint) {
+  std::vector<const Tensor*> tensors = pointers_to(checkpoint.model);
+  const Value modules = checkpoint.model_extras.attributes().get("_metadata");
+  if (!modules.is_dict() || !modules.has("module") || !std::ranges::is_sorted(checkpoint.model, {}, &Tensor::name))
+    return tensors;
+  Value positions = Value::dict();
+  for (const auto& entry : modules.entries()) positions.set(entry.first, positions.entries().size());
+  const auto place_of = [&](const Tensor* tensor) {
+    const std::string name = "module." + tensor->name;
+    const Value position = positions.get(name.substr(0, name.rfind('.')));
+    return std::pair(position.is_integer() ? position.as_integer() : -1, !name.ends_with("weight"));
+  };
+  if (std::ranges::any_of(tensors, [&](const Tensor* tensor) { return place_of(tensor).first < 0; })) return tensors;
+  std::ranges::stable_sort(tensors, {}, place_of);
+  checkpoint.notes.guessed(
+      "the model's keys were saved in sorted order, so within each module the weight is taken to come first");
+  return tensors;
+}
+
 std::optional<std::vector<std::string>> names_from_model(const StateDictReader& reader, const SavedOptimizer& saved,
                                                          const ReadOptions& options) {
   if (!reader.model_is_in_order && options.optimizer_names.empty()) return std::nullopt;
   IdProblem problem = saved.id_problem();
   std::vector<const Tensor*> tensors;
   std::unordered_set<uint64_t> contents;
-  for (const Tensor& tensor : reader.checkpoint.model) {
+  for (const Tensor* in_order : in_module_order(reader.checkpoint)) {
+    const Tensor& tensor = *in_order;
     if (!tensor.tied_to.empty() || is_integral(tensor.dtype) || is_known_buffer(tensor.name)) continue;
     const uint64_t content = tensor.shape.size() < 2 ? 0 : content_hash(tensor, reader.catalog);
     const bool repeats = content != 0 && !contents.insert(content).second;

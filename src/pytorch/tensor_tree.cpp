@@ -80,6 +80,14 @@ Value without_part(const Value& root, const TreePath& path) {
   return find_at(root, path) == nullptr ? root : replaced(root, path, std::nullopt);
 }
 
+Value entries_under(const Value& dict, const Value& keys) {
+  Value entries = Value::dict();
+  for (const Value& key : keys.items()) {
+    if (dict.has(key)) entries.set(key, dict.at(key));
+  }
+  return entries;
+}
+
 Value write_attached(const Checkpoint& checkpoint, const Value& tree, const TensorWriter& write) {
   std::unordered_map<size_t, Value> written;
   return rewrite(tree, [&](const Value& value) -> std::optional<Value> {

@@ -33,6 +33,8 @@ using TreePath = std::vector<Value>;
 [[nodiscard]] Value with_part(const Value& root, const TreePath& path, const Value& part);
 /// A tree without what is at `path`. In a list, None takes its place.
 [[nodiscard]] Value without_part(const Value& root, const TreePath& path);
+/// Those entries of a dict whose keys are in the list `keys`.
+[[nodiscard]] Value entries_under(const Value& dict, const Value& keys);
 
 /// Gives the value that stands for a tensor in a tree that is being written.
 using TensorWriter = std::function<Value(const Tensor&)>;

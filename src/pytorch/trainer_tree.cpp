@@ -153,7 +153,9 @@ Value take_tree(const StateDictReader& reader, const TreePlaces& places, const R
     arrangement.set("optimizer_keys", reader.take_optimizer(*find_at(root, *places.optimizer), options));
   }
   const Value state = reader.tree.attach_to(reader.checkpoint, rest);
+  arrangement.set("state_keys", Value::list());
   for (const auto& [key, value] : state.entries()) {
+    arrangement.get("state_keys").push_back(key);
     if (reader.checkpoint.state.has(key) && reader.checkpoint.state.at(key) != value) {
       throw input_error("holds {} as {}, but another file holds it as {}; are they from the same step?", describe(key),
                         describe(value), describe(reader.checkpoint.state.at(key)));
@@ -180,6 +182,12 @@ Value build_tree(const StateDictWriter& writer, const Value& arrangement, const 
     tree = with_entries_of(tree, writer.model(arrangement.get("model_keys")), arrangement.at("model_path"));
   }
   return tree;
+}
+
+Value build_tree(const StateDictWriter& writer, const Value& arrangement) {
+  const Value& state = writer.checkpoint.state;
+  return build_tree(writer, arrangement,
+                    arrangement.has("state_keys") ? entries_under(state, arrangement.at("state_keys")) : state);
 }
 
 }  // namespace reshard

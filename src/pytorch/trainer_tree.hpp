@@ -25,5 +25,7 @@ Value take_tree(const StateDictReader& reader, const TreePlaces& places, const R
 [[nodiscard]] Value arrangement_of(const TreePlaces& places);
 /// Puts the parts that the arrangement has a place for into `state`, which is some or all of the checkpoint's.
 [[nodiscard]] Value build_tree(const StateDictWriter& writer, const Value& arrangement, const Value& state);
+/// The same, into the part of the state that came from the arrangement's own tree.
+[[nodiscard]] Value build_tree(const StateDictWriter& writer, const Value& arrangement);
 
 }  // namespace reshard

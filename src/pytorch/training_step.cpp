@@ -34,6 +34,10 @@ Value trainer_state(const Checkpoint& checkpoint, const Catalog& catalog) {
 }  // namespace
 
 std::optional<int64_t> training_step(const Checkpoint& checkpoint, const Catalog& catalog) {
+  for (const auto& [key, type] : {std::pair("timestamp", "Timestamp"), std::pair("timer", "Timer")}) {  // Composer's.
+    if (const Value batch = checkpoint.state.get("state").get(key).get(type).get("batch"); batch.is_integer())
+      return batch.as_integer();
+  }
   for (const Value& tree :
        {checkpoint.state, checkpoint.state.get("train_state"), trainer_state(checkpoint, catalog)}) {
     if (const auto step = step_in(tree, checkpoint, catalog)) return step;

@@ -83,15 +83,15 @@ void Staging::move_all_to_destination(const std::string& from) {
 /// Leaves the destination with one whole checkpoint or with none, and the staging folder with only its lock.
 void Staging::settle() {
   if (storage_.look_up(inside("replaced"))) {
-    move_all_to_destination(inside("new"));
-    move_all_to_destination(inside("last"));
+    for (const char* name : {"new", "last", "pointers"}) move_all_to_destination(inside(name));
   } else {
     move_all_to_destination(inside("old"));
   }
-  for (const char* name : {"new", "last", "old", "replaced"}) storage_.remove(inside(name));
+  for (const char* name : {"new", "last", "pointers", "old", "replaced"}) storage_.remove(inside(name));
 }
 
-void Staging::publish(const std::vector<std::string>& last, const std::vector<std::string>& replaced) {
+void Staging::publish(const std::vector<std::string>& last, const std::vector<std::string>& replaced,
+                      const std::vector<std::string>& pointers) {
   if (!destination_exists_) {
     sync_tree(folder());
     storage_.rename(folder(), destination_);
@@ -100,6 +100,7 @@ void Staging::publish(const std::vector<std::string>& last, const std::vector<st
     return;
   }
   for (const std::string& name : last) move(folder(), inside("last"), name);
+  for (const std::string& name : pointers) move(folder(), inside("pointers"), name);
   storage_.make_folder(inside("old"));
   for (const std::string& name : replaced) move(destination_, inside("old"), name);
   sync_tree(root_);

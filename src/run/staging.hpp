@@ -5,7 +5,7 @@
 ///
 ///   1. the files to be replaced move to `old`;
 ///   2. `old` is renamed to `replaced`, which is the point of no return;
-///   3. the new files move in, those in `last` after those in `new`.
+///   3. the new files move in, those in `last` after those in `new`, and those in `pointers` at the very end.
 ///
 /// Whoever takes the lock next undoes step 1 or completes step 3. Nothing is deleted before one of these is done.
 #pragma once
@@ -35,8 +35,9 @@ class Staging {
   [[nodiscard]] std::string folder() const { return inside("new"); }
 
   /// `last` names the staged files that tell a loader that all is there. `replaced` names files of the destination,
-  /// with such markers first.
-  void publish(const std::vector<std::string>& last, const std::vector<std::string>& replaced);
+  /// with such markers first. `pointers` names staged files that take the place of their namesakes in one step.
+  void publish(const std::vector<std::string>& last, const std::vector<std::string>& replaced,
+               const std::vector<std::string>& pointers = {});
 
  private:
   [[nodiscard]] std::string inside(std::string_view name) const;

@@ -21,6 +21,8 @@ struct ReadOptions {
   bool only_listed = false;
   /// Put the whole saved tree into the checkpoint's `state`, and look for no model in it. DCP only.
   bool as_one_tree = false;
+  /// It is a template for `--like`, so even a format that has one fixed arrangement when written must give its own.
+  bool as_template = false;
 };
 
 }  // namespace reshard

@@ -5,6 +5,8 @@
 #include "base/checksums.hpp"
 #include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "codec/compression.hpp"
+#include "codec/tar.hpp"
 #include "codec/torch_archive.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
@@ -139,23 +141,47 @@ SourceFiles Source::neighbours() {
 
 const std::optional<Manifest>& Source::manifest() {
   if (std::exchange(manifest_sought_, true)) return manifest_;
-  for (const SourceFile* file : neighbours()) {
-    if (file->name != manifest_name || manifest_) continue;
+  for (const SourceFile* file : manifest_folder_.empty() ? neighbours() : files(manifest_folder_)) {
+    if (file->name != join_path(manifest_folder_, manifest_name) || manifest_) continue;
     const auto text =
         probe({file}, [](const SourceFile&, const Window& window) { return window.head(most_text_bytes); });
-    manifest_ = blame(file->path, [&] { return parse_manifest(text.front()); });
+    manifest_ = blame(file->path, [&] { return parse_manifest(text.front(), manifest_folder_); });
   }
   return manifest_;
+}
+
+void Source::take_manifest_from(const std::string& folder) {
+  manifest_folder_ = folder;
+  manifest_sought_ = false;
+  manifest_.reset();
+}
+
+SourceFiles Source::contents(const SourceFiles& files) {
+  const auto listings = probe(files, [](const SourceFile& file, const Window& window) {
+    const Window plain = looks_compressed(window.head(magic_bytes)) ? decompress_to_scratch(window) : window;
+    return is_tar(plain) ? list_tar(plain) : std::vector<TarMember>{{file.name, plain.record()}};
+  });
+  SourceFiles found;
+  for (size_t i = 0; i < files.size(); ++i) {
+    for (const auto& [name, place] : listings[i]) {
+      const std::string path = name == files[i]->name ? files[i]->path : fmt::format("{} ({})", files[i]->path, name);
+      const bool is_itself = place.file == files[i]->id && place.length == files[i]->size;
+      found.push_back(is_itself
+                          ? files[i]
+                          : &insides_.emplace_back(SourceFile{place.file, name, path, place.length, place.base, true}));
+    }
+  }
+  return found;
 }
 
 std::vector<std::string> Source::heads(const SourceFiles& files) {
   SourceFiles unread;
   std::ranges::copy_if(files, std::back_inserter(unread),
-                       [&](const SourceFile* file) { return !heads_.contains(file->id); });
+                       [&](const SourceFile* file) { return !heads_.contains(file); });
   auto fresh = probe(unread, [](const SourceFile&, const Window& window) { return window.head(magic_bytes); });
-  for (size_t i = 0; i < unread.size(); ++i) heads_[unread[i]->id] = std::move(fresh[i]);
+  for (size_t i = 0; i < unread.size(); ++i) heads_[unread[i]] = std::move(fresh[i]);
   std::vector<std::string> all;
-  for (const SourceFile* file : files) all.push_back(heads_.at(file->id));
+  for (const SourceFile* file : files) all.push_back(heads_.at(file));
   return all;
 }
 
@@ -190,7 +216,7 @@ void Source::spread(const SourceFiles& files, const std::function<void(size_t, c
   const std::vector<size_t>& mine = by_owner[group.rank()];
   parallel_for(mine.size(), inputs_.threads, [&](size_t k, int /*thread*/) {
     const SourceFile& file = *files[mine[k]];
-    blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, 0, file.size}); });
+    blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, file.base, file.size}); });
   });
   if (group.size() == 1) return;
 

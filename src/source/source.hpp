@@ -22,6 +22,8 @@ struct SourceFile {
   std::string name;  ///< Relative to the source. Notes and the fingerprint use this.
   std::string path;  ///< As the user would type it. Errors use this.
   int64_t size = 0;
+  int64_t base = 0;        ///< Where it starts in the file `id`.
+  bool is_inside = false;  ///< It lies inside a file of the source, or was unpacked from one.
 };
 
 using SourceFiles = std::vector<const SourceFile*>;
@@ -48,6 +50,9 @@ class Source {
 
   /// The source's `reshard.json`, if we wrote it.
   const std::optional<Manifest>& manifest();
+  /// Makes it the one in a folder of the source, which is the checkpoint's own. Its files keep their names in the
+  /// source.
+  void take_manifest_from(const std::string& folder);
   /// Whether that manifest lists the file.
   bool wrote(const SourceFile& file) { return manifest() && manifest()->find(file.name) != nullptr; }
   /// The first bytes of each file, enough to tell its kind.
@@ -82,11 +87,17 @@ class Source {
   /// The files that pass `test(window)`, which runs as `probe` runs its function.
   SourceFiles filter(const SourceFiles& files, const std::function<bool(const Window&)>& test);
 
+  /// What each file holds: itself if it is plain, what it unpacks to if it is compressed, or its members if it is a
+  /// tar. Members are named as in their archive.
+  SourceFiles contents(const SourceFiles& files);
+
   /// All of a small file.
   std::string read(const SourceFile& file);
 
   /// Counts a file as part of the checkpoint, as `scan` does.
-  void use(const SourceFile& file) { used_.emplace(file.id, &file); }
+  void use(const SourceFile& file) {
+    if (!file.is_inside) used_.emplace(file.id, &file);
+  }
   [[nodiscard]] bool is_used(const SourceFile& file) const { return used_.contains(file.id); }
   [[nodiscard]] SourceFiles used() const;
 
@@ -113,8 +124,10 @@ class Source {
   std::string folder_of_named_;
   std::map<std::pair<std::string, int64_t>, SourceFile> known_;
   std::map<std::string, Listing> listings_;
-  std::map<FileId, std::string> heads_;
+  std::map<const SourceFile*, std::string> heads_;
+  std::deque<SourceFile> insides_;
   std::map<FileId, const SourceFile*> used_;
+  std::string manifest_folder_;
   bool manifest_sought_ = false;
   std::optional<Manifest> manifest_;
 };

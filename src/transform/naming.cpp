@@ -15,7 +15,7 @@ void change_tensors(std::vector<Tensor>& tensors, const NewNames& names) {
   // If the first name of a tied weight has gone, the next takes its place.
   std::unordered_map<std::string, std::string> firsts;
   for (Tensor& tensor : tensors) {
-    const std::string old_first = tensor.tied_to.empty() ? tensor.name : tensor.tied_to;
+    const std::string old_first = tensor.first_name();
     tensor.name = *names.at(tensor.name);
     const std::string& first = firsts.try_emplace(old_first, tensor.name).first->second;
     tensor.tied_to = first == tensor.name ? "" : first;
@@ -114,6 +114,7 @@ void change_names(Checkpoint& checkpoint, const std::function<std::optional<std:
   Optimizer& optimizer = checkpoint.optimizer;
   change_tensors(checkpoint.model, names);
   change_tensors(optimizer.tensors, names);
+  change_tensors(checkpoint.working_copies, names);
   for (ParameterGroup& group : optimizer.groups) change_group(group, names);
   checkpoint.model_extras = with_changed_keys(checkpoint.model_extras, names);
   optimizer.other_slots = with_changed_keys(optimizer.other_slots, names);

@@ -18,6 +18,7 @@ void keep_only(Checkpoint& checkpoint, Parts parts) {
     checkpoint.model.clear();
     checkpoint.model_extras = Value::dict();
   }
+  checkpoint.working_copies.clear();
   checkpoint.state = Value::dict();
   checkpoint.shard_state.clear();
   std::erase_if(checkpoint.side_files,

@@ -25,6 +25,7 @@ SOURCE = CASE.input
         "compat xla-consolidate",
         "compat dcp-to-torch",
         "compat olmo-unshard",
+        "compat zero-to-fp32",
     ],
 )
 def test_the_examples_in_the_help_use_only_options_that_it_lists(command):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from cases import DATA, case, cases
-from program import contents, convert, flip_bit, refusal, report, run
+from program import contents, convert, flip_bit, manifest_of, refusal, report, run
 
 
 @dataclass
@@ -18,11 +18,11 @@ class Row:
     def __str__(self):
         return self.format
 
+    def copy_source(self, beside):
+        return case(self.source).copy_to(beside.parent / "source")
+
     def write(self, destination, *more, **how):
-        source = destination.parent / "source"
-        if not source.exists():
-            case(self.source).copy_to(source)
-        return convert(source, destination, "--to", self.format, *self.options, *more, **how)
+        return convert(self.copy_source(destination), destination, "--to", self.format, *self.options, *more, **how)
 
 
 ROWS = [
@@ -30,6 +30,11 @@ ROWS = [
     Row("torch"),
     Row("xla-fsdp", options=("--shards", 3)),
     Row("dcp", options=("--shards", 3)),
+    Row("deepspeed", "deepspeed/z3-fp32-w4-subgroups", ("--shards", 3)),
+    Row("deepspeed", "deepspeed/z2-bf16-w4", ("--shards", 5)),
+    Row("composer", "composer/tar_zero2_ws2", ("--shards", 3)),
+    Row("composer", "composer/legacy_sharded2", ("--layout", "mono")),
+    Row("composer", "composer/mono_gzip", ("--layout", "dcp", "--shards", 3)),
     Row("hf", "hf/bin-sharded", ("--max-shard-size", "20K")),
     Row("olmo", "olmo-local/w2-untied-torch21"),
     Row("olmo-legacy", "olmo-legacy/w2-untied-torch21", ("--shards", 5)),
@@ -38,7 +43,10 @@ each_row = pytest.mark.parametrize("row", ROWS, ids=str)
 
 
 def listed_files(folder):
-    return json.loads((folder / "reshard.json").read_text())["files"]
+    """With their names relative to the destination."""
+    path = manifest_of(folder)
+    files = json.loads(path.read_text())["files"]
+    return [file | {"name": str((path.parent / file["name"]).relative_to(folder))} for file in files]
 
 
 def largest_file(folder):
@@ -63,7 +71,7 @@ def test_the_output_is_detected_and_keeps_every_value(row, tmp_path):
     written = row.write(tmp_path / "out")
     assert report("inspect", written)["format"] == row.format
     case(row.source).assert_export(convert(written, tmp_path / "back"))
-    assert report("verify", tmp_path / "source", written)["ok"]
+    assert report("verify", row.copy_source(written), written)["ok"]
 
 
 @each_row
@@ -75,17 +83,19 @@ def test_the_bytes_do_not_depend_on_the_run(row, tmp_path):
 @each_row
 def test_the_manifest_has_the_size_and_crc_of_every_file(row, tmp_path):
     written = row.write(tmp_path / "out")
-    files = {name: data for name, data in contents(written).items() if data is not False and name != "reshard.json"}
+    files = {name: data for name, data in contents(written).items() if data is not False}
+    del files[str(manifest_of(written).relative_to(written))]
+    files.pop("latest", None)
     assert {file["name"]: (file["size"], file["crc32"]) for file in listed_files(written)} == {
         name: (len(data), f"{zlib.crc32(data):08x}") for name, data in files.items()
     }
-    assert str(tmp_path) not in (written / "reshard.json").read_text()
+    assert str(tmp_path) not in manifest_of(written).read_text()
 
 
 @each_row
 def test_the_plan_foretells_the_files(row, tmp_path):
     written = row.write(tmp_path / "out")
-    planned = report("plan", tmp_path / "source", "--to", row.format, *row.options)["files"]
+    planned = report("plan", row.copy_source(written), "--to", row.format, *row.options)["files"]
     assert planned == [{"name": file["name"], "size": file["size"]} for file in listed_files(written)]
 
 

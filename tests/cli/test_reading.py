@@ -21,7 +21,7 @@ def bytes_read_from(folder, *words):
     return sum(int(re.search(r"= (\d+)$", line)[1]) for line in lines if f"<{folder}/" in line)
 
 
-@pytest.fixture(params=["dcp", "olmo-legacy", "xla-fsdp", "olmo", "torch", "safetensors"])
+@pytest.fixture(params=["dcp", "deepspeed", "olmo-legacy", "xla-fsdp", "olmo", "torch", "safetensors"])
 def source(request, tmp_path):
     run(
         "sample",

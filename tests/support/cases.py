@@ -29,11 +29,12 @@ class Case:
 
     def copy_to(self, folder):
         """Returns what a user would pass."""
-        shutil.copytree(self.input, folder, copy_function=shutil.copyfile)
-        for path in [folder, *folder.rglob("*/")]:
-            path.chmod(0o755)
-        for link, target in self.facts.get("symlinks", {}).items():
-            (folder / Path(link).relative_to("input")).symlink_to(target)
+        if not folder.exists():
+            shutil.copytree(self.input, folder, copy_function=shutil.copyfile)
+            for path in [folder, *folder.rglob("*/")]:
+                path.chmod(0o755)
+            for link, target in self.facts.get("symlinks", {}).items():
+                (folder / Path(link).relative_to("input")).symlink_to(target)
         return folder / Path(self.facts.get("load_path", "input")).relative_to("input")
 
     def expected(self, part):

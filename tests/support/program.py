@@ -36,8 +36,13 @@ def refusal(source, destination, *words, status=3, **options):
     return result.stderr
 
 
+def manifest_of(destination):
+    (path,) = destination.rglob("reshard.json")
+    return path
+
+
 def notes(destination, kind=None):
-    manifest = json.loads((destination / "reshard.json").read_text())
+    manifest = json.loads(manifest_of(destination).read_text())
     return "\n".join(note["text"] for note in manifest["notes"] if kind in (None, note["kind"]))
 
 

@@ -8,7 +8,6 @@
 ///
 ///     name             relative to the checkpoint; empty for the checkpoint's own folder
 ///     tree             where the model and the optimizer lie, as `take_tree` returns it
-///     state_keys       the top-level keys of the state that it holds
 ///     whole_items      the paths of the dicts and lists that are one item each, as torch before 2.4 leaves them
 ///     flat_optimizer   whether the optimizer is in torchtitan's form
 ///

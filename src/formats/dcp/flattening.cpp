@@ -96,7 +96,7 @@ void guess_missing_paths(std::vector<Item>& items) {
   }
 }
 
-void insert_at(Value root, const TreePath& path, Value value, size_t longest_list) {
+void insert_at(Value root, const TreePath& path, const Value& value, size_t longest_list) {
   const auto clash = [&] {
     return input_error("the item '{}' has no place of its own in the tree; the metadata is damaged", to_string(path));
   };
@@ -111,7 +111,7 @@ void insert_at(Value root, const TreePath& path, Value value, size_t longest_lis
     const bool is_last = i + 1 == path.size();
     if (is_last && !child.is_none()) throw clash();
     if (child.is_none()) {
-      child = is_last ? std::move(value) : path[i + 1].is_integer() ? Value::list() : Value::dict();
+      child = is_last ? value : path[i + 1].is_integer() ? Value::list() : Value::dict();
       key.is_integer() ? root.set_item(key.as_integer(), child) : root.set(key, child);
     }
     root = child;

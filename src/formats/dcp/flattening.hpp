@@ -11,7 +11,7 @@ namespace reshard::dcp {
 void guess_missing_paths(std::vector<Item>& items);
 
 /// Puts `value` into the dict `root`, making dicts and lists on the way. Throws if the place is taken.
-void insert_at(Value root, const TreePath& path, Value value, size_t longest_list);
+void insert_at(Value root, const TreePath& path, const Value& value, size_t longest_list);
 
 /// Whether torch 2.4 and later would flatten `value` further, and not store it as one item.
 [[nodiscard]] bool would_be_flattened(const Value& value);

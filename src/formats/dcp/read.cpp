@@ -45,14 +45,9 @@ Value take_folder(Source& source, const std::string& folder, const ReadOptions& 
   saved.locate_tensors(options.parts == Parts::model ? places.optimizer : std::nullopt, options.only_listed,
                        checkpoint.notes);
 
-  const size_t earlier_keys = checkpoint.state.entries().size();
   const Value tree = take_tree({checkpoint, saved.tree, source.catalog(), {}}, places, options);
-  Value state_keys = Value::list();
-  for (const auto& entry : std::span(checkpoint.state.entries()).subspan(earlier_keys))
-    state_keys.push_back(entry.first);
   return Value::dict({{"name", folder},
                       {"tree", tree},
-                      {"state_keys", state_keys},
                       {"whole_items", saved.whole_items},
                       {"flat_optimizer", flat_optimizer && flat_optimizer == places.optimizer}});
 }

@@ -31,11 +31,6 @@ bool is_ignored_buffer(const std::string& name) {
   return matches_glob("*@(.inv_freq|.masked_bias|.attn.bias|.attention.bias)", name);
 }
 
-/// transformers 5 calls GPT-NeoX's head `lm_head`, and loads it under either name.
-std::string name_in(const TensorIndex& model, const std::string& name) {
-  return name == "embed_out.weight" && model.find("lm_head.weight") != nullptr ? "lm_head.weight" : name;
-}
-
 void check_shape(const Tensor& tensor, const Dims& shape, std::vector<std::string>& found) {
   if (tensor.shape != shape)
     found.push_back(
@@ -49,14 +44,13 @@ std::vector<std::string> against_family(const Family& family, const Value& confi
   const bool is_bare = std::ranges::none_of(model, has_prefix) &&
                        std::ranges::any_of(model, [&](const Tensor& t) { return family.base.contains(t.name); });
   const std::string prefix = is_bare ? "" : family.prefix;
-  const std::string head_name = name_in(index, family.head);
   std::vector<std::string> missing;
   std::vector<std::string> found;
   for (const auto& [name, shape] : family.base) {
     const Tensor* tensor = index.find(prefix + name);
     tensor == nullptr ? missing.push_back(prefix + name) : check_shape(*tensor, shape, found);
   }
-  if (const Tensor* head = index.find(head_name)) {
+  if (const Tensor* head = index.find(family.head)) {
     check_shape(*head, family.head_shape, found);
   } else if (has_language_head(config) == true && config.get("tie_word_embeddings") != true &&
              (config.has("tie_word_embeddings") ||
@@ -67,7 +61,7 @@ std::vector<std::string> against_family(const Family& family, const Value& confi
   std::vector<std::string> heads;
   for (const Tensor& tensor : model) {
     const bool is_inside = tensor.name.starts_with(prefix);
-    if (tensor.name == head_name || is_ignored_buffer(tensor.name) ||
+    if (tensor.name == family.head || is_ignored_buffer(tensor.name) ||
         (is_inside && family.base.contains(tensor.name.substr(prefix.size()))))
       continue;
     (is_inside || !missing.empty() ? unknown : heads).push_back(tensor.name);
@@ -128,8 +122,7 @@ std::vector<Tie> ties_of(const Value& config, const TensorIndex& model) {
   for (const auto& [embedding, other] : usual_ties) {
     const bool is_taken = std::ranges::find(ties, other, &Tie::other) != ties.end();
     const bool is_second_name = !ties.empty() && ties.front().embedding != embedding;
-    if (model.find(embedding) != nullptr && !is_taken && !is_second_name)
-      ties.push_back({embedding, name_in(model, other)});
+    if (model.find(embedding) != nullptr && !is_taken && !is_second_name) ties.push_back({embedding, other});
   }
   return ties;
 }

@@ -22,8 +22,9 @@ inline constexpr std::array settings{
 
 [[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
 
-/// Casts to the training dtype, and makes the config say which dtype the tensors have.
-void prepare(Checkpoint& checkpoint, const Target& target, bool dtype_was_given);
+/// Drops the `hf_prefix` that the source's `native` may name, casts to the training dtype, and makes the config say
+/// which dtype the tensors have.
+void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 

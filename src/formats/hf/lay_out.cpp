@@ -2,18 +2,17 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "codec/json.hpp"
 #include "formats/hf/config.hpp"
 #include "formats/hf/hf.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "pytorch/side_files.hpp"
+#include "pytorch/weight_files.hpp"
+#include "transform/naming.hpp"
 
 namespace reshard::hf {
 namespace {
-
-constexpr int64_t default_shard_bytes = 5'000'000'000;
 
 /// transformers 5 loads a model in the dtype that its config names. Only those words change, so the rest stays as it
 /// is.
@@ -30,18 +29,6 @@ std::string with_dtype(std::string text, DType dtype) {
   return text;
 }
 
-/// Nothing if the stored checksums cannot tell.
-std::optional<bool> are_equal(const Tensor& a, const Tensor& b, const Catalog& catalog) {
-  const auto first_name = [](const Tensor& tensor) { return tensor.tied_to.empty() ? tensor.name : tensor.tied_to; };
-  if (a.shape != b.shape) return false;
-  if (first_name(a) == first_name(b)) return true;
-  if (a.pieces.size() != b.pieces.size()) return std::nullopt;
-  for (size_t i = 0; i < a.pieces.size(); ++i) {
-    if (const auto equal = have_equal_content(a.pieces[i], b.pieces[i], catalog); equal != true) return equal;
-  }
-  return true;
-}
-
 /// All but those that transformers will tie to another.
 std::vector<const Tensor*> tensors_to_store(const Checkpoint& checkpoint, const Value& config, const Catalog& catalog,
                                             std::vector<std::string>& faults) {
@@ -50,7 +37,7 @@ std::vector<const Tensor*> tensors_to_store(const Checkpoint& checkpoint, const 
   for (const Tie& tie : ties_of(config, index)) {
     const Tensor* other = index.find(tie.other);
     if (other == nullptr || config.get("tie_word_embeddings") != true) continue;
-    const std::optional<bool> equal = are_equal(*index.find(tie.embedding), *other, catalog);
+    const std::optional<bool> equal = have_equal_content(*index.find(tie.embedding), *other, catalog);
     if (equal == true) std::erase(tensors, other);
     if (equal == false)
       faults.push_back(
@@ -59,39 +46,21 @@ std::vector<const Tensor*> tensors_to_store(const Checkpoint& checkpoint, const 
   return tensors;
 }
 
-std::vector<std::vector<const Tensor*>> deal_into_files(const std::vector<const Tensor*>& tensors, int64_t most_bytes) {
-  std::vector<std::vector<const Tensor*>> files;
-  int64_t filled = 0;
-  for (const Tensor* tensor : tensors) {
-    if (files.empty() || filled + tensor->size_bytes() > most_bytes) {
-      files.emplace_back();
-      filled = 0;
-    }
-    files.back().push_back(tensor);
-    filled += tensor->size_bytes();
-  }
-  return files;
-}
-
-void add_shards_and_index(Layout& layout, const std::vector<std::vector<const Tensor*>>& files) {
-  Value file_by_name = Value::dict();
-  int64_t total_bytes = 0;
-  for (size_t i = 0; i < files.size(); ++i) {
-    layout.files.push_back(
-        safetensors_file(fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, files.size()), files[i]));
-    for (const Tensor* tensor : files[i]) {
-      file_by_name.set(tensor->name, layout.files.back().name);
-      total_bytes += tensor->size_bytes();
-    }
-  }
-  const Value index =
-      Value::dict({{"metadata", Value::dict({{"total_size", total_bytes}})}, {"weight_map", file_by_name}});
-  layout.files.push_back(file_of_bytes("model.safetensors.index.json", to_json(index) + "\n"));
-}
-
 }  // namespace
 
-void prepare(Checkpoint& checkpoint, const Target& target, bool dtype_was_given) {
+void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection) {
+  if (const Value prefix = checkpoint.native.get("hf_prefix"); prefix.is_text() && selection.rename.empty()) {
+    const std::string& text = prefix.as_text();
+    change_names(checkpoint,
+                 [&](const std::string& name) { return name.substr(name.starts_with(text) ? text.size() : 0); });
+    checkpoint.notes.remark("the wrapper's '{}' is left out of the names", text);
+  }
+  // transformers 5 calls this head lm_head in memory, but saves it under the name that all versions load.
+  if (config_of(checkpoint, target.catalog).get("model_type") == "gpt_neox") {
+    change_names(checkpoint,
+                 [](const std::string& name) { return name == "lm_head.weight" ? "embed_out.weight" : name; });
+  }
+  const bool dtype_was_given = selection.dtype.has_value();
   const bool keeps_dtype = target.settings.has("keep-dtype");
   if (keeps_dtype && dtype_was_given) throw usage_error("--keep-dtype and --dtype contradict each other; give one");
   std::set<DType> dtypes;
@@ -114,7 +83,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, bool dtype_was_given)
 }
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
-  Layout layout{.claims = {"model?(-+([0-9])-of-+([0-9])).safetensors?(.index.json)"}};
+  Layout layout;
   const bool is_lenient = target.settings.has("allow-mismatch");
   const Value config = config_of(checkpoint, target.catalog);
   if (config.is_none() && !is_lenient) {
@@ -138,10 +107,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   if (!faults.empty()) layout.notes.unchecked("transformers may not load these weights: {}", join(faults, "; "));
   note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.model_extras);
 
-  const auto files = deal_into_files(tensors, target.size("max-shard-size").value_or(default_shard_bytes));
-  files.size() == 1 ? layout.files.push_back(safetensors_file("model.safetensors", files.front()))
-                    : add_shards_and_index(layout, files);
-  layout.files.back().is_marker = true;
+  add_weight_files(layout, tensors, target.size("max-shard-size"), Container::safetensors);
   return layout;
 }
 

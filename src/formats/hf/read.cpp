@@ -115,6 +115,8 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
     // For a folder of our own, the manifest knows the ties.
     if (!style.is_final) restore_ties(checkpoint, config_of(checkpoint, source.catalog()));
   }
+  if (options.as_template && !checkpoint.model.empty() && is_castable(checkpoint.model.front().dtype))
+    checkpoint.training_dtype = checkpoint.model.front().dtype;
   // Trainer saves this beside the model. safetensors sorts the names, which loses the order that its ids count through.
   if (const SourceFile* file = source.find("optimizer.pt"); file != nullptr && options.parts != Parts::model) {
     const TensorTree optimizer = read_tree(source, *file);

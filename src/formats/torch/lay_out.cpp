@@ -4,6 +4,7 @@
 #include "model/value_walk.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "pytorch/state_file.hpp"
+#include "pytorch/trainer_tree.hpp"
 
 namespace reshard::torch_save {
 namespace {
@@ -51,9 +52,21 @@ LeftOut unloadable_parts(const Checkpoint& checkpoint, Notes& notes) {
   return parts;
 }
 
+/// The files of a template, each with its own tree.
+Layout lay_out_like(const Checkpoint& checkpoint, const Value& files, const Catalog& catalog) {
+  Layout layout;
+  for (const Value& file : files.items()) {
+    const auto build = [file](const StateDictWriter& writer) { return build_tree(writer, file); };
+    layout.files.push_back(file_of_whole_tensors(file.at("name").as_text(), checkpoint, catalog, build));
+  }
+  return layout;
+}
+
 }  // namespace
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  if (const Value* native = checkpoint.native_of("torch", 1))
+    return lay_out_like(checkpoint, native->at("files"), target.catalog);
   Layout layout{.claims = {"model.pt", "optimizer.pt", std::string(state_file_name)}};
   if (!checkpoint.model.empty()) {
     layout.files.push_back(

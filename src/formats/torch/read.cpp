@@ -5,6 +5,7 @@
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_file.hpp"
 #include "pytorch/trainer_tree.hpp"
+#include "storage/path.hpp"
 
 namespace reshard::torch_save {
 namespace {
@@ -38,6 +39,7 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
   if (options.parts == Parts::model) files.resize(1);
 
   Checkpoint checkpoint;
+  Value arrangements = Value::list();
   for (const SourceFile* file : files) {
     const TensorTree tree = read_tree(source, *file);
     blame(file->path, [&] {
@@ -51,10 +53,15 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
       if (is_second) places.model.reset();
       if (!places.model && !places.optimizer)
         throw input_error("holds no model or optimizer, only {}", describe(tree.root));
-      take_tree({checkpoint, tree, source.catalog(), {.is_final = source.wrote(*file)}}, places, for_file);
+      Value arrangement =
+          take_tree({checkpoint, tree, source.catalog(), {.is_final = source.wrote(*file)}}, places, for_file);
+      arrangement.set("name", base_name(file->name));
+      arrangements.push_back(arrangement);
     });
   }
   read_state_file(source, checkpoint);
+  if (options.as_template && !source.wrote(*files.front()))
+    checkpoint.native = Value::dict({{"format", "torch"}, {"version", 1}, {"files", arrangements}});
   return checkpoint;
 }
 

@@ -1,0 +1,68 @@
+#include "codec/tar.hpp"
+
+#include <numeric>
+
+#include <archive_entry.h>
+
+#include "codec/archive_stream.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr int64_t block = 512;
+
+std::string header_of(const std::string& name, int64_t size) {
+  ensure(name.size() < 100, "a tar member's name to be short");
+  std::string header(block, '\0');
+  const auto put = [&](size_t offset, std::string_view text) { header.replace(offset, text.size(), text); };
+  put(0, name);
+  put(100, "0000644");
+  for (const size_t owner : {108, 116}) put(owner, "0000000");
+  if (size < 8 * gib) {
+    put(124, fmt::format("{:011o}", size));
+  } else {  // GNU's form, which Python reads too: a marker, and the number in base 256.
+    header[124] = '\x80';
+    for (int byte = 0; byte < 8; ++byte) header[135 - byte] = static_cast<char>(size >> (8 * byte));
+  }
+  put(136, "00000000000");
+  put(148, "        0");  // The checksum counts as spaces. Then the type: a regular file.
+  put(257, "ustar");
+  put(263, "00");
+  const auto add = [](unsigned sum, char byte) { return sum + static_cast<unsigned char>(byte); };
+  put(148, fmt::format("{:06o}{}", std::accumulate(header.begin(), header.end(), 0U, add), '\0'));
+  return header;
+}
+
+}  // namespace
+
+bool is_tar(const Window& file) { return file.length >= block && file.read(257, 5, "a tar header") == "ustar"; }
+
+std::vector<TarMember> list_tar(const Window& file) {
+  const ArchiveStream stream(file, block, "the tar archive",
+                             [](archive* reader) { ::archive_read_support_format_tar(reader); });
+  std::vector<TarMember> members;
+  archive_entry* entry = nullptr;
+  while (stream.check(::archive_read_next_header(stream.get(), &entry)) != ARCHIVE_EOF) {
+    const char* path = ::archive_entry_pathname(entry);
+    if (::archive_entry_filetype(entry) != AE_IFREG || path == nullptr) continue;
+    std::string name = path;
+    if (name.starts_with("./")) name.erase(0, 2);
+    if (::archive_entry_sparse_count(entry) != 0)
+      throw input_error("the tar member '{}' is sparse; unpack the archive first", name);
+    const Window data = file.part(::archive_filter_bytes(stream.get(), 0), ::archive_entry_size(entry), "a tar member");
+    members.push_back({std::move(name), data.record()});
+  }
+  return members;
+}
+
+void add_tar_member(FileContent& tar, const std::string& name, const std::function<void(FileContent&)>& describe) {
+  FileContent alone;
+  describe(alone);
+  tar.add_bytes(header_of(name, alone.size()));
+  describe(tar);
+  tar.add_zeros(round_up(tar.size(), block) - tar.size());
+}
+
+void finish_tar(FileContent& tar) { tar.add_zeros(2 * block); }
+
+}  // namespace reshard

@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <set>
+
+#include "base/text.hpp"
+#include "formats/composer/composer.hpp"
+#include "formats/dcp/dcp.hpp"
+#include "model/value_walk.hpp"
+#include "pytorch/joined_tree.hpp"
+#include "pytorch/side_files.hpp"
+#include "pytorch/trainer_tree.hpp"
+#include "storage/path.hpp"
+
+namespace reshard::composer {
+namespace {
+
+constexpr const char* usual_names = "@(ep+([0-9])-ba+([0-9])*|@(it|ep)+([0-9]).@(pt|tar|tgz)*)";
+
+bool is_composer_tree(const Value& root) {
+  const Value state = root.get("state");
+  return state.has("timestamp") || state.has("timer") ||
+         (state.has("model") && root.without({"state", "rng", "seed"}).empty());
+}
+
+/// The files that would make up the checkpoint, if it is Composer's. Early versions save into RUN/rank_N/FOLDER/.
+SourceFiles candidates_of(Source& source) {
+  SourceFiles files = source.files();
+  std::erase_if(files,
+                [](const SourceFile* file) { return is_side_file(file->name) || file->name.ends_with(manifest_name); });
+  if (!source.is_folder()) return files;
+  SourceFiles named = files;
+  for (const std::string& rank : source.folders()) {
+    if (!matches_glob("rank_+([0-9])", rank)) continue;
+    for (const std::string& folder : source.folders(rank))
+      std::ranges::copy(source.files(folder), std::back_inserter(named));
+  }
+  std::erase_if(named, [](const SourceFile* file) { return !matches_glob(usual_names, base_name(file->name)); });
+  std::set<std::string> steps;
+  for (const SourceFile* file : named)
+    steps.insert(base_name(file->name).substr(0, base_name(file->name).find("-rank")));
+  if (steps.size() > 1) {
+    throw input_error("holds several steps ({}) and no 'latest' link; name the files of one, with {{rank}} if need be",
+                      list_some(std::vector(steps.begin(), steps.end())));
+  }
+  return named.empty() && files.size() == 1 ? files : named;
+}
+
+TorchArchive read_alone(Source& source, const SourceFile& file) {
+  return source
+      .probe({&file},
+             [](const SourceFile&, const Window& bytes) {
+               BatchMeter meter;
+               return read_without_shard_lists(bytes, meter);
+             })
+      .front();
+}
+
+TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
+  TreePlaces places = locate_parts(root, options, notes);
+  if (!places.model && !places.optimizer)
+    throw input_error("holds no model; with DeepSpeed, name the archives of all ranks by {{rank}}");
+  const Value model = places.model ? *find_at(root, *places.model) : Value::dict();
+  const auto is_flat = [](const Value::Entry& entry) {
+    return entry.first.is_text() && entry.first.as_text().ends_with("_flat_param");
+  };
+  if (std::ranges::any_of(model.entries(), is_flat))
+    throw input_error("was saved with state_dict_type 'local', whose flat parameters record no names or shapes");
+  return places;
+}
+
+/// Every rank's file has the whole tree. All but the sharded tensors is taken from the first.
+void join_ranks(Source& source, const SourceFiles& files, const TreePlaces& places, TensorTree& tree, Notes& notes) {
+  const auto split = [&](const Value& root) {
+    const auto part = [&](const std::optional<TreePath>& path) {
+      return path && find_at(root, *path) != nullptr ? *find_at(root, *path) : Value();
+    };
+    const Value batch = root.get("state").get("timestamp").get("Timestamp").get("batch");
+    return ShardSplit{
+        Value::dict({{"model", part(places.model)}, {"optimizer", part(places.optimizer)}, {"batch", batch}}), Value()};
+  };
+  const TensorTree joined = join_shards(ShardSet(source, read_shard_archives(source, files, split), split), notes);
+  const Value parts = rewrite(joined.root, [&](const Value& part) {
+    return part.is_tensor() ? std::optional(tree.add(joined.tensors[part.as_tensor()])) : std::nullopt;
+  });
+  if (places.model) tree.root = with_part(tree.root, *places.model, parts.at("model"));
+  if (places.optimizer) tree.root = with_part(tree.root, *places.optimizer, parts.at("optimizer"));
+}
+
+Checkpoint read_torch_files(Source& source, const SourceFiles& files, TorchArchive first, const ReadOptions& options) {
+  Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
+  bool is_sharded = files.size() > 1;
+  visit(first.root,
+        [&](const Value& part) { is_sharded = is_sharded || read_distributed_tensor(part, first.stored.views); });
+  TensorTree tree = tree_of(std::move(first), source.catalog());
+  const TreePlaces places = places_in(tree.root, options, checkpoint.notes);
+  if (is_sharded) join_ranks(source, files, places, tree, checkpoint.notes);
+  const Value& state = tree.root.at("state");
+  const bool has_ddp_prefix = state.get("_is_model_ddp_wrapped") == true || state.get("is_model_ddp") == true;
+  const Value arrangement =
+      take_tree({checkpoint, tree, source.catalog(), {.prefix = has_ddp_prefix ? "module." : ""}}, places, options);
+  checkpoint.native = Value::dict({{"layout", is_sharded ? "sharded" : "mono"}, {"tree", arrangement}});
+  return checkpoint;
+}
+
+Checkpoint read_deepspeed(Source& source, const SourceFiles& members, const SourceFile* states,
+                          const ReadOptions& options) {
+  if (states == nullptr)
+    throw input_error(
+        "lacks rank 0's archive, which has composer_states.pt; name the archives of all ranks by {{rank}}");
+  Checkpoint checkpoint = deepspeed::read_files(source, members, options);
+  const TensorTree tree = read_tree(source, *states);
+  const Value own = tree.attach_to(checkpoint, tree.root);
+  for (const auto& [key, value] : own.entries()) checkpoint.state.set(key, value);
+  checkpoint.native =
+      Value::dict({{"layout", "deepspeed"}, {"deepspeed", checkpoint.native}, {"states_file", states->name}});
+  return checkpoint;
+}
+
+std::optional<Checkpoint> read_files(Source& source, const ReadOptions& options) {
+  const SourceFiles files = candidates_of(source);
+  if (files.empty()) return std::nullopt;
+  SourceFiles members = source.contents(files);
+  const auto is_states = [](const SourceFile* member) {
+    return member->name == "composer_states.pt" || member->name == "mosaic_states.pt";
+  };
+  const auto states = std::ranges::find_if(members, is_states);
+  std::optional<Checkpoint> checkpoint;
+  if (std::ranges::any_of(members, [](const SourceFile* member) {
+        return member->is_inside && member->name.starts_with("deepspeed/");
+      })) {
+    checkpoint = read_deepspeed(source, members, states == members.end() ? nullptr : *states, options);
+  } else {
+    if (states != members.end()) std::erase_if(members, std::not_fn(is_states));
+    if (members.empty() || !looks_like_torch_archive(source.heads({members.front()}).front())) return std::nullopt;
+    TorchArchive first = read_alone(source, *members.front());
+    if (!is_composer_tree(first.root)) return std::nullopt;
+    checkpoint = read_torch_files(source, members, std::move(first), options);
+  }
+  for (const SourceFile* file : files) source.use(*file);
+  return checkpoint;
+}
+
+std::optional<Checkpoint> read_dcp(Source& source, const ReadOptions& options) {
+  const SourceFile* metadata = source.find(std::string(dcp::metadata_name));
+  const auto mentions_model = [](const Window& bytes) {
+    const std::string pickle = bytes.read_all();
+    return contains(pickle, "state.model.") &&
+           (contains(pickle, "state.timestamp") || contains(pickle, "composer_env_info") ||
+            contains(pickle, "state.metadata"));
+  };
+  if (metadata == nullptr || source.filter({metadata}, mentions_model).empty()) return std::nullopt;
+  Checkpoint checkpoint = dcp::read_folders(source, {""}, options);
+  const Value folder = checkpoint.native.at("folders").item(0);
+  checkpoint.native =
+      Value::dict({{"layout", "dcp"}, {"tree", folder.at("tree")}, {"whole_items", folder.at("whole_items")}});
+  return checkpoint;
+}
+
+/// From version 0.5 on, `rng` is a list by rank.
+void take_rng(Checkpoint& checkpoint) {
+  const Value rng = checkpoint.state.get("rng");
+  const Value world = checkpoint.state.get("state").get("metadata").get("world_size");
+  const Value by_rank = rng.is_sequence() ? rng : rng.get("python");
+  if (checkpoint.native.at("layout") != "deepspeed" && world.is_integer()) {
+    checkpoint.shards = static_cast<int>(std::clamp<int64_t>(world.as_integer(), 1, INT32_MAX));
+  } else if (checkpoint.native.at("layout") != "deepspeed" && by_rank.is_sequence()) {
+    checkpoint.shards = std::max(checkpoint.shards, static_cast<int>(by_rank.items().size()));
+  }
+  if (!rng.is_sequence()) return;
+  checkpoint.state = checkpoint.state.without({"rng"});
+  for (size_t rank = 0; rank < rng.items().size(); ++rank) {
+    if (rank == checkpoint.shard_state.size()) checkpoint.shard_state.push_back(Value::dict());
+    checkpoint.shard_state[rank].set("rng", rng.item(rank));
+  }
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+  std::optional<Checkpoint> checkpoint =
+      dcp::is_in(source, "") ? read_dcp(source, options) : read_files(source, options);
+  if (!checkpoint) return std::nullopt;
+  checkpoint->native.set("format", format_name);
+  checkpoint->native.set("version", native_version);
+  take_rng(*checkpoint);
+  take_embedded_files(*checkpoint, source.catalog());
+  return checkpoint;
+}
+
+}  // namespace reshard::composer

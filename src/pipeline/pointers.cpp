@@ -1,0 +1,82 @@
+#include "pipeline/pointers.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "source/patterns.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr std::string_view symlink_suffix = ".symlink";
+
+/// The text is a key from the root of the bucket, which may be any folder above the pointer.
+std::string target_of_symlink_file(Storage& storage, const FolderEntry& pointer) {
+  const std::string key(trimmed(read_whole(storage, pointer.name, std::min(pointer.size, 4 * kib))));
+  if (!stays_inside(key)) throw file_error(pointer.name, "expected the key of a checkpoint, found '{}'", key);
+  const std::string folder = storage.resolve(join_path(parent_of(pointer.name), "."));
+  // A copy of the run's folder alone lacks the start of the key.
+  std::vector<std::string> candidates;
+  for (std::string_view rest = key; !rest.empty(); rest.remove_prefix(std::min(rest.find('/'), rest.size() - 1) + 1)) {
+    candidates.push_back(join_path(folder, rest));
+  }
+  for (std::string root = folder; root != parent_of(root);)
+    candidates.push_back(join_path(root = parent_of(root), key));
+  const auto found =
+      std::ranges::find_if(candidates, [&](const std::string& path) { return storage.look_up(path).has_value(); });
+  if (found == candidates.end()) throw file_error(pointer.name, "points to '{}', which is not there", key);
+  return *found;
+}
+
+std::vector<FolderEntry> pointers_in(Storage& storage, const std::string& folder) {
+  std::vector<FolderEntry> pointers = storage.list(folder);
+  std::erase_if(pointers, [](const FolderEntry& entry) {
+    return !(entry.name == "latest" && entry.is_folder) && !matches_glob("latest-rank+([0-9])*", entry.name);
+  });
+  for (FolderEntry& pointer : pointers) pointer.name = join_path(folder, pointer.name);
+  return pointers;
+}
+
+/// As this rank sees them. Empty if the path is no pointer.
+std::vector<std::string> targets_of(Storage& storage, const std::string& path) {
+  std::vector<FolderEntry> named = expand_path(storage, path);
+  if (named.empty()) named = expand_path(storage, path + std::string(symlink_suffix));
+  std::vector<FolderEntry> pointers;
+  for (const FolderEntry& entry : named) {
+    if (matches_glob("@(latest|latest-rank*|*.symlink)", base_name(entry.name))) {
+      pointers.push_back(entry);
+    } else if (entry.is_folder) {
+      std::ranges::move(pointers_in(storage, entry.name), std::back_inserter(pointers));
+    }
+  }
+  // A glob that matches a pointer among other things means those things.
+  if (pointers.size() < named.size()) return {};
+  std::vector<std::string> targets;
+  for (const FolderEntry& pointer : pointers) {
+    targets.push_back(pointer.name.ends_with(symlink_suffix) ? target_of_symlink_file(storage, pointer)
+                                                             : storage.resolve(pointer.name));
+  }
+  return targets;
+}
+
+}  // namespace
+
+std::vector<std::string> follow_pointers(Inputs& inputs, const std::vector<std::string>& paths) {
+  std::vector<std::vector<std::string>> mine;
+  for (const std::string& path : paths)
+    mine.push_back(path.empty() ? std::vector<std::string>() : targets_of(inputs.storage, path));
+  const auto by_rank = gather(inputs.group, mine);
+  std::vector<std::string> followed;
+  for (size_t i = 0; i < paths.size(); ++i) {
+    std::vector<std::string> targets;
+    for (const auto& of_rank : by_rank) targets.insert(targets.end(), of_rank[i].begin(), of_rank[i].end());
+    std::ranges::sort(targets, natural_less);
+    targets.erase(std::ranges::unique(targets).begin(), targets.end());
+    if (targets.empty()) targets = {paths[i]};
+    std::ranges::move(targets, std::back_inserter(followed));
+  }
+  return followed;
+}
+
+}  // namespace reshard

@@ -1,0 +1,102 @@
+#include "transform/like/like.hpp"
+
+#include <algorithm>
+
+#include "base/endian.hpp"
+#include "base/text.hpp"
+#include "transform/like/carrier.hpp"
+
+namespace reshard {
+
+bool Resets::has(const Names& names) {
+  bool found = false;
+  for (const std::string& pattern : patterns_) {
+    const auto matches = [&](const std::string& name) {
+      return matches_glob(pattern, name) || matches_glob(pattern + ".*", name);
+    };
+    if (std::ranges::none_of(names, matches)) continue;
+    matched_.insert(pattern);
+    found = true;
+  }
+  return found;
+}
+
+void Resets::need(const Names& names, std::string_view why) {
+  if (!has(names)) refused_.emplace(names.front(), why);
+}
+
+void Resets::finish(Notes& notes) const {
+  constexpr size_t most = 12;
+  std::vector<std::string> reasons;
+  std::string options;
+  for (const auto& [name, why] : refused_) {
+    if (reasons.size() == most) break;
+    reasons.push_back(fmt::format("'{}' ({})", name, why));
+    options += " --reset " +
+               (matches_glob("+([A-Za-z0-9_.-])", name) ? name : "'" + replace_all(escape_glob(name), "'", "?") + "'");
+  }
+  if (!refused_.empty()) {
+    throw input_error("cannot carry over {}{}; to start {} afresh, add{}", join(reasons, ", "),
+                      refused_.size() > most ? " and more" : "", refused_.size() == 1 ? "it" : "them", options);
+  }
+  for (const std::string& pattern : patterns_) {
+    if (!matched_.contains(pattern))
+      throw usage_error("--reset '{}' names nothing in the source or the template", pattern);
+    notes.dropped("'{}', which --reset names", pattern);
+  }
+}
+
+Value Carrier::adopt(const Value& tree) const {
+  return checkpoint.attach(tree, [&](size_t position) { return like.attached.at(position); });
+}
+
+Tensor Carrier::scalar_like(const Tensor& kind, double number) const {
+  // Any other type could not hold a count exactly.
+  const bool fits_float32 = kind.dtype == DType::float32 && static_cast<float>(number) == number;
+  const DType dtype = is_integral(kind.dtype) ? DType::int64 : fits_float32 ? DType::float32 : DType::float64;
+  std::string bytes;
+  dtype == DType::int64 ? append(bytes, static_cast<int64_t>(number))
+  : fits_float32        ? append(bytes, static_cast<float>(number))
+                        : append(bytes, number);
+  Tensor tensor = Tensor::of(kind.name, View::dense(catalog.add_bytes(bytes), 0, dtype, {}));
+  tensor.slot = kind.slot;
+  tensor.plain_number = kind.plain_number;
+  return tensor;
+}
+
+void Carrier::widen(Tensor& tensor, DType dtype) const {
+  if (tensor.dtype == dtype) return;
+  if (is_castable(tensor.dtype) && is_castable(dtype) && item_bytes(dtype) > item_bytes(tensor.dtype)) {
+    tensor.dtype = dtype;
+  } else {
+    checkpoint.notes.remark("some {} tensors stay so, although the template has {}", name_of(tensor.dtype),
+                            name_of(dtype));
+  }
+}
+
+void Carrier::carry_side_files() {
+  for (const SideFile& file : like.side_files) {
+    const std::string& name = file.content.name;
+    const bool is_the_jobs = file.describes_model || name == "training_args.bin";
+    if (file.shard || contains(name, "rng")) continue;  // A rank without such a file keeps its seed.
+    const Resets::Names names{name, name.substr(0, name.find('.'))};
+    if (!is_the_jobs && checkpoint.side_file(name) == nullptr) resets.need(names, "only the template has this file");
+    if (!is_the_jobs && !resets.has(names)) continue;
+    std::erase_if(checkpoint.side_files, [&](const SideFile& own) { return own.content.name == name; });
+    checkpoint.side_files.push_back(file);
+  }
+}
+
+void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
+                  Catalog& catalog) {
+  Carrier carrier{checkpoint, like, catalog, Resets(resets)};
+  carrier.carry_model();
+  carrier.carry_optimizer();
+  carrier.carry_state();
+  carrier.carry_side_files();
+  carrier.resets.finish(checkpoint.notes);
+  checkpoint.native = carrier.adopt(like.native);
+  checkpoint.training_dtype = like.training_dtype;
+}
+
+}  // namespace reshard
