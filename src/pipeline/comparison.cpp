@@ -13,8 +13,22 @@ std::string type_of(const Tensor& tensor) {
   return fmt::format("{} {}", name_of(tensor.dtype), to_string(tensor.shape));
 }
 
-/// JSON and YAML turn `betas` into a list, which means the same.
-Value with_lists(const Value& value) { return value.is_sequence() ? Value::list(value.items()) : value; }
+/// Leaves out differences that formats make and that mean nothing: `betas` may be a tuple or a list, and DCP stores no
+/// empty dict and turns keys into strings.
+Value normalised(const Value& value, int depth = 0) {
+  constexpr int deepest = 16;
+  if (depth == deepest || (!value.is_sequence() && !value.is_dict())) return value;
+  Value result = value.is_dict() ? Value::dict() : Value::list();
+  if (value.is_sequence()) {
+    for (const Value& item : value.items()) result.push_back(normalised(item, depth + 1));
+    return result;
+  }
+  for (const auto& [key, item] : value.entries()) {
+    const Value plain = normalised(item, depth + 1);
+    if (!plain.is_dict() || !plain.empty()) result.set(key.is_integer() ? Value(describe(key)) : key, plain);
+  }
+  return result;
+}
 
 class Comparer {
  public:
@@ -89,7 +103,7 @@ class Comparer {
       const Value* other = theirs.find(key);
       if (other == nullptr) {
         lone_keys_.insert(name_of_key(key));
-      } else if (const auto difference = first_difference(with_lists(value), with_lists(*other), same_tensor)) {
+      } else if (const auto difference = first_difference(normalised(value), normalised(*other), same_tensor)) {
         add("state", fmt::format("{}[{}]", what, describe(key)), *difference);
       }
     }

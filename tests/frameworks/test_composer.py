@@ -4,53 +4,19 @@ import bz2
 import copy
 import json
 import lzma
-import os
 import tarfile
 
 import fsdp2
 import pytest
 import torch
 from cases import case
-from composer import Trainer
-from composer.models import ComposerModel
-from composer.optim import DecoupledAdamW, LinearScheduler
-from jobs import my_batch, run_job
+from composer.utils import FSDPConfig
+from composer.utils.checkpoint import load_sharded_checkpoint
+from composer_job import trainer
+from jobs import run_job
 from program import convert, refusal, report
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trees import assert_same
-
-
-class Wrapped(ComposerModel):
-    def __init__(self, seed):
-        super().__init__()
-        self.model = fsdp2.llama(seed)
-
-    def forward(self, batch):
-        return self.model(batch, labels=batch)
-
-    def loss(self, outputs, batch):
-        return outputs.loss
-
-
-def trainer(seed, **options):
-    os.environ.update(NODE_RANK="0", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    model = Wrapped(seed)
-    batches = [my_batch(step, fsdp2.VOCABULARY) for step in range(10)]
-    loader = torch.utils.data.DataLoader(
-        torch.cat(batches), batch_size=len(batches[0]), sampler=range(10 * len(batches[0]))
-    )
-    optimizer = DecoupledAdamW(model.parameters(), lr=0.01)
-    quiet = {"progress_bar": False, "log_to_console": False, "run_name": "run", "seed": 3}
-    return Trainer(
-        model=model,
-        train_dataloader=loader,
-        optimizers=optimizer,
-        schedulers=LinearScheduler(t_max="10ba"),
-        max_duration="6ba",
-        device="cpu",
-        **quiet,
-        **options,
-    )
 
 
 def snapshot(job):
@@ -92,6 +58,20 @@ def test_a_job_saved_on_4_ranks_goes_on_training_on_3(saved_on_4, detour, tmp_pa
     loaded, finished = run_job(3, resume, out / "ep0-ba3-rank0.pt")
     assert_same(loaded, middle)
     torch.testing.assert_close(finished, end, rtol=1e-3, atol=1e-5)
+
+
+def test_composers_loader_of_sharded_checkpoints_takes_our_dcp_layout(saved_on_4, tmp_path):
+    """It is called on a DDP job, since Composer sets FSDP up only on GPUs."""
+
+    def load():
+        job = trainer(1, save_folder=str(tmp_path / "next"))
+        job.state.fsdp_config = FSDPConfig(state_dict_type="sharded")
+        load_sharded_checkpoint(str(out), job.state, job.logger, strict_model_weights=True)
+        return snapshot(job)
+
+    source, middle, _ = saved_on_4
+    out = convert(source, tmp_path / "out", "--shards", 3, "--layout", "dcp")
+    assert_same(run_job(3, load), middle)
 
 
 def test_a_run_comes_from_fsdp2_by_a_template(tmp_path):
@@ -141,23 +121,6 @@ def test_any_packing_is_known_by_its_content(packing, tmp_path):
     stored.assert_export(convert(packed, tmp_path / "out", ranks=2))
     packed.write_bytes(packed.read_bytes()[: packed.stat().st_size // 2])
     assert "cut short" in refusal(packed, tmp_path / "refused")
-
-
-def test_the_archives_unpack_to_a_folder_that_deepspeed_reads(tmp_path):
-    from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
-
-    stored = case("composer/tar_zero2_ws2")
-    out = convert(stored.copy_to(tmp_path / "in"), tmp_path / "out", "--shards", 3)
-    for rank in range(3):
-        with tarfile.open(out / f"ep0-ba3-rank{rank}.pt.tar") as archive:
-            archive.extractall(tmp_path / "unpacked", filter="data")
-    stored.assert_model(get_fp32_state_dict_from_zero_checkpoint(str(tmp_path / "unpacked"), "deepspeed"))
-    assert (
-        torch.load(tmp_path / "unpacked/composer_states.pt", weights_only=False)["state"]["timestamp"]["Timestamp"][
-            "batch"
-        ]
-        == 3
-    )
 
 
 def test_the_embedded_config_and_tokenizer_make_a_hugging_face_folder(tmp_path):

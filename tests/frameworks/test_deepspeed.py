@@ -132,6 +132,13 @@ def test_a_round_robin_shows_in_the_mappings_when_the_config_is_a_file_name(tmp_
     assert_same(ours[path.name]["param_shapes"], theirs[path.name]["param_shapes"], exact_types=True)
 
 
+def test_a_changed_setting_is_recorded_for_the_next_reshard(tmp_path):
+    state, _ = run_job(2, zero.save_midway, zero.config(2), tmp_path / "in")
+    changed = convert(tmp_path / "in", tmp_path / "changed", "--shards", 4, "--round-robin", "yes")
+    out = convert(changed, tmp_path / "out", "--shards", 3)
+    assert_same(run_job(3, zero.resume, zero.config(2, round_robin_gradients=True), out)[0], state)
+
+
 def test_a_run_folder_gains_a_step_and_keeps_the_others(tmp_path):
     folder = case("deepspeed/z2-bf16-w4").copy_to(tmp_path / "run")
     before = contents(folder / "global_step3")

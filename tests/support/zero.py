@@ -2,13 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 
 os.environ.update(DS_ACCELERATOR="cpu", TORCH_COMPILE_DISABLE="1")
-os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
 import deepspeed
 import deepspeed.comm.torch
+import deepspeed.runtime.zero.muon.muon_optimizer  # Takes seconds, which each forked rank would spend again.
 import fsdp2
 import torch
 import torch.distributed as dist
@@ -16,7 +15,7 @@ from deepspeed.runtime.zero import GatheredParameters
 from jobs import global_loss, my_batch
 
 # DeepSpeed would compile a shared-memory transport here. Without it, it uses gloo.
-deepspeed.comm.torch.build_shm_op = lambda: None
+sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 
 
 def config(stage, bf16=False, **zero_options):
@@ -24,17 +23,19 @@ def config(stage, bf16=False, **zero_options):
     return {"zero_optimization": {"stage": stage, **sizes, **zero_options}, "bf16": {"enabled": bf16}}
 
 
+def make_engine(settings, seed, frozen):
+    model = fsdp2.llama(seed)
+    for name in frozen:
+        model.get_parameter(name).requires_grad = False
+    optimizer = fsdp2.adamw(model)
+    own = None if "scheduler" in settings else fsdp2.linear_decay(optimizer)
+    batch = {"train_batch_size": 12, "gradient_clipping": 0.0, "zero_allow_untested_optimizer": True}
+    return deepspeed.initialize(model=model, optimizer=optimizer, lr_scheduler=own, config=batch | settings)[0]
+
+
 class Run:
-    def __init__(self, settings, seed, frozen=()):
-        model = fsdp2.llama(seed)
-        for name in frozen:
-            model.get_parameter(name).requires_grad = False
-        optimizer = fsdp2.adamw(model)
-        own = None if "scheduler" in settings else fsdp2.linear_decay(optimizer)
-        batch = {"train_batch_size": 12, "gradient_clipping": 0.0, "zero_allow_untested_optimizer": True}
-        self.engine = deepspeed.initialize(model=model, optimizer=optimizer, lr_scheduler=own, config=batch | settings)[
-            0
-        ]
+    def __init__(self, settings, seed=0, frozen=(), engine=None):
+        self.engine = engine or make_engine(settings, seed, frozen)
         self.stage = settings["zero_optimization"]["stage"]
 
     def train(self, steps):

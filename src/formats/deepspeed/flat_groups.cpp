@@ -23,6 +23,18 @@ int64_t sub_group_size_for(const Value& native, const Target& target) {
       "(DeepSpeed's default is 1e9)");
 }
 
+Value config_for(const Value& native, const Target& target) {
+  const bool is_stage_3 = native.at("stage") == 3;
+  const std::string_view setting = is_stage_3 ? sub_group_setting.name : round_robin_setting.name;
+  Value saved = native.at("model_file").get("ds_config");
+  if (native.at("stage") == 0 || (saved.is_dict() && !target.settings.has(setting))) return saved;
+  Value used = target.settings.has(setting) ? Value(target.settings.at(setting) == "yes") : native.get("round_robin");
+  if (is_stage_3) used = sub_group_size_for(native, target);
+  if (used.is_none()) return saved;
+  return with_part(saved.is_dict() ? saved : Value(),
+                   {"zero_optimization", is_stage_3 ? "sub_group_size" : "round_robin_gradients"}, used);
+}
+
 }  // namespace
 
 FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, FlatParts& parts)
@@ -30,6 +42,7 @@ FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target&
       native_(std::move(native)),
       stage_(native_.at("stage").as_integer()),
       world_(stage_ == 0 ? 1 : target.shards) {
+  config_ = config_for(native_, target);
   const std::vector<Value>& groups = native_.at("groups").items();
   if (groups.size() != checkpoint.optimizer.groups.size()) {
     throw input_error(

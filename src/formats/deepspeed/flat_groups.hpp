@@ -17,6 +17,8 @@ class FlatGroups {
   FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, FlatParts& parts);
 
   [[nodiscard]] Value param_shapes() const;
+  /// The saved config, changed to say what this layout rests on, so that the next reader is not misled.
+  [[nodiscard]] Value config() const { return config_; }
   /// Sets all the entries of the wrapper's dict that depend on the rank or the world size.
   void fill(Value& wrapper, TorchWriter& archive, const StateDictWriter& whole, int rank) const;
 
@@ -39,6 +41,7 @@ class FlatGroups {
 
   const Checkpoint& checkpoint_;
   Value native_;
+  Value config_;
   int64_t stage_;
   int64_t world_;
   std::vector<Flat> flats_;

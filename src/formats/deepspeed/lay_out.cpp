@@ -52,6 +52,7 @@ class Arrangement {
     if (rank != 0 && root.has("shared_params")) root.set("shared_params", Value::dict());
     if (stage() == 0) root.set("optimizer", checkpoint_.optimizer.empty() ? Value() : wrapper_of(archive, whole, 0));
     if (stage() != 0) root.set("param_shapes", flats_->param_shapes());
+    if (stage() != 0) root.set("ds_config", whole.attached(flats_->config()));
     if (stage() >= 2 && native_.at("frozen").is_sequence()) add_frozen(root, module, archive, rank);
     archive.write(root, out);
   }
@@ -61,6 +62,7 @@ class Arrangement {
     const StateDictWriter whole{checkpoint_, catalog_, [&](const Tensor& tensor) { return archive.add(tensor); }};
     Value root = whole.attached(native_.at("optimizer_file"));
     root.set("optimizer_state_dict", wrapper_of(archive, whole, rank));
+    if (root.has("ds_config")) root.set("ds_config", whole.attached(flats_->config()));
     if (root.has("param_shapes")) root.set("param_shapes", flats_->param_shapes());
     archive.write(root, out);
   }
