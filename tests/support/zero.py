@@ -49,7 +49,7 @@ class Run:
         return losses
 
     def flat_state(self):
-        """For each flat tensor of stages 1 and 2: its master, and the parameters with their offsets in all ranks' parts."""
+        """For each flat tensor of stages 1 and 2: its master, its parameters, and their offsets."""
         zero = self.engine.optimizer
         parts = zero.single_partition_of_fp32_groups, zero.round_robin_bit16_groups, zero.round_robin_bit16_offsets
         return zip(*parts, strict=True)
