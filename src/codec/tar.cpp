@@ -16,7 +16,7 @@ std::string header_of(const std::string& name, int64_t size) {
   std::string header(block, '\0');
   const auto put = [&](size_t offset, std::string_view text) { header.replace(offset, text.size(), text); };
   put(0, name);
-  put(100, "0000644");
+  put(100, name.ends_with('/') ? "0000755" : "0000644");
   for (const size_t owner : {108, 116}) put(owner, "0000000");
   if (size < 8 * gib) {
     put(124, fmt::format("{:011o}", size));
@@ -25,7 +25,8 @@ std::string header_of(const std::string& name, int64_t size) {
     for (int byte = 0; byte < 8; ++byte) header[135 - byte] = static_cast<char>(size >> (8 * byte));
   }
   put(136, "00000000000");
-  put(148, "        0");  // The checksum counts as spaces. Then the type: a regular file.
+  put(148, "        ");  // The checksum counts as spaces.
+  put(156, name.ends_with('/') ? "5" : "0");
   put(257, "ustar");
   put(263, "00");
   const auto add = [](unsigned sum, char byte) { return sum + static_cast<unsigned char>(byte); };
@@ -62,6 +63,8 @@ void add_tar_member(FileContent& tar, const std::string& name, const std::functi
   describe(tar);
   tar.add_zeros(round_up(tar.size(), block) - tar.size());
 }
+
+void add_tar_folder(FileContent& tar, const std::string& name) { tar.add_bytes(header_of(name + "/", 0)); }
 
 void finish_tar(FileContent& tar) { tar.add_zeros(2 * block); }
 

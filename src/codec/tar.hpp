@@ -26,6 +26,7 @@ struct TarMember {
 
 /// `describe` adds the member's content at the end of what it is given, and is called twice.
 void add_tar_member(FileContent& tar, const std::string& name, const std::function<void(FileContent&)>& describe);
+void add_tar_folder(FileContent& tar, const std::string& name);
 void finish_tar(FileContent& tar);
 
 }  // namespace reshard
