@@ -36,7 +36,7 @@ def test_a_job_saved_on_4_ranks_goes_on_training_on_3(stage, tmp_path):
     middle, _ = run_job(4, train, settings, 1, {"load_path": str(tmp_path / "in" / ARCHIVES)})
     out = convert(tmp_path / "in" / ARCHIVES, tmp_path / "out", "--shards", 3)
     with tarfile.open(out / ARCHIVES.format(rank=1)) as archive:
-        assert archive.next().isdir(), "ranks race to make a folder that has no entry"
+        assert archive.getnames()[:2] == ["", "deepspeed"], "ranks race to make a folder that has no entry"
     loaded, finished = run_job(3, train, settings, 1, {"load_path": str(out / ARCHIVES)})
     assert_same(loaded, middle)
     torch.testing.assert_close(finished, end, rtol=1e-3, atol=1e-5)

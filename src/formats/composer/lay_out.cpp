@@ -101,9 +101,8 @@ void add_tars(Layout& layout, const Checkpoint& checkpoint, const Value& native,
         archive.write(write_attached(checkpoint, state, [&](const Tensor& tensor) { return archive.add(tensor); }),
                       out);
       };
-      // The ranks of a node unpack into one folder. Without this entry, Python lets them race to make it, and one
-      // fails.
-      add_tar_folder(tar, "deepspeed");
+      // The ranks of a node unpack into one folder. Without these entries Python races to make it, and a rank fails.
+      for (const char* folder : {"", "deepspeed"}) add_tar_folder(tar, folder);
       if (rank == 0) add_tar_member(tar, states_file, add_states);
       for (const deepspeed::TagFile& file : *files) {
         if (file.shard.value_or(0) == rank) add_tar_member(tar, "deepspeed/" + file.name, file.append);
