@@ -57,7 +57,10 @@ Executor::Executor(Inputs& inputs, const Routing& routing, int64_t memory_bytes,
     : inputs_(inputs), routing_(routing), memory_bytes_(memory_bytes), report_(std::move(report)) {
   const int64_t for_threads = routing.needs_exchange() ? memory_bytes / 2 : memory_bytes;
   const int64_t threads = std::clamp<int64_t>(for_threads / bytes_per_thread, 1, inputs.threads);
-  for (int64_t i = 0; i < threads; ++i) workers_.emplace_back(inputs.files, inputs.catalog);
+  // What the exchange does not need serves to read ahead for transposes, and is otherwise never touched.
+  const int64_t ahead_bytes =
+      routing.needs_exchange() ? 0 : std::clamp<int64_t>(memory_bytes / threads - bytes_per_thread, 0, 256 * mib);
+  for (int64_t i = 0; i < threads; ++i) workers_.emplace_back(inputs.files, inputs.catalog, ahead_bytes);
 }
 
 void Executor::run(Job& job) {

@@ -50,6 +50,7 @@ void pack_runs(const char* from, Loops loops, int64_t run_bytes, char*& into) {
 
 void SliceReader::read(std::span<SliceRead> reads) {
   std::vector<SliceRead*> runs;
+  std::vector<SliceRead*> columns;
   for (SliceRead& request : reads) {
     const Slice& slice = request.slice;
     const Loops loops(slice.loops.data(), slice.loops.size());
@@ -60,10 +61,34 @@ void SliceReader::read(std::span<SliceRead> reads) {
       runs.push_back(&request);
     } else {
       if (catalog_.records[slice.record].crc != 0) ledger_.add({slice.record});
-      read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
+      loops.size() == 1 ? columns.push_back(&request)
+                        : read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
     }
   }
   read_runs(std::move(runs));
+  read_columns(std::move(columns));
+}
+
+/// The largest go first, since their bands also hold the odd columns at a block's ends.
+void SliceReader::read_columns(std::vector<SliceRead*> reads) {
+  std::ranges::sort(reads, std::greater(), [](const SliceRead* request) { return request->slice.packed_bytes(); });
+  int64_t total_bytes = 0;
+  for (const SliceRead* request : reads) total_bytes += request->slice.packed_bytes();
+  const auto read_plainly = [&](const Slice& slice, char* into) {
+    read_strided(slice.record, slice.offset_bytes, {slice.loops.data(), slice.loops.size()}, slice.run_bytes, into);
+  };
+  for (const SliceRead* request : reads) {
+    const Slice& slice = request->slice;
+    const double share = static_cast<double>(slice.packed_bytes()) / static_cast<double>(total_bytes);
+    if (const auto band = !request->is_transposed || bands_.find(slice)
+                              ? std::nullopt
+                              : bands_.add(slice, catalog_.records[slice.record].length, share)) {
+      read_plainly(band->slice, band->into);
+    }
+    char* into = request->into;
+    const std::optional<Bands::Found> found = bands_.find(slice);
+    found ? pack_runs(found->first, {&found->rows, 1}, slice.run_bytes, into) : read_plainly(slice, into);
+  }
 }
 
 /// Runs that lie close together in a file share one vectored read.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "plan/transfer.hpp"
-#include "run/buffer.hpp"
+#include "run/bands.hpp"
 #include "run/ledger.hpp"
 #include "storage/input_files.hpp"
 
@@ -15,13 +15,16 @@ namespace reshard {
 struct SliceRead {
   Slice slice;
   char* into = nullptr;
+  bool is_transposed = false;
   std::optional<uint32_t> crc;  ///< Of the packed bytes; set when checking the source has produced it anyway.
 };
 
 /// One for each thread.
 class SliceReader {
  public:
-  SliceReader(InputFiles& files, const Catalog& catalog) : files_(files), catalog_(catalog) {}
+  /// It may hold `ahead_bytes` that it has read before it was asked to.
+  SliceReader(InputFiles& files, const Catalog& catalog, int64_t ahead_bytes)
+      : files_(files), catalog_(catalog), bands_(ahead_bytes) {}
 
   void read(std::span<SliceRead> reads);
   /// Reads a range of a record only for its CRC.
@@ -30,6 +33,7 @@ class SliceReader {
   [[nodiscard]] Ledger& ledger() { return ledger_; }
 
  private:
+  void read_columns(std::vector<SliceRead*> reads);
   void read_runs(std::vector<SliceRead*> runs);
   void read_strided(RecordId record, int64_t offset, std::span<const Slice::Loop> loops, int64_t run_bytes,
                     char*& into);
@@ -37,6 +41,7 @@ class SliceReader {
 
   InputFiles& files_;
   const Catalog& catalog_;
+  Bands bands_;
   Ledger ledger_;
   Buffer window_;
 };

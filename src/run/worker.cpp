@@ -13,7 +13,8 @@ std::vector<KnownCrc> Worker::fill(std::span<const Transfer> transfers, char* ta
   reads.reserve(transfers.size());
   for (const Transfer& transfer : transfers) {
     const bool straight = transfer.lands_as_packed();
-    reads.push_back({transfer.slice(), straight ? target + transfer.target_offset : staging});
+    reads.push_back({transfer.slice(), straight ? target + transfer.target_offset : staging,
+                     transfer.loops.back().target_stride != item_bytes(transfer.wanted)});
     if (!straight) staging += transfer.packed_bytes();
   }
   reader.read(reads);

@@ -10,7 +10,7 @@
 namespace reshard {
 
 struct Worker {
-  Worker(InputFiles& files, const Catalog& catalog) : reader(files, catalog) {}
+  Worker(InputFiles& files, const Catalog& catalog, int64_t ahead_bytes) : reader(files, catalog, ahead_bytes) {}
 
   /// Carries the transfers out, and returns the CRCs that it learnt on the way.
   std::vector<KnownCrc> fill(std::span<const Transfer> transfers, char* target);
