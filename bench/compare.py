@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scenarios import SCENARIOS, Scenario
@@ -68,6 +68,7 @@ def contenders_for(scenario: Scenario, source: Path, output: Path, options: argp
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> None:
     scenario, source, output = SCENARIOS[name], folder / "source", folder / "output"
+    scenario = replace(scenario, selection=scenario.selection.format(bench=shlex.quote(str(Path(__file__).parent))))
     asked = int(options.gib * 2**30)
     places = {"reshard": options.reshard, "python": sys.executable, "bench": Path(__file__).parent, "src": source}
     make = [word.format(size=asked, half=asked // 2, **places) for word in shlex.split(scenario.make)]

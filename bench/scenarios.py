@@ -21,6 +21,8 @@ SCENARIOS = {
     "reshard": Scenario(XLA, "--shards 4"),
     "consolidate-huge-tensor": Scenario(HUGE_TENSOR, "--to torch"),
     "reshard-huge-tensor": Scenario(HUGE_TENSOR, "--shards 4"),
+    "transpose": Scenario(SAMPLE + " --to torch", "--to torch", "--rules {bench}/transpose.json"),
+    "transpose-shards": Scenario(XLA, "--to torch", "--rules {bench}/transpose.json"),
     "dcp-rows": Scenario(DCP + " 0", "--to torch"),
     "dcp-columns": Scenario(DCP + " 1", "--to torch"),
     "zero3": Scenario(SAMPLE + " --to deepspeed --shards 8", "--shards 6"),

@@ -12,5 +12,16 @@ reshard_layer(plan USES base model)
 reshard_layer(run USES base model storage codec comm source plan)
 reshard_layer(pipeline USES base model storage codec comm source pytorch formats transform plan run)
 
+# The built-in split rules are compiled in, as the rows of an array.
+file(GLOB rule_sets CONFIGURE_DEPENDS transform/rules/sets/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${rule_sets})
+foreach(path ${rule_sets})
+  cmake_path(GET path STEM name)
+  file(READ ${path} json)
+  string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/built_in_rules.inc CONTENT "@rows@" @ONLY)
+target_include_directories(reshard_transform PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 # The cast loops are written for the vectoriser, which g++ turns fully on only at this level.
 set_source_files_properties(run/cast.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)

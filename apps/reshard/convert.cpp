@@ -8,7 +8,7 @@ Exit run(const Call& call) {
   if (paths.size() < 2) throw usage_error("convert expects a source and a destination: reshard convert SRC... DST");
   const Destination destination = destination_of(call.arguments, paths.back());
   paths.pop_back();
-  const OutputRequest output = output_request(call.arguments);
+  const OutputRequest output = output_request(call);
   Workspace workspace = workspace_of(call);
   Conversion conversion(workspace, open_checkpoint(workspace.inputs, source_request(call, paths)), output);
   return write_and_report(call, workspace, conversion, destination);

@@ -36,7 +36,7 @@ std::vector<std::string> keys_of(const Value& dict) {
   return keys;
 }
 
-Value json_of(const Tensor& tensor) {
+Value json_of(const Tensor& tensor, const Checkpoint& checkpoint) {
   Value json = Value::dict({{"role", tensor.slot.empty() ? "model" : "optimizer"}, {"name", tensor.name}});
   if (!tensor.slot.empty()) json.set("slot", tensor.slot);
   json.set("dtype", name_of(tensor.dtype));
@@ -44,15 +44,18 @@ Value json_of(const Tensor& tensor) {
   json.set("bytes", tensor.size_bytes());
   json.set("pieces", tensor.pieces.size());
   if (!tensor.tied_to.empty()) json.set("tied_to", tensor.tied_to);
+  if (checkpoint.rule_by_name.contains(tensor.name)) json.set("rule", checkpoint.rule_by_name.at(tensor.name));
   return json;
 }
 
 Lines tensor_table(const Checkpoint& checkpoint) {
   auto slots = slots_by_parameter(checkpoint.optimizer);
   std::vector<std::vector<std::string>> rows{{"TENSOR", "DTYPE", "SHAPE", "SIZE", "OPTIMIZER STATE"}};
+  if (!checkpoint.rule_by_name.empty()) rows.front().emplace_back("RULE");
   const auto add_row = [&](const Tensor& tensor, std::string name, std::string remark) {
     rows.push_back({std::move(name), std::string(name_of(tensor.dtype)), to_string(tensor.shape),
                     format_size(tensor.size_bytes()), std::move(remark)});
+    if (checkpoint.rule_by_name.contains(tensor.name)) rows.back().push_back(checkpoint.rule_by_name.at(tensor.name));
   };
   for (const Tensor& tensor : checkpoint.model) {
     std::vector<std::string> names;
@@ -85,7 +88,7 @@ Exit run(const Call& call) {
   }
   Value tensors = Value::list();
   for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
-    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor));
+    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor, checkpoint));
   }
   Value groups = Value::list();
   for (const ParameterGroup& group : checkpoint.optimizer.groups) {

@@ -5,7 +5,7 @@ namespace {
 
 Exit run(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("plan expects a source: reshard plan SRC...");
-  const OutputRequest output = output_request(call.arguments);
+  const OutputRequest output = output_request(call);
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
   Workspace workspace = workspace_of(call);
   const Conversion conversion(

@@ -3,17 +3,27 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "codec/json.hpp"
+#include "transform/rules/rules.hpp"
 
 namespace reshard::cli {
 namespace {
 
 /// Rank 0 reads it, since the others may not see it.
-std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
-  const std::string text = from_rank(group, 0, [&] {
+std::string text_of_file(Group& group, const std::string& path) {
+  return from_rank(group, 0, [&] {
     const std::optional<FolderEntry> entry = local_storage().look_up(path);
     if (!entry || entry->is_folder) throw file_error(path, "expected a text file, but no file has this name");
     return read_whole(local_storage(), path, entry->size);
   });
+}
+
+Value json_of_file(Group& group, const std::string& path) {
+  return blame(path, [&] { return parse_json(text_of_file(group, path)); });
+}
+
+std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
+  const std::string text = text_of_file(group, path);
   std::vector<std::string> lines;
   for (const std::string& line : split(replace_all(text, "\r", "\n"), '\n')) {
     if (!trimmed(line).empty()) lines.emplace_back(trimmed(line));
@@ -29,8 +39,18 @@ OptionGroup source_options() {
           {{"from", "FORMAT", "the source's format; detected by default"},
            {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
            {"optimizer-key", "KEY", "where it keeps the optimizer"},
+           {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
+           {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
            {"optimizer-names", "FILE",
             "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
+}
+
+Value rules_of(const Call& call) {
+  if (!call.arguments.has("rules")) return {};
+  const std::string path = call.arguments.text("rules");
+  Value rules = is_built_in_rule_set(path) ? Value(path) : json_of_file(call.group, path);
+  blame(path, [&] { Rules(Value()).add(rules); });
+  return rules;
 }
 
 SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
@@ -40,6 +60,9 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
                         {selection_of(arguments).parts, arguments.text("model-key"), arguments.text("optimizer-key")}};
   if (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model)
     request.read.parts = Parts::model;
+  request.read.rules = rules_of(call);
+  if (arguments.has("param-shapes"))
+    request.read.param_shapes = json_of_file(call.group, arguments.text("param-shapes"));
   if (arguments.has("optimizer-names")) {
     request.read.optimizer_names = lines_of_file(call.group, arguments.text("optimizer-names"));
   }
@@ -90,8 +113,10 @@ OptionGroup output_options() {
   return group;
 }
 
-OutputRequest output_request(const Arguments& arguments) {
+OutputRequest output_request(const Call& call) {
+  const Arguments& arguments = call.arguments;
   OutputRequest request{arguments.text("to"), arguments.count("shards"), selection_of(arguments)};
+  request.rules = rules_of(call);
   request.like = arguments.text("like");
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");

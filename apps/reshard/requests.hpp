@@ -14,7 +14,9 @@ namespace reshard::cli {
 
 /// These include every writer's own.
 [[nodiscard]] OptionGroup output_options();
-[[nodiscard]] OutputRequest output_request(const Arguments& arguments);
+[[nodiscard]] OutputRequest output_request(const Call& call);
+/// None without --rules.
+[[nodiscard]] Value rules_of(const Call& call);
 
 [[nodiscard]] OptionGroup destination_options();
 [[nodiscard]] Destination destination_of(const Arguments& arguments, std::string path);

@@ -8,7 +8,7 @@ namespace {
 Exit run(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 1) throw usage_error("sample expects one destination: reshard sample DST");
-  const OutputRequest output = output_request(arguments);
+  const OutputRequest output = output_request(call);
   const SampleRequest request{.size_bytes = arguments.size("size").value_or(64 * mib),
                               .layers = arguments.count("layers"),
                               .largest_bytes = arguments.size("largest"),

@@ -1,7 +1,9 @@
 #include "pipeline/verify.hpp"
 
 #include "base/text.hpp"
+#include "formats/hf/config.hpp"
 #include "requests.hpp"
+#include "transform/rules/translation.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -16,7 +18,14 @@ Verdict judge(const Call& call) {
   if (paths.size() == 1) return verify(workspace, a);
 
   Opened b = open_checkpoint(workspace.inputs, {.paths = {paths.back()}, .read = {.parts = selection.parts}});
-  blame(paths.front(), [&] { select(selection, a.checkpoint); });
+  blame(paths.front(), [&] {
+    select(selection, a.checkpoint);
+    const Catalog& catalog = workspace.inputs.catalog;
+    if (b.checkpoint.format == "per-rank" || !call.arguments.has("rules")) return;
+    const Value config =
+        hf::config_of(b.checkpoint.side_file("config.json") != nullptr ? b.checkpoint : a.checkpoint, catalog);
+    translate(a.checkpoint, Rules(config).add(rules_of(call)), Direction::forward, catalog);
+  });
   blame(paths.back(), [&] { select({.parts = selection.parts}, b.checkpoint); });
   return verify(workspace, a.checkpoint, b.checkpoint);
 }

@@ -20,6 +20,7 @@ struct Target {
   int shards = 1;
   Value settings;    ///< The format's own options, by name: text, or True for a flag.
   Catalog& catalog;  ///< To look at scalars, and to add small generated ones before the layout is returned.
+  Value rules;       ///< The user's split rules, as in `ReadOptions`.
 
   /// A setting that is a positive whole number, if it was given.
   [[nodiscard]] std::optional<int64_t> count(std::string_view setting) const;

@@ -8,7 +8,9 @@
 #include "formats/format.hpp"
 #include "formats/hf/hf.hpp"
 #include "formats/olmo/olmo.hpp"
+#include "formats/per_rank/per_rank.hpp"
 #include "formats/safetensors/safetensors.hpp"
+#include "formats/smp/smp.hpp"
 #include "formats/torch/torch.hpp"
 #include "formats/xla_fsdp/xla_fsdp.hpp"
 
@@ -33,12 +35,16 @@ constexpr std::array table{
            olmo::read_core, nullptr, {}, "olmo-legacy"},
     Format{"xla-fsdp", "XLA FSDP shards: pytorch/xla, TorchAcc, Trainer on TPU", sharded,
            xla_fsdp::read, xla_fsdp::lay_out, xla_fsdp::settings},
+    Format{"smp", "SageMaker Model Parallel: partial checkpoints are read, and the full one written", model,
+           smp::read, smp::lay_out},
     Format{"olmo", "OLMo's unsharded folder", whole,
            olmo::read_unsharded, olmo::lay_out_unsharded, olmo::unsharded_settings},
     Format{"hf", "a Hugging Face model folder, for from_pretrained", model,
            hf::read, hf::lay_out, hf::settings, "", hf::prepare},
     Format{"safetensors", "model.safetensors and optimizer.safetensors", whole,
            safetensors::read, safetensors::lay_out},
+    Format{"per-rank", "one torch.save file per rank, with DTensors, ShardedTensors or bare slices", sharded,
+           per_rank::read, per_rank::lay_out, per_rank::settings},
     Format{"torch", "torch.save files: model.pt and optimizer.pt, or a trainer's one file", whole,
            torch_save::read, torch_save::lay_out},
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -65,6 +66,7 @@ struct Checkpoint {
   /// It outlives a consolidation, so it has a `format` and a `version` of its own.
   Value native;
   Notes notes;
+  std::map<std::string, std::string> rule_by_name;  ///< The split rules that made each tensor, for people.
 
   /// `native`, if it is that format's. Throws if it has a later version than `version`.
   [[nodiscard]] const Value* native_of(std::string_view native_format, int64_t version) const;

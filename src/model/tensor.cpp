@@ -112,6 +112,14 @@ void Tensor::add_flat(const View& view, int64_t first) {
   }
 }
 
+void Tensor::take_values_of(const Tensor& master) {
+  if (master.shape != shape)
+    throw input_error("'{}' has the shape {}, but its master weight has {}", name, to_string(shape),
+                      to_string(master.shape));
+  std::tie(dtype, pieces, replicas, tallest_piece) =
+      std::tie(master.dtype, master.pieces, master.replicas, master.tallest_piece);
+}
+
 void Tensor::set_replicas_aside() {
   sort_pieces(pieces);
   std::vector<Piece> firsts;

@@ -89,6 +89,8 @@ struct Tensor {
   void add(const View& view, const Dims& origin);
   /// Adds the 1-D `view` as the elements from `first` on, counted in row-major order.
   void add_flat(const View& view, int64_t first);
+  /// Takes the dtype and the pieces of its master weight. Throws if that has another shape.
+  void take_values_of(const Tensor& master);
   /// Sorts the pieces, and moves each that repeats an earlier one's box to `replicas`.
   void set_replicas_aside();
   /// Sorts the pieces. Throws if they overlap or leave a gap.

@@ -5,11 +5,13 @@
 
 #include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "formats/hf/config.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 #include "transform/like/like.hpp"
+#include "transform/rules/translation.hpp"
 
 namespace reshard {
 namespace {
@@ -37,6 +39,14 @@ Selection selection_for(const Format& format, Selection selection, Checkpoint& c
   checkpoint.notes.dropped("any optimizer and trainer state, since {} holds a model alone", format.name);
   selection.parts = Parts::model;
   return selection;
+}
+
+/// Slices have the names of the job that loads them, so on the way to those the rules run backwards.
+void apply_rules(Checkpoint& checkpoint, const Format& format, const Target& target) {
+  const bool to_slices = format.name == "per-rank";
+  if (target.rules.is_none() || (to_slices && checkpoint.format == format.name)) return;
+  translate(checkpoint, Rules(hf::config_of(checkpoint, target.catalog)).add(target.rules),
+            to_slices ? Direction::backward : Direction::forward, target.catalog);
 }
 
 Opened open_template(Inputs& inputs, const OutputRequest& request) {
@@ -132,6 +142,7 @@ std::vector<int64_t> measure(Workspace& workspace, const Layout& layout) {
 Value options_of(const OutputRequest& request) {
   Value options = to_value(request.selection);
   for (const auto& [name, value] : request.settings.entries()) options.set(name, value);
+  if (!request.rules.is_none()) options.set("rules", request.rules);
   if (!request.like.empty()) options.set("like", true);  // The template itself counts in the fingerprint.
   if (!request.resets.empty()) options.set("reset", Value::list_of(request.resets));
   return options;
@@ -146,14 +157,17 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
     like = std::move(pattern.source);
     const Checkpoint& arranged = like ? pattern.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
-    const Target target{request.shards.value_or(arranged.shards), request.settings, workspace.inputs.catalog};
+    const Target target{request.shards.value_or(arranged.shards), request.settings, workspace.inputs.catalog,
+                        request.rules};
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
+    if (!request.config.empty()) take_config(checkpoint, workspace.inputs, request.config);
+    apply_rules(checkpoint, format, target);
     if (like) {
+      if (!request.config.empty()) take_config(pattern.checkpoint, workspace.inputs, request.config);
       blame(like->label(), [&] { select({.parts = selection.parts}, pattern.checkpoint); });
       arrange_like(checkpoint, pattern.checkpoint, request.resets, workspace.inputs.catalog);
     }
-    if (!request.config.empty()) take_config(checkpoint, workspace.inputs, request.config);
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, workspace.inputs.catalog);
 

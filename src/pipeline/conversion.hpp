@@ -20,6 +20,7 @@ struct OutputRequest {
   std::string like;  ///< A checkpoint that supplies the arrangement, and by default the format and shards.
   std::vector<std::string> resets;  ///< What may start afresh under `like`.
   std::string config;               ///< A config.json or a folder, whose files take the place of the source's.
+  Value rules;                      ///< The user's split rules, as in `ReadOptions`.
   /// Takes the place of `format`, to write the files of a tool that we stand in for. Side files stay where they are.
   const Format* imitated = nullptr;
 };

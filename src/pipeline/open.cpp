@@ -8,6 +8,7 @@
 #include "pipeline/pointers.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
+#include "transform/flat_parameters.hpp"
 
 namespace reshard {
 namespace {
@@ -96,6 +97,7 @@ Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) {
       restore_ties(checkpoint, *manifest);
       if (!checkpoint.step) checkpoint.step = manifest->step;
     }
+    expand_flat_parameters(checkpoint, request.read.param_shapes);
     take_side_files(checkpoint, source);
     if (!checkpoint.step) checkpoint.step = training_step(checkpoint, inputs.catalog);
     if (request.read.parts == Parts::all) note_unread_files(source, checkpoint.notes);

@@ -25,9 +25,13 @@ std::optional<bool> have_equal_content(const Piece& a, const Piece& b, const Cat
 std::optional<bool> have_equal_content(const Tensor& a, const Tensor& b, const Catalog& catalog) {
   if (a.shape != b.shape) return false;
   if (a.first_name() == b.first_name()) return true;
-  if (a.pieces.size() != b.pieces.size()) return std::nullopt;
-  for (size_t i = 0; i < a.pieces.size(); ++i) {
-    if (const auto equal = have_equal_content(a.pieces[i], b.pieces[i], catalog); equal != true) return equal;
+  return have_equal_content(a.pieces, b.pieces, catalog);
+}
+
+std::optional<bool> have_equal_content(std::span<const Piece> a, std::span<const Piece> b, const Catalog& catalog) {
+  if (a.size() != b.size()) return std::nullopt;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (const auto equal = have_equal_content(a[i], b[i], catalog); equal != true) return equal;
   }
   return true;
 }

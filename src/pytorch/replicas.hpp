@@ -8,6 +8,8 @@ namespace reshard {
 /// Whether the stored checksums show two pieces or tensors to be equal, or to differ. Nothing if they cannot tell.
 [[nodiscard]] std::optional<bool> have_equal_content(const Piece& a, const Piece& b, const Catalog& catalog);
 [[nodiscard]] std::optional<bool> have_equal_content(const Tensor& a, const Tensor& b, const Catalog& catalog);
+[[nodiscard]] std::optional<bool> have_equal_content(std::span<const Piece> a, std::span<const Piece> b,
+                                                     const Catalog& catalog);
 
 /// Finishes a tensor whose pieces may repeat. Whole copies that differ are not replicas: a step count that does is
 /// refused, and of anything else, such as BatchNorm's statistics, the first is taken and its name added to `differing`.

@@ -16,6 +16,8 @@ struct ReadOptions {
   std::string optimizer_key;
   /// The parameter that each optimizer id stands for, in the order of the groups.
   std::vector<std::string> optimizer_names;
+  Value rules;         ///< The user's split rules: a parsed file, the name of a built-in set, or None.
+  Value param_shapes;  ///< For FSDP's flat parameters, a dict from name to shape; or None.
   /// The tensors will only be listed. A reader need not unpack compressed ones, and may then say anything of their
   /// bytes.
   bool only_listed = false;

@@ -84,6 +84,11 @@ std::optional<std::string> Renaming::apply(const std::string& name) const {
   return result;
 }
 
+std::optional<std::string> translated(const std::string& name, const std::string& from, const std::string& to) {
+  if (contains(from, "*")) return Renaming(from + "=" + to).apply(name);
+  return name == from ? std::optional(to) : std::nullopt;
+}
+
 std::vector<std::string> all_names(const Checkpoint& checkpoint) {
   std::vector<std::string> names;
   std::unordered_set<std::string> seen;

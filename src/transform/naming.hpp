@@ -24,6 +24,10 @@ class Renaming {
   std::vector<std::string> to_;
 };
 
+/// `name` in the form `to`, if all of it matches `from`. Each star of `to` stands for what that star of `from` matched.
+[[nodiscard]] std::optional<std::string> translated(const std::string& name, const std::string& from,
+                                                    const std::string& to);
+
 /// The names of the model's entries and of the optimizer's parameters, each once.
 [[nodiscard]] std::vector<std::string> all_names(const Checkpoint& checkpoint);
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from cases import DATA, case, cases
-from program import contents, convert, flip_bit, manifest_of, refusal, report, run
+from program import ROOT, contents, convert, flip_bit, manifest_of, refusal, report, run
 
 
 @dataclass
@@ -35,6 +35,8 @@ ROWS = [
     Row("composer", "composer/tar_zero2_ws2", ("--shards", 3)),
     Row("composer", "composer/legacy_sharded2", ("--layout", "mono")),
     Row("composer", "composer/mono_gzip", ("--layout", "dcp", "--shards", 3)),
+    Row("smp", "hf/bin-sharded"),
+    Row("per-rank", options=("--tp", 2, "--rules", ROOT / "tests/data/rows.json")),
     Row("hf", "hf/bin-sharded", ("--max-shard-size", "20K")),
     Row("olmo", "olmo-local/w2-untied-torch21"),
     Row("olmo-legacy", "olmo-legacy/w2-untied-torch21", ("--shards", 5)),

@@ -58,12 +58,6 @@ TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes
   TreePlaces places = locate_parts(root, options, notes);
   if (!places.model && !places.optimizer)
     throw input_error("holds no model; with DeepSpeed, name the archives of all ranks by {{rank}}");
-  const Value model = places.model ? *find_at(root, *places.model) : Value::dict();
-  const auto is_flat = [](const Value::Entry& entry) {
-    return entry.first.is_text() && entry.first.as_text().ends_with("_flat_param");
-  };
-  if (std::ranges::any_of(model.entries(), is_flat))
-    throw input_error("was saved with state_dict_type 'local', whose flat parameters record no names or shapes");
   return places;
 }
 

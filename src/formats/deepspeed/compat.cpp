@@ -17,6 +17,8 @@ void widen(Checkpoint& checkpoint, const Target& /*target*/, const Selection& /*
 /// The script's order is buffers, frozen parameters, trained ones, and further names of tied ones.
 Layout lay_out_fp32(const Checkpoint& checkpoint, const Target& target) {
   const Value& native = checkpoint.native;
+  if (native.is_none())
+    throw input_error("is tensor-parallel, which zero_to_fp32.py does not merge; use convert with --rules");
   const TensorIndex index(checkpoint.model);
   const auto listed = [&](const Value& keys) {
     std::vector<const Tensor*> tensors;

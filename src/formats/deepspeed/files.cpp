@@ -52,10 +52,9 @@ SourceFiles in_rank_order(const SourceFiles& files, int64_t world, std::string_v
 }
 
 void refuse_other_parallelism(const SourceFiles& files) {
-  const std::array<std::pair<const char*, const char*>, 3> kinds{
+  const std::array<std::pair<const char*, const char*>, 2> kinds{
       {{"@(*_expert_*|expp_rank_*)_states.pt", "mixture of experts"},
-       {"layer_*-model_states.pt", "pipeline parallelism"},
-       {"*mp_rank_@(0[1-9]|[1-9][0-9])*_states.pt", "tensor parallelism"}}};
+       {"layer_*-model_states.pt", "pipeline parallelism"}}};
   for (const auto& [glob, kind] : kinds) {
     if (const SourceFiles found = matching(files, glob); !found.empty()) refuse(kind, found.front()->name);
   }
@@ -63,8 +62,6 @@ void refuse_other_parallelism(const SourceFiles& files) {
 
 ShardSplit split_model_file(const Value& root) {
   if (root.get("module").is_none() && root.has("module")) refuse("pipeline parallelism", "its module is None");
-  if (root.get("mp_world_size").is_integer() && root.at("mp_world_size") != 1)
-    refuse("tensor parallelism", "mp_world_size is not 1");
   if (root.has("num_experts")) refuse("mixture of experts", "it has num_experts");
   Value common = Value::dict({{"module", root.at("module")}});
   Value fixed = Value::dict();
@@ -125,8 +122,27 @@ std::optional<std::string> find_tag(Source& source) {
   return tags.empty() ? std::nullopt : std::optional(tags.front());
 }
 
-ShardSet open_model_files(Source& source, const SourceFiles& files) {
+std::vector<SourceFiles> by_tensor_parallel_rank(const SourceFiles& files) {
   refuse_other_parallelism(files);
+  std::map<int64_t, SourceFiles> by_rank;
+  for (const char* glob : {model_glob, optimizer_glob}) {
+    for (const SourceFile* file : matching(files, glob)) {
+      const std::string rest = file->name.substr(file->name.rfind("mp_rank_") + 8);
+      by_rank[parse_count(rest.substr(0, rest.find_first_not_of("0123456789"))).value_or(-1)].push_back(file);
+    }
+  }
+  std::vector<SourceFiles> ranks;
+  for (auto& [rank, own] : by_rank) {
+    if (rank != std::ssize(ranks))
+      throw input_error("has files of mp_rank_{:02}, but none of mp_rank_{:02}; name the folders of all nodes", rank,
+                        ranks.size());
+    ranks.push_back(std::move(own));
+  }
+  if (ranks.empty()) ranks.emplace_back();
+  return ranks;
+}
+
+ShardSet open_model_files(Source& source, const SourceFiles& files) {
   SourceFiles found = matching(files, model_glob);
   if (found.empty())
     throw input_error(

@@ -8,6 +8,9 @@ namespace reshard::deepspeed {
 /// The tag folder, which is empty if the source is one itself. Nothing if the source is not DeepSpeed's.
 [[nodiscard]] std::optional<std::string> find_tag(Source& source);
 
+/// The files of each `mp_rank`, which are a whole checkpoint of that rank's slices.
+[[nodiscard]] std::vector<SourceFiles> by_tensor_parallel_rank(const SourceFiles& files);
+
 /// In a model file's `own`, "state" is the counters and the caller's own state, and "fixed" is the whole dict with None
 /// for those and for all that is in the common tree. Throws for kinds of parallelism that reshard does not read.
 [[nodiscard]] ShardSet open_model_files(Source& source, const SourceFiles& files);

@@ -169,7 +169,7 @@ void note_batch_size(const Checkpoint& checkpoint, const Value& state, int shard
 
 std::vector<TagFile> tag_files(const Checkpoint& checkpoint, const Value* native, const Value& state,
                                const std::vector<Value>& shard_state, const Target& target, Notes& notes) {
-  const Value chosen = native != nullptr ? *native : default_native(checkpoint, target, notes);
+  const Value chosen = native != nullptr && native->is_dict() ? *native : default_native(checkpoint, target, notes);
   const auto arrangement = std::make_shared<const Arrangement>(checkpoint, chosen, state, shard_state, target);
   const int64_t stage = arrangement->stage();
   if (target.count(stage_setting.name).value_or(stage) != stage) {

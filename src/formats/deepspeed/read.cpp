@@ -7,12 +7,14 @@
 #include "formats/deepspeed/files.hpp"
 #include "formats/deepspeed/groups.hpp"
 #include "formats/deepspeed/masters.hpp"
+#include "formats/hf/config.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/state_dict_reader.hpp"
 #include "storage/path.hpp"
+#include "transform/rules/placement.hpp"
 
 namespace reshard::deepspeed {
 namespace {
@@ -227,11 +229,7 @@ class Reader {
     }
     for (Tensor& tensor : checkpoint_.model) {
       const Tensor* master = masters[tensor.first_name()];
-      if (master == nullptr) continue;
-      if (master->shape != tensor.shape)
-        throw input_error("the master weight of '{}' has the shape {}", tensor.name, to_string(master->shape));
-      std::tie(tensor.dtype, tensor.pieces, tensor.tallest_piece) =
-          std::tie(master->dtype, master->pieces, master->tallest_piece);
+      if (master != nullptr) tensor.take_values_of(*master);
     }
   }
 
@@ -245,10 +243,28 @@ class Reader {
   std::vector<std::string> differing_;
 };
 
+Checkpoint read_all_ranks(Source& source, const SourceFiles& files, const std::string& universal,
+                          const ReadOptions& options) {
+  const std::vector<SourceFiles> by_rank = by_tensor_parallel_rank(files);
+  if (by_rank.size() > 1 && !universal.empty())
+    throw input_error(
+        "is a Universal Checkpoint of a tensor-parallel run, which reshard does not read; name the original");
+  std::vector<Checkpoint> ranks;
+  for (const SourceFiles& own : by_rank) {
+    const Value degree =
+        ranks.emplace_back(Reader(source, own).read(universal, options)).native.at("model_file").get("mp_world_size");
+    if (degree.is_integer() && degree != by_rank.size())
+      throw input_error("was saved by {} tensor-parallel ranks, but has the files of {}", degree.as_integer(),
+                        by_rank.size());
+  }
+  if (ranks.size() == 1) return std::move(ranks.front());
+  return merge_ranks(std::move(ranks), Rules(hf::config_in(source)).add(options.rules), source.catalog());
+}
+
 }  // namespace
 
 Checkpoint read_files(Source& source, const SourceFiles& files, const ReadOptions& options) {
-  return Reader(source, files).read("", options);
+  return read_all_ranks(source, files, "", options);
 }
 
 std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
@@ -263,8 +279,9 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
         "was trained with DeepSpeed's NVMe offload (it has offloaded_tensors), which reshard does not read");
   source.take_manifest_from(*tag);
   const SourceFiles files = source.files(*tag);
-  Checkpoint checkpoint = Reader(source, files).read(has("zero") ? join_path(*tag, "zero") : "", options);
-  if (!options.as_template && !tag->empty() && !tag->starts_with("global_step")) checkpoint.native.set("tag", *tag);
+  Checkpoint checkpoint = read_all_ranks(source, files, has("zero") ? join_path(*tag, "zero") : "", options);
+  if (checkpoint.native.is_dict() && !options.as_template && !tag->empty() && !tag->starts_with("global_step"))
+    checkpoint.native.set("tag", *tag);
   if (const SourceFile* script = source.find("zero_to_fp32.py")) source.use(*script);
   return checkpoint;
 }

@@ -108,6 +108,14 @@ Value config_of(const Checkpoint& checkpoint, const Catalog& catalog) {
   }
 }
 
+Value config_in(Source& source) {
+  const SourceFile* file = source.find(std::string(config_name));
+  if (file == nullptr || file->size > 16 * mib) return {};
+  return source
+      .probe({file}, [](const SourceFile&, const Window& bytes) { return parse_python_json(bytes.read_all()); })
+      .front();
+}
+
 std::optional<bool> has_language_head(const Value& config) {
   const Value classes = config.get("architectures");
   if (!classes.is_sequence() || classes.empty() || !classes.item(0).is_text()) return std::nullopt;

@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "model/checkpoint.hpp"
+#include "source/source.hpp"
 
 namespace reshard::hf {
 
 /// None if the checkpoint has no config.
 [[nodiscard]] Value config_of(const Checkpoint& checkpoint, const Catalog& catalog);
+/// The config.json that lies in the source, or None.
+[[nodiscard]] Value config_in(Source& source);
 
 /// Whether the config names a class with a language-model head; nothing if it names no class.
 [[nodiscard]] std::optional<bool> has_language_head(const Value& config);

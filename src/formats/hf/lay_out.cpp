@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "formats/hf/config.hpp"
+#include "formats/hf/export_rules.hpp"
 #include "formats/hf/hf.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/replicas.hpp"
@@ -54,6 +55,13 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
     change_names(checkpoint,
                  [&](const std::string& name) { return name.substr(name.starts_with(text) ? text.size() : 0); });
     checkpoint.notes.remark("the wrapper's '{}' is left out of the names", text);
+  }
+  if (target.rules.is_none())
+    translate_for_transformers(checkpoint, target.catalog, target.settings.has("allow-mismatch"));
+  const auto is_mask = [](const Tensor& tensor) { return matches_glob("*.attn.@(bias|masked_bias)", tensor.name); };
+  if (config_of(checkpoint, target.catalog).get("model_type") == "gpt2" &&
+      std::erase_if(checkpoint.model, is_mask) != 0) {
+    checkpoint.notes.dropped("the attention masks, which transformers makes by itself");
   }
   // transformers 5 calls this head lm_head in memory, but saves it under the name that all versions load.
   if (config_of(checkpoint, target.catalog).get("model_type") == "gpt_neox") {

@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "formats/hf/config.hpp"
+#include "formats/per_rank/per_rank.hpp"
+#include "model/value_walk.hpp"
+#include "pytorch/joined_tree.hpp"
+#include "pytorch/side_files.hpp"
+#include "pytorch/trainer_tree.hpp"
+#include "transform/rules/placement.hpp"
+
+namespace reshard::per_rank {
+namespace {
+
+/// A name as its text, with # for each run of digits, and those numbers.
+std::pair<std::string, Dims> take_numbers(const std::string& name) {
+  std::pair<std::string, Dims> taken;
+  for (size_t at = 0; at < name.size();) {
+    const size_t end = std::min(name.find_first_not_of("0123456789", at), name.size());
+    if (end != at) taken.second.push_back(parse_count(name.substr(at, end - at)).value_or(-1));
+    taken.first += end != at ? '#' : name[at];
+    at = std::max(end, at + 1);
+  }
+  return taken;
+}
+
+/// The source's torch files in the order of their ranks, if their names differ in one number alone.
+SourceFiles ranked_files(Source& source) {
+  SourceFiles files = source.files();
+  std::erase_if(files, [](const SourceFile* file) {
+    return is_side_file(file->name) || !matches_glob("*.@(pt|pth|ckpt)", file->name);
+  });
+  if (files.size() == 1 && source.wrote(*files.front()) && source.manifest()->format == "per-rank") return files;
+  if (files.size() < 2) return {};
+  const auto [text, first] = take_numbers(files.front()->name);
+  const Dims last = take_numbers(files.back()->name).second;
+  const auto varying = static_cast<size_t>(std::ranges::mismatch(first, last).in1 - first.begin());
+  std::vector<int64_t> ranks;
+  for (const SourceFile* file : files) {
+    auto [own_text, numbers] = take_numbers(file->name);
+    if (own_text != text || varying >= numbers.size()) return {};
+    ranks.push_back(std::exchange(numbers[varying], first[varying]));
+    if (numbers != first) return {};
+  }
+  // The steps of a run are numbered too, but seldom from 0.
+  if (first[varying] != 0 && !matches_glob("*@(rank|shard|tp)*", text)) return {};
+  const bool names_world = matches_glob("*#?of?#*", text) && varying + 1 < first.size();
+  SourceFiles ordered;
+  for (const size_t i :
+       order_by_rank(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1, "the checkpoint"))
+    ordered.push_back(files[i]);
+  return ordered;
+}
+
+TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
+  TreePlaces places = locate_parts(root, options, notes);
+  if (!places.model) throw input_error("holds no model, only {}", describe(root));
+  return places;
+}
+
+Checkpoint read_distributed(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options) {
+  Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
+  const TreePlaces places = places_in(first, options, checkpoint.notes);
+  const auto split = [&](const Value& root) {
+    ShardSplit parts{Value::dict(), Value::dict({{"state", Value::dict()}})};
+    for (const auto& [key, value] : root.entries()) {
+      const auto is_under = [&, &top = key](const std::optional<TreePath>& path) {
+        return path && (path->empty() || path->front() == top);
+      };
+      (is_under(places.model) || is_under(places.optimizer) ? parts.common : parts.own.get("state")).set(key, value);
+    }
+    return parts;
+  };
+  const ShardSet shards(source, read_shard_archives(source, files, split), split);
+  shards.take_state(checkpoint, "state");
+  const TensorTree tree = join_shards(shards, checkpoint.notes);
+  take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
+  return checkpoint;
+}
+
+Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options) {
+  std::vector<TorchArchive> archives =
+      source.scan(files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+  std::vector<Checkpoint> ranks(files.size());
+  for (size_t rank = 0; rank < files.size(); ++rank) {
+    blame(files[rank]->path, [&] {
+      TensorTree tree = tree_of(std::move(archives[rank]), source.catalog());
+      if (tree.root.has(rules_key)) tree.root = tree.root.without({rules_key});
+      take_tree({ranks[rank], tree, source.catalog(), {.is_final = first.has(rules_key)}},
+                places_in(tree.root, options, ranks[rank].notes), options);
+    });
+  }
+  Rules rules(hf::config_in(source));
+  rules.add(first.get(rules_key)).add(options.rules);
+  const Value flat = Value::dict({{"match", "*flat_param"}, {"split", 0}});
+  rules.add(Value::dict({{"version", 1}, {"rules", Value::list({flat})}}));
+  Checkpoint checkpoint = merge_ranks(std::move(ranks), rules, source.catalog());
+  if (!source.wrote(*files.front()))
+    checkpoint.notes.unchecked("bare slices record no whole shapes, so files after rank {} would not be missed",
+                               files.size() - 1);
+  return checkpoint;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+  const SourceFiles files = ranked_files(source);
+  if (files.empty()) return std::nullopt;
+  const TorchArchive first = source.scan_one(*files.front(), [](const SourceFile&, const Window& bytes) {
+    BatchMeter meter;
+    return read_without_shard_lists(bytes, meter);
+  });
+  bool is_distributed = false;
+  visit(first.root, [&](const Value& part) {
+    is_distributed = is_distributed || read_distributed_tensor(part, first.stored.views);
+  });
+  return is_distributed ? read_distributed(source, files, first.root, options)
+                        : read_slices(source, files, first.root, options);
+}
+
+}  // namespace reshard::per_rank

@@ -1,0 +1,169 @@
+#include "formats/smp/smp.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "formats/dcp/dcp.hpp"
+#include "formats/hf/config.hpp"
+#include "formats/smp/partial_files.hpp"
+#include "pytorch/state_dict_reader.hpp"
+#include "pytorch/state_dict_writer.hpp"
+#include "storage/path.hpp"
+#include "transform/naming.hpp"
+#include "transform/rules/placement.hpp"
+#include "transform/rules/translation.hpp"
+
+namespace reshard::smp {
+namespace {
+
+constexpr std::string_view full_tag = "fullmodel.pt";
+
+std::string current_folder(Source& source) {
+  const SourceFile* newest = source.find("newest");
+  if (newest == nullptr || newest->size > mib) return "";
+  std::string folder(trimmed(split(replace_all(trimmed(source.read(*newest)), "\r", "\n"), '\n').back()));
+  if (!stays_inside(folder) || source.files(folder).empty())
+    throw file_error(newest->path, "names '{}' in its last line, but no such folder is there", folder);
+  return folder;
+}
+
+const Tensor* find_ending(const Checkpoint& checkpoint, std::string_view ending) {
+  const auto found =
+      std::ranges::find_if(checkpoint.model, [&](const Tensor& tensor) { return tensor.name.ends_with(ending); });
+  return found == checkpoint.model.end() ? nullptr : &*found;
+}
+
+/// The config, with the two settings that the built-in rules depend on. The files show them in which keys and shapes
+/// they have.
+Value facts_of(const std::vector<Checkpoint>& ranks, const Value& config) {
+  Value facts = config.is_dict() ? config.shallow_copy() : Value::dict();
+  const bool saves_memory = find_ending(ranks.front(), "output.dense1.bias") != nullptr &&
+                            find_ending(ranks.back(), "output.dense1.bias") == nullptr;
+  facts.set("optimize", saves_memory ? "memory" : "speed");
+  const Tensor* embedding = find_ending(ranks.front(), "word_embedding.weight");
+  const Value width = facts.get(facts.has("n_embd") ? "n_embd" : "hidden_size");
+  if (embedding == nullptr || embedding->shape.size() != 2) return facts;
+  if (facts.get("vocab_size").is_integer() && embedding->shape[0] < facts.at("vocab_size").as_integer())
+    facts.set("embedding", "rows");
+  if (width.is_integer() && embedding->shape[1] < width.as_integer()) facts.set("embedding", "columns");
+  return facts;
+}
+
+void add_stage(Checkpoint& whole, Checkpoint stage, const Catalog& catalog) {
+  const auto step_of = [&](const Checkpoint& checkpoint) {
+    const auto step = std::ranges::find(checkpoint.optimizer.tensors, "step", &Tensor::slot);
+    return step == checkpoint.optimizer.tensors.end() ? std::nullopt : step->number(catalog);
+  };
+  if (step_of(whole) && step_of(stage) && step_of(whole) != step_of(stage)) {
+    throw input_error("has pipeline stages at the steps {} and {}; is a file from another save?", *step_of(whole),
+                      *step_of(stage));
+  }
+  if (stage.optimizer.groups.size() != whole.optimizer.groups.size())
+    throw input_error("has pipeline stages with different optimizer groups; are they from one run?");
+  std::ranges::move(stage.model, std::back_inserter(whole.model));
+  std::ranges::move(stage.optimizer.tensors, std::back_inserter(whole.optimizer.tensors));
+  for (size_t g = 0; g < stage.optimizer.groups.size(); ++g)
+    std::ranges::move(stage.optimizer.groups[g].parameters, std::back_inserter(whole.optimizer.groups[g].parameters));
+  whole.rule_by_name.merge(stage.rule_by_name);
+  whole.notes.add(stage.notes);
+  whole.shards += stage.shards;
+  static_cast<void>(TensorIndex(whole.model));  // No tensor is on two stages.
+}
+
+/// Where only the blocks were swapped, their list has Hugging Face's name. The last block holds the final norm.
+void name_as_gpt2(Checkpoint& checkpoint, const Catalog& catalog) {
+  const auto old_labels = checkpoint.rule_by_name;
+  change_names(checkpoint, [&](const std::string& name) {
+    std::string plain = name;
+    if (matches_glob("transformer.h.+([0-9]).@(attention|output).*", name))
+      plain = "transformer.seq_layers" + name.substr(13);
+    if (matches_glob("transformer.*.output.layernorm.*", name))
+      plain = "transformer.ln_f" + name.substr(name.rfind('.'));
+    if (old_labels.contains(name)) checkpoint.rule_by_name[plain] = old_labels.at(name);
+    return plain;
+  });
+  translate(checkpoint, Rules(Value()).add("smp-gpt2"), Direction::forward, catalog);
+}
+
+std::optional<Checkpoint> read_version_1(Source& source, const std::string& folder, const ReadOptions& options) {
+  const std::vector<Series> series = find_series(source, folder);
+  std::vector<std::vector<Checkpoint>> stages =
+      series.empty() ? std::vector<std::vector<Checkpoint>>() : read_partials(source, series, options);
+  if (stages.empty()) return std::nullopt;
+  const Value config = hf::config_in(source);
+  std::optional<Checkpoint> whole;
+  for (std::vector<Checkpoint>& ranks : stages) {
+    Rules rules(facts_of(ranks, config));
+    rules.add(options.rules).add("smp");
+    Checkpoint stage = merge_ranks(std::move(ranks), rules, source.catalog());
+    whole ? add_stage(*whole, std::move(stage), source.catalog()) : void(whole = std::move(stage));
+  }
+  for (const std::string name : {"user_content", "smp_config"}) {
+    const SourceFile* file = source.find(join_path(folder, name + ".pt"));
+    if (file == nullptr) continue;
+    const TensorTree tree = read_tree(source, *file);
+    whole->state.set(name, tree.attach_to(*whole, tree.root));
+  }
+  if (config.get("model_type") == "gpt2") name_as_gpt2(*whole, source.catalog());
+  return whole;
+}
+
+std::optional<Checkpoint> read_version_2(Source& source, const ReadOptions& options) {
+  std::vector<std::string> folders = source.folders();
+  std::erase_if(folders,
+                [&](const std::string& folder) { return !matches_glob("tp+([0-9])@(_ep+([0-9])|-+([0-9]))", folder); });
+  if (folders.empty()) return std::nullopt;
+  const bool names_degree = contains(folders.front(), "-");
+  const int64_t degree =
+      names_degree ? parse_count(split(folders.front(), '-')[0].substr(2)).value_or(0) : std::ssize(folders);
+  std::vector<Checkpoint> ranks;
+  for (int64_t rank = 0; rank < std::max(degree, std::ssize(folders)); ++rank) {
+    const std::string name = names_degree ? fmt::format("tp{}-{}", degree, rank) : fmt::format("tp{}_ep0", rank);
+    if (std::ranges::find(folders, name) == folders.end())
+      throw input_error("expected the folder '{}' among {}; with expert parallelism, convert each folder by itself",
+                        name, list_some(folders));
+    ranks.push_back(dcp::read_folders(source, {name}, options));
+  }
+  return merge_ranks(std::move(ranks), Rules(hf::config_in(source)).add(options.rules), source.catalog());
+}
+
+std::optional<Checkpoint> read_full(Source& source) {
+  for (const SourceFile* file : source.files()) {
+    const SourceFile* model =
+        matches_glob("user_content_?*", file->name) ? source.find(file->name.substr(13)) : nullptr;
+    if (model == nullptr) continue;
+    Checkpoint checkpoint;
+    const TensorTree tree = read_tree(source, *model);
+    StateDictReader{checkpoint, tree, source.catalog(), {.is_final = source.wrote(*model)}}.take_model(
+        tree.root.without({"_smp_is_partial"}));
+    const TensorTree user = read_tree(source, *file);
+    if (!user.root.empty()) checkpoint.state.set("user_content", user.attach_to(checkpoint, user.root));
+    return checkpoint;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+  const std::string folder = current_folder(source);
+  std::optional<Checkpoint> checkpoint = read_sharded_data_parallel(source, folder);
+  if (!checkpoint) checkpoint = read_version_1(source, folder, options);
+  if (!checkpoint) checkpoint = read_version_2(source, options);
+  return checkpoint ? checkpoint : read_full(source);
+}
+
+Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  const bool has_own_names = find_ending(checkpoint, "attention.query.weight") != nullptr;
+  const auto model = [has_own_names](const StateDictWriter& writer) {
+    return has_own_names ? with_part(writer.model(), {"_smp_is_partial"}, false) : writer.model();
+  };
+  Layout layout;
+  layout.files.emplace_back(file_of_whole_tensors(std::string(full_tag), checkpoint, target.catalog, model)).is_marker =
+      true;
+  layout.files.push_back(file_of_whole_tensors(fmt::format("user_content_{}", full_tag), checkpoint, target.catalog,
+                                               [](const StateDictWriter&) { return Value::dict(); }));
+  return layout;
+}
+
+}  // namespace reshard::smp

@@ -1,0 +1,27 @@
+/// Slicing, joining and turning finished tensors. These rewrite pieces, and move no data. Replicas are left behind.
+#pragma once
+
+#include <span>
+
+#include "model/tensor.hpp"
+
+namespace reshard {
+
+/// `count` positions along `axis`, from `first` on, `step` apart.
+[[nodiscard]] Tensor slice(const Tensor& tensor, size_t axis, int64_t first, int64_t count, int64_t step = 1);
+
+/// Named as the first. Throws unless the parts agree in dtype and in all other axes.
+[[nodiscard]] Tensor concatenate(std::span<const Tensor> parts, size_t axis);
+
+/// Throws unless it is a matrix.
+[[nodiscard]] Tensor transpose(const Tensor& tensor);
+
+/// Rotary embeddings turn pairs of rows. Within each head, these move the pairs (0, 1), (2, 3), ... to
+/// (0, d/2), (1, d/2 + 1), ..., and back.
+[[nodiscard]] Tensor pairs_to_halves(const Tensor& tensor, int64_t heads);
+[[nodiscard]] Tensor halves_to_pairs(const Tensor& tensor, int64_t heads);
+
+/// The elements of a 1-D tensor from `first` on, as one of `shape`.
+[[nodiscard]] Tensor unflatten(const Tensor& flat, int64_t first, const Dims& shape);
+
+}  // namespace reshard

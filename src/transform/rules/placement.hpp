@@ -1,0 +1,18 @@
+/// The two directions of a rule's `split`. Optimizer state with a value for each element goes as its parameter does.
+#pragma once
+
+#include "transform/rules/rules.hpp"
+
+namespace reshard {
+
+/// Joins the checkpoints of tensor-parallel ranks 0, 1, ... The groups and all other state are the first's.
+[[nodiscard]] Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, const Catalog& catalog);
+
+/// One rank's slice of a tensor. Nothing if the rank has none.
+[[nodiscard]] std::optional<Tensor> slice_for_rank(const Tensor& tensor, const Rule& rule, const Rules& rules, int rank,
+                                                   int degree);
+
+/// Throws for optimizer state that is neither a scalar nor of its parameter's shape, or whose parameter is not known.
+void check_state_follows_parameters(const Checkpoint& checkpoint);
+
+}  // namespace reshard
