@@ -3,6 +3,7 @@
 #include <array>
 
 #include "codec/torch_tensors.hpp"
+#include "model/value_walk.hpp"
 
 namespace reshard {
 namespace {
@@ -100,6 +101,12 @@ std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std
   DistributedTensor tensor{dtype_of_global(arguments.item(2).item(1)), arguments.item(2).item(2).as_dims()};
   type == "DTensor" ? read_dtensor(arguments.item(3), views, tensor) : read_sharded_tensor(arguments.item(3), tensor);
   return tensor;
+}
+
+bool has_distributed_tensors(const TorchArchive& archive) {
+  bool found = false;
+  visit(archive.root, [&](const Value& part) { found = found || read_distributed_tensor(part, archive.stored.views); });
+  return found;
 }
 
 TorchArchive read_without_shard_lists(const Window& file, BatchMeter& meter) {

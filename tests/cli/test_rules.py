@@ -71,6 +71,12 @@ def test_equal_values_are_not_taken_for_replicas_and_the_offered_rule_works(tmp_
     assert_same(load_file(out / "model.safetensors"), {"layers.3.bias": torch.zeros(16)})
 
 
+def test_bare_slices_under_olmos_file_names_and_keys_are_not_taken_for_replicas(tmp_path):
+    trees = [{"model": {"a.w": torch.full((4, 4), float(rank))}, "optim": {}} for rank in range(2)]
+    (save_ranks(tmp_path / "in", *trees) / "config.yaml").write_text("run_name: other\n")
+    assert "no rule says" in refusal(tmp_path / "in", tmp_path / "out")
+
+
 def test_a_matrix_that_is_wrongly_called_replicated_is_refused(tmp_path):
     source = save_ranks(tmp_path / "in", {"a.w": torch.zeros(4, 4)}, {"a.w": torch.ones(4, 4)})
     assert "different values" in refusal(

@@ -81,9 +81,7 @@ void join_ranks(Source& source, const SourceFiles& files, const TreePlaces& plac
 
 Checkpoint read_torch_files(Source& source, const SourceFiles& files, TorchArchive first, const ReadOptions& options) {
   Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
-  bool is_sharded = files.size() > 1;
-  visit(first.root,
-        [&](const Value& part) { is_sharded = is_sharded || read_distributed_tensor(part, first.stored.views); });
+  const bool is_sharded = files.size() > 1 || has_distributed_tensors(first);
   TensorTree tree = tree_of(std::move(first), source.catalog());
   const TreePlaces places = places_in(tree.root, options, checkpoint.notes);
   if (is_sharded) join_ranks(source, files, places, tree, checkpoint.notes);

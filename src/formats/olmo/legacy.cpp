@@ -20,14 +20,19 @@ ShardSplit split(const Value& root) {
           Value::dict({{"state", root.without({"model", "optim"})}})};
 }
 
-/// Other frameworks use the same file names. A first file that cannot be read is an error for any of them.
+/// Training scripts use the same file names and keys, also for bare slices. A first file that cannot be read is an
+/// error for any of them.
 bool is_olmo(Source& source, const SourceFile& file) {
-  const auto has_both_keys = [](const Window& bytes) {
+  const bool is_marked =
+      source.wrote(file) ? source.manifest()->format == "olmo-legacy" : source.find("config.yaml") != nullptr;
+  const auto has_olmos_tree = [&](const Window& bytes) {
     BatchMeter meter;
-    const Value root = read_without_shard_lists(bytes, meter).root;
-    return root.has("model") && root.has("optim");
+    const TorchArchive archive = read_without_shard_lists(bytes, meter);
+    const Value& root = archive.root;
+    return root.has("model") && root.has("optim") && (is_marked || root.has("checkpoints")) &&
+           has_distributed_tensors(archive);
   };
-  return !source.filter({&file}, has_both_keys).empty();
+  return !source.filter({&file}, has_olmos_tree).empty();
 }
 
 std::vector<ShardArchive> read_all_ranks(Source& source) {

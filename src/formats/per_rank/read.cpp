@@ -3,7 +3,6 @@
 #include "base/text.hpp"
 #include "formats/hf/config.hpp"
 #include "formats/per_rank/per_rank.hpp"
-#include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
@@ -110,12 +109,8 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
     BatchMeter meter;
     return read_without_shard_lists(bytes, meter);
   });
-  bool is_distributed = false;
-  visit(first.root, [&](const Value& part) {
-    is_distributed = is_distributed || read_distributed_tensor(part, first.stored.views);
-  });
-  return is_distributed ? read_distributed(source, files, first.root, options)
-                        : read_slices(source, files, first.root, options);
+  return has_distributed_tensors(first) ? read_distributed(source, files, first.root, options)
+                                        : read_slices(source, files, first.root, options);
 }
 
 }  // namespace reshard::per_rank
