@@ -60,7 +60,7 @@ Value own_state(const Checkpoint& checkpoint, const Value& native, int shards, N
 /// Names are the keys that every version takes with FSDP, and recent ones always. An old tree keeps its own.
 Value arrangement_for(const Checkpoint& checkpoint, const Value& native, const std::string& layout,
                       const Target& target) {
-  const Value saved = native.get("tree");
+  Value saved = native.get("tree");
   if (native.get("layout") == layout && !target.settings.has("optimizer-class")) return saved;
   Value type = target.settings.get("optimizer-class");
   if (type.is_none() && saved.has("optimizer_path") && !saved.at("optimizer_path").empty())

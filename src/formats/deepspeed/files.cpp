@@ -110,7 +110,7 @@ std::optional<std::string> find_tag(Source& source) {
   for (const char* name : {"latest", "latest_universal"}) {
     const SourceFile* pointer = source.find(name);
     if (pointer == nullptr || pointer->size > 4 * kib) continue;
-    const std::string tag = without_trailing_slashes(trimmed(source.read(*pointer)));
+    std::string tag = without_trailing_slashes(trimmed(source.read(*pointer)));
     if (stays_inside(tag) && has_files(source, tag)) return tag;
     throw file_error(pointer->path,
                      "names the tag '{}', but no such folder holds DeepSpeed's files; name a tag folder as the source",
