@@ -209,7 +209,7 @@ std::string describe_at(const Value& value, int depth) {
     case Kind::none: return "None";
     case Kind::boolean: return value.as_bool() ? "True" : "False";
     case Kind::integer: return fmt::format("{}", value.as_integer());
-    case Kind::real: return fmt::format("{}", value.as_number());
+    case Kind::real: return fmt::format("{:#}", value.as_number());
     case Kind::text: return fmt::format("'{}'", shorten(value.as_text()));
     case Kind::bytes: return fmt::format("{} bytes", value.as_bytes().size());
     case Kind::big_integer: return "an integer of over 64 bits";

@@ -47,6 +47,10 @@ TEST(Pickle, endless_nesting_does_not_overflow_the_stack) {
               HasSubstr("nested"));
 }
 
+TEST(Json, a_whole_number_with_a_point_is_shown_with_it) {
+  EXPECT_EQ(describe(parse_json("[1, 1.0, 0.25]")), "[1, 1.0, 0.25]");
+}
+
 TEST(Json, a_repeated_key_is_refused) {
   EXPECT_THAT(error_of([] { std::ignore = parse_json(R"({"a": 1, "a": 2})"); }), HasSubstr("'a'"));
 }
