@@ -5,6 +5,7 @@
 #include "base/endian.hpp"
 #include "base/text.hpp"
 #include "codec/pickle.hpp"
+#include "codec/pickle_limits.hpp"
 #include "codec/pickle_memo.hpp"
 #include "codec/pickle_opcodes.hpp"
 #include "codec/pickle_scan.hpp"
@@ -29,7 +30,10 @@ std::optional<Value> plain_result(const Value& callable, const std::vector<Value
   if (callable.name() == "OrderedDict" && callable.module() == "collections") {
     Value dict = Value::ordered_dict();
     if (arguments.empty()) return dict;
-    for (const Value& pair : arguments[0].items()) dict.set(pair.item(0), pair.item(1));
+    for (const Value& pair : arguments[0].items()) {
+      PickleLimits::check_key(pair.item(0));
+      dict.set(pair.item(0), pair.item(1));
+    }
     return dict;
   }
   if (callable.name() == "encode" && callable.module() == "_codecs" && arguments.size() == 2 &&
@@ -47,7 +51,10 @@ std::optional<Value> plain_result(const Value& callable, const std::vector<Value
 class Unpickler {
  public:
   Unpickler(std::string_view bytes, const UnpickleHooks& hooks)
-      : bytes_(bytes), hooks_(hooks), memo_(hooks.built ? std::optional(recalled_memo_indices(bytes)) : std::nullopt) {}
+      : bytes_(bytes),
+        hooks_(hooks),
+        limits_(bytes.size()),
+        memo_(hooks.built ? std::optional(recalled_memo_indices(bytes)) : std::nullopt) {}
 
   Unpickled run() {
     for (Op op = next<Op>(); op != Op::stop; op = next<Op>()) {
@@ -55,6 +62,7 @@ class Unpickler {
         throw malformed(fmt::format("the opcode 0x{:02x} is unknown or unsupported", static_cast<unsigned>(op)));
       }
     }
+    limits_.check_expansion(top());
     return {pop(), at_};
   }
 
@@ -111,6 +119,7 @@ class Unpickler {
       case Op::additems: {
         std::vector<Value> items = pop_to_mark();
         Value members = top().as_object().arguments.item(0);
+        if (members.kind() != Value::Kind::list) throw malformed("it adds to something that is no set");
         for (Value& item : items) members.push_back(std::move(item));
         return true;
       }
@@ -126,10 +135,11 @@ class Unpickler {
       case Op::frame: next<uint64_t>(); return true;
       case Op::mark:
         if (!skip_batch()) marks_.push_back(stack_.size());
+        PickleLimits::check_stack(marks_.size());
         return true;
       case Op::pop: depth() == 0 ? void(pop_to_mark()) : void(pop()); return true;
       case Op::pop_mark: pop_to_mark(); return true;
-      case Op::dup: return push(top());
+      case Op::dup: limits_.count_reuse(top()); return push(top());
       case Op::binput: return remember(next<uint8_t>());
       case Op::long_binput: return remember(next<uint32_t>());
       case Op::put: return remember(static_cast<size_t>(integer_line().as_integer()));
@@ -146,6 +156,7 @@ class Unpickler {
       case Op::global: return push(global_lines());
       case Op::stack_global: {
         const std::vector<Value> names = pop_many(2);
+        for (const Value& name : names) limits_.count_copy(name);
         return push(Value::global(names[0].as_text(), names[1].as_text()));
       }
       case Op::reduce: {
@@ -169,7 +180,10 @@ class Unpickler {
 
   bool call(Value callable, Value arguments) {
     if (callable.kind() == Value::Kind::global) {
-      if (auto result = plain_result(callable, arguments.items())) return push(std::move(*result));
+      if (auto result = plain_result(callable, arguments.items())) {
+        for (const Value& argument : arguments.items()) limits_.count_copy(argument);
+        return push(std::move(*result));
+      }
       if (auto result = hooks_.call ? hooks_.call(callable, arguments) : std::nullopt) return push(std::move(*result));
     }
     return push(Object{.callable = std::move(callable), .arguments = std::move(arguments)});
@@ -196,6 +210,7 @@ class Unpickler {
 
   bool append(std::vector<Value> items) {
     Value& target = top();
+    if (target.kind() == Value::Kind::tuple) throw malformed("it appends to a tuple");
     for (Value& item : items) {
       target.is_object() ? target.as_object().items.push_back(std::move(item)) : target.push_back(std::move(item));
     }
@@ -209,6 +224,7 @@ class Unpickler {
       if (target.is_object()) {
         target.as_object().entries.emplace_back(std::move(items[i]), std::move(items[i + 1]));
       } else {
+        PickleLimits::check_key(items[i]);
         target.set(std::move(items[i]), std::move(items[i + 1]));
       }
     }
@@ -225,6 +241,7 @@ class Unpickler {
   bool recall(size_t index) {
     const Value* value = memo_.get(index);
     if (value == nullptr) throw malformed(fmt::format("the memo has no entry {}", index));
+    limits_.count_reuse(*value);
     return push(*value);
   }
 
@@ -300,6 +317,7 @@ class Unpickler {
 
   bool push(Value value) {
     stack_.push_back(std::move(value));
+    PickleLimits::check_stack(stack_.size());
     return true;
   }
 
@@ -338,6 +356,7 @@ class Unpickler {
 
   std::string_view bytes_;
   const UnpickleHooks& hooks_;
+  PickleLimits limits_;
   size_t at_ = 0;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;

@@ -12,6 +12,7 @@ constexpr int64_t zip64_end_bytes = 56;
 constexpr size_t central_entry_bytes = 46;
 constexpr int64_t longest_comment = 0xffff;
 constexpr int64_t most_metadata_bytes = 2 * gib;
+constexpr int64_t most_metadata_expansion = 200;
 
 Error damaged(std::string_view what) { return input_error("{} is damaged; restore the file from a copy", what); }
 
@@ -127,6 +128,10 @@ Window ZipReader::locate(const ZipMember& member) const {
 std::string ZipReader::read(const ZipMember& member) const {
   if (member.size > most_metadata_bytes) {
     throw input_error("the zip member '{}' has {} bytes; the limit for metadata is 2 GiB", member.name, member.size);
+  }
+  if (member.size > 16 * mib && member.size / most_metadata_expansion > member.stored_size) {
+    throw input_error("the zip member '{}' would unpack from {} bytes to {}; the limit for metadata is {} times",
+                      member.name, member.stored_size, member.size, most_metadata_expansion);
   }
   const Window stored = stored_bytes(member);
   std::string bytes = member.deflated ? inflate_to_memory(stored, member.size) : stored.read_all();

@@ -12,7 +12,9 @@ namespace {
 
 /// Consistent with `==`. It does not look inside objects, which may change after they become keys.
 uint64_t hash_key(const Value& key, int depth = 0) {
-  if (key.is_text() || key.kind() == Value::Kind::bytes) return hash_of(key.as_bytes());
+  using enum Value::Kind;
+  if (key.is_text() || key.kind() == bytes || key.kind() == big_integer) return hash_of(key.as_bytes());
+  if (key.kind() == global) return hash_of(key.name(), hash_of(key.module()));
   if (key.is_integer()) return hash_of(key.as_integer(), 0);
   if (key.kind() == Value::Kind::real) return hash_of(std::bit_cast<int64_t>(key.as_number()), 0);
   if (key.is_tensor()) return key.as_tensor();

@@ -106,7 +106,8 @@ struct Compare {
 
   const std::function<bool(size_t, size_t)>& same_tensor;
   std::set<std::pair<const void*, const void*>> seen;
-  int depth = 0;
+  /// Looking a key up starts another comparison, which must count as deeper still.
+  static inline thread_local int depth = 0;
 
   static std::string contrast(const Value& a, const Value& b) {
     return fmt::format(": {} and {}", describe(a), describe(b));
@@ -182,6 +183,21 @@ struct Hash {
   }
 };
 
+struct Expand {
+  int64_t most;
+  std::unordered_map<const void*, int64_t> known;
+  int depth = 0;
+
+  int64_t operator()(const Value& value) {
+    if (!is_container(value)) return 1;
+    if (const auto [slot, is_new] = known.emplace(value.identity(), 1); !is_new) return slot->second;
+    const Nesting nesting(depth);
+    int64_t count = 1;
+    for_each_child(value, [&](const Value& child) { count = std::min(count + (*this)(child), most); });
+    return known[value.identity()] = count;
+  }
+};
+
 std::string shorten(std::string_view text) {
   constexpr size_t most = 200;
   return text.size() <= most ? std::string(text) : fmt::format("{}...", text.substr(0, most));
@@ -238,6 +254,8 @@ std::optional<std::string> first_difference(const Value& a, const Value& b,
 uint64_t hash_tree(const Value& root, const std::function<uint64_t(size_t)>& hash_tensor) {
   return Hash{hash_tensor}(root);
 }
+
+int64_t expanded_count(const Value& root, int64_t most) { return Expand{most}(root); }
 
 std::string describe(const Value& value) { return describe_at(value, 0); }
 

@@ -37,6 +37,9 @@ void visit(const Value& root, const std::function<void(const Value&)>& visitor);
 [[nodiscard]] std::optional<std::string> first_difference(
     const Value& a, const Value& b, const std::function<bool(size_t, size_t)>& same_tensor = nullptr);
 
+/// How many values there would be if each use of a shared container had a copy of its own; at most `most`.
+[[nodiscard]] int64_t expanded_count(const Value& root, int64_t most);
+
 /// A hash of the content and order of a tree. `hash_tensor`, if given, stands in for a tensor's position.
 [[nodiscard]] uint64_t hash_tree(const Value& root, const std::function<uint64_t(size_t)>& hash_tensor = nullptr);
 
