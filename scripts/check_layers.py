@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Libraries that one layer wraps, so that no other needs to know of them.
-WRAPPED = {"mpi.h": "comm", "nlohmann/json.hpp": "codec", "yaml-cpp/yaml.h": "codec"}
+WRAPPED = {
+    "mpi.h": "comm",
+    "nccl.h": "comm",
+    "nlohmann/json.hpp": "codec",
+    "yaml-cpp/yaml.h": "codec",
+    "curl/curl.h": "bucket",
+    "hdf5.h": "formats",
+}
 
 
 def declared_layers(sources: Path) -> dict[str, set[str]]:

@@ -20,6 +20,17 @@ set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
+# The plug-in's own code, over a stand-in for CUDA and NCCL.
+if(TARGET nccl_headers)
+  add_library(nccl_stand_in MODULE mpi/stand_in/nccl.cpp ../src/comm/plugin/nccl_link.cpp)
+  target_link_libraries(nccl_stand_in PRIVATE reshard_settings nccl_headers MPI::MPI_CXX)
+  set(with_stand_in RESHARD_NCCL_PLUGIN=$<TARGET_FILE:nccl_stand_in>)
+endif()
+
+# Preloaded into the program, to fail or kill it at a chosen call.
+add_library(fault_shim MODULE support/shim/faults.cpp)
+target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})
+
 file(GLOB sources CONFIGURE_DEPENDS mpi/*.cpp)
 add_executable(mpi_tests ${sources})
 target_link_libraries(mpi_tests PRIVATE test_support)
@@ -27,7 +38,7 @@ set_target_properties(mpi_tests PROPERTIES UNITY_BUILD ON)
 foreach(ranks 1 2 3 5)
   add_test(NAME mpi.${ranks}
            COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests> --gtest_brief=1)
-  set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600 ENVIRONMENT ${without_leak_check})
+  set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600 ENVIRONMENT "${without_leak_check};${with_stand_in}")
 endforeach()
 
 # Each Python file is one test, labelled with its folder.
@@ -35,7 +46,7 @@ file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_
 foreach(script ${scripts})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1.\\2" name ${script})
   cmake_path(GET script PARENT_PATH label)
-  if(label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS})
+  if((label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS}) OR (name STREQUAL "cluster.nccl" AND NOT with_stand_in))
     continue()
   endif()
   add_test(NAME ${name} COMMAND ${RESHARD_TEST_PYTHON} -m pytest -q tests/${script}

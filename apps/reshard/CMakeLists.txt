@@ -1,6 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(reshard ${sources})
 target_link_libraries(reshard PRIVATE reshard_pipeline Boost::program_options)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RESHARD_VERSION="${PROJECT_VERSION}")
 set_target_properties(reshard PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS reshard)

@@ -1,5 +1,8 @@
 #include "arguments.hpp"
 
+#include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <sstream>
 
 #include <boost/program_options/options_description.hpp>
@@ -77,6 +80,40 @@ std::optional<int64_t> Arguments::size(const std::string& name) const {
   if (bytes.value_or(0) <= 0)
     throw usage_error("--{} expects a size such as 64M, 2G or 1.5GiB, found '{}'", name, text(name));
   return bytes;
+}
+
+std::optional<int64_t> Arguments::whole_number(const std::string& name, int64_t least) const {
+  if (!has(name)) return std::nullopt;
+  const std::optional<int64_t> found = parse_count(text(name));
+  if (found < least)
+    throw usage_error("--{} expects a whole number of at least {}, found '{}'", name, least, text(name));
+  return found;
+}
+
+std::optional<double> Arguments::number(const std::string& name) const {
+  if (!has(name)) return std::nullopt;
+  const std::string_view digits = values_.at(name).front();
+  double found = -1;
+  if (std::from_chars(digits.begin(), digits.end(), found).ptr != digits.end() || !std::isfinite(found) || found < 0)
+    throw usage_error("--{} expects a number that is not negative, found '{}'", name, digits);
+  return found;
+}
+
+std::optional<Seconds> Arguments::seconds(const std::string& name) const {
+  const std::optional<double> found = number(name);
+  if (found == 0 || found > 1e9) throw usage_error("--{} expects a time in seconds, found '{}'", name, text(name));
+  return found ? std::optional(Seconds(*found)) : std::nullopt;
+}
+
+bool Arguments::has_value_that(bool (*test)(std::string_view)) const {
+  return std::ranges::any_of(operands_, test) || std::ranges::any_of(values_, [&](const auto& option) {
+           return !option.first.ends_with("-url") && std::ranges::any_of(option.second, test);
+         });
+}
+
+OptionGroup without(OptionGroup group, std::string_view name) {
+  std::erase_if(group.options, [&](const Option& option) { return option.name == name; });
+  return group;
 }
 
 void Arguments::refuse_choice(const std::string& name, const std::vector<std::string>& names) const {

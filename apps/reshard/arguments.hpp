@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "base/periodic.hpp"
 
 namespace reshard::cli {
 
@@ -22,6 +23,8 @@ struct OptionGroup {
   std::vector<Option> options;
 };
 
+[[nodiscard]] OptionGroup without(OptionGroup group, std::string_view name);
+
 class Arguments {
  public:
   Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& words);
@@ -33,6 +36,13 @@ class Arguments {
   /// A positive whole number.
   [[nodiscard]] std::optional<int> count(const std::string& name) const;
   [[nodiscard]] std::optional<int64_t> size(const std::string& name) const;
+  [[nodiscard]] std::optional<int64_t> whole_number(const std::string& name, int64_t least) const;
+  /// Finite, and not negative.
+  [[nodiscard]] std::optional<double> number(const std::string& name) const;
+  /// More than none.
+  [[nodiscard]] std::optional<Seconds> seconds(const std::string& name) const;
+  /// Whether any operand, or the value of any option, passes the test.
+  [[nodiscard]] bool has_value_that(bool (*test)(std::string_view)) const;
 
   template <class T>
   [[nodiscard]] std::optional<T> choice(const std::string& name,

@@ -7,7 +7,9 @@
 
 namespace reshard::cli {
 
-enum class Exit : std::uint8_t { done = 0, differs = 1, usage = 2, input = 3, system = 4 };
+enum class Exit : std::uint8_t { done = 0, differs = 1, usage = 2, input = 3, system = 4, stopped = 75 };
+
+[[nodiscard]] Exit exit_for(ErrorKind kind);
 
 struct Call {
   const Arguments& arguments;
@@ -29,6 +31,11 @@ struct Command {
 [[nodiscard]] Command inspect_command();
 [[nodiscard]] Command plan_command();
 [[nodiscard]] Command verify_command();
+[[nodiscard]] Command digest_command();
+[[nodiscard]] Command copy_command();
+[[nodiscard]] Command batch_command();
+[[nodiscard]] Command upload_command();
+[[nodiscard]] Command clean_command();
 [[nodiscard]] Command sample_command();
 [[nodiscard]] Command formats_command();
 [[nodiscard]] std::vector<Command> compat_commands();

@@ -12,7 +12,7 @@ std::vector<Command> compat_commands() {
 std::vector<OptionGroup> compat_options(std::vector<Option> own) {
   OptionGroup source = source_options();
   std::erase_if(source.options, [](const Option& option) { return option.name != "optimizer-names"; });
-  return {{"The tool's own options", std::move(own)}, source, destination_options(), run_options()};
+  return {{"The tool's own options", std::move(own)}, source, destination_options(), run_options(), bucket_options()};
 }
 
 std::string required(const Arguments& arguments, const std::string& name) {

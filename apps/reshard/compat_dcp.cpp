@@ -24,7 +24,7 @@ Command dcp_to_torch_command() {
           .details =
               "It writes the whole saved tree into one file. Unlike that tool, it replaces one only with --overwrite.",
           .examples = {"reshard compat dcp-to-torch step1000 step1000.pt"},
-          .options = {destination_options(), run_options()},
+          .options = {destination_options(), run_options(), bucket_options()},
           .run = run};
 }
 

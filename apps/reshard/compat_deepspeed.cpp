@@ -40,7 +40,8 @@ Command zero_to_fp32_command() {
                         {"exclude_frozen_parameters", "", "leave those out"},
                         {"debug,d", "", "accepted, and has no effect"}}},
                       destination_options(),
-                      run_options()},
+                      run_options(),
+                      bucket_options()},
           .run = run};
 }
 

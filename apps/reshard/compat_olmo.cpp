@@ -35,7 +35,8 @@ Command olmo_unshard_command() {
                     {"safe-tensors", "", "write OLMo's kind of safetensors"},
                     {"use-legacy-shared-mem-impl", "", "accepted, and has no effect"}}},
                   destination_options(),
-                  run_options()},
+                  run_options(),
+                  bucket_options()},
       .run = run};
 }
 

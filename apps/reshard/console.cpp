@@ -23,6 +23,8 @@ std::string_view name_of(ErrorKind kind) {
     case ErrorKind::usage: return "usage";
     case ErrorKind::input: return "input";
     case ErrorKind::checksum: return "checksum";
+    case ErrorKind::busy: return "busy";
+    case ErrorKind::stopped: return "stopped";
     default: return "system";
   }
 }
@@ -76,6 +78,12 @@ void Console::notes(const Notes& notes) {
   for (const Note& note : notes.all()) say(fmt::format("reshard: {}: {}\n", note.kind, printable(note.text)));
 }
 
+void Console::event(std::string_view text, bool is_failure) {
+  if (!mode_.speaks || (mode_.quiet && !is_failure)) return;
+  clear_progress();
+  say(fmt::format("reshard: {}\n", printable(text)));
+}
+
 void Console::progress(int64_t done_bytes, int64_t total_bytes) {
   if (!mode_.speaks || mode_.quiet) return;
   if (std::exchange(progress_total_, total_bytes) != total_bytes) {
@@ -96,7 +104,7 @@ void Console::progress(int64_t done_bytes, int64_t total_bytes) {
 void Console::error(const Error& error) {
   if (!mode_.speaks) return;
   clear_progress();
-  say(fmt::format("reshard: error: {}\n", printable(error.what())));
+  say(fmt::format("reshard: {}{}\n", error.kind() == ErrorKind::stopped ? "" : "error: ", printable(error.what())));
   if (!mode_.json) return;
   const Value path = error.path().empty() ? Value() : Value(error.path());
   const Value json = Value::dict({{"kind", name_of(error.kind())}, {"path", path}, {"message", error.problem()}});

@@ -32,6 +32,8 @@ class Console {
   void report(const Value& json, const Lines& text) { answer(json, mode_.quiet ? Lines() : text); }
   void help(std::string_view text);
   void notes(const Notes& notes);
+  /// Something that has happened on the way, in a command that does many things.
+  void event(std::string_view text, bool is_failure = false);
   /// Says nothing during the first second.
   void progress(int64_t done_bytes, int64_t total_bytes);
   void error(const Error& error);

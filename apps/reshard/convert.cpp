@@ -10,7 +10,7 @@ Exit run(const Call& call) {
   paths.pop_back();
   const OutputRequest output = output_request(call);
   Workspace workspace = workspace_of(call);
-  Conversion conversion(workspace, open_checkpoint(workspace.inputs, source_request(call, paths)), output);
+  Conversion conversion(workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, paths)), output);
   return write_and_report(call, workspace, conversion, destination);
 }
 
@@ -27,7 +27,8 @@ Command convert_command() {
                        "mpirun -n 8 reshard convert step1000 step1000-w48 --shards 48",
                        "reshard convert zero/step1000 fsdp/step1000 --like fsdp/step1",
                        "reshard convert step1000 weights --to torch --only model --dtype bfloat16"},
-          .options = {output_options(), selection_options(), source_options(), destination_options(), run_options()},
+          .options = {output_options(), selection_options(), source_options(), destination_options(), run_options(),
+                      bucket_options()},
           .run = run};
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "pipeline/steps.hpp"
 #include "requests.hpp"
 
 namespace reshard::cli {
@@ -70,11 +71,36 @@ Lines tensor_table(const Checkpoint& checkpoint) {
   return table(rows);
 }
 
-Exit run(const Call& call) {
-  if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
-  Workspace workspace = workspace_of(call);
-  SourceRequest request = source_request(call, call.arguments.operands());
-  request.read.only_listed = true;
+struct Answer {
+  Value json = Value::dict();
+  Lines text;
+};
+
+Answer describe_run(Run& run) {
+  Value steps = Value::list();
+  std::vector<std::vector<std::string>> rows{{"STEP", "NAME", "FORMAT", "SHARDS", "SIZE", "STATE"}};
+  for (size_t i = 0; i < run.steps().size(); ++i) {
+    const Step& step = run.examine(i);
+    const auto if_known = [&](const Value& value) { return step.format.empty() ? Value() : value; };
+    steps.push_back(Value::dict({{"step", step.number},
+                                 {"name", step.name},
+                                 {"complete", step.is_complete},
+                                 {"latest", step.is_latest},
+                                 {"format", if_known(step.format)},
+                                 {"shards", if_known(step.shards)},
+                                 {"bytes", if_known(step.bytes)},
+                                 {"problem", step.is_complete ? Value() : Value(step.problem)}}));
+    rows.push_back({std::to_string(step.number), step.name, step.format,
+                    step.format.empty() ? "" : std::to_string(step.shards),
+                    step.format.empty() ? "" : format_size(step.bytes),
+                    !step.is_complete ? "incomplete: " + step.problem
+                    : step.is_latest  ? "complete, latest"
+                                      : "complete"});
+  }
+  return {Value::dict({{"steps", steps}}), table(rows)};
+}
+
+Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceRequest& request) {
   const Opened opened = open_checkpoint(workspace.inputs, request);
   const Checkpoint& checkpoint = opened.checkpoint;
   int64_t bytes_read = workspace.inputs.files.bytes_read();
@@ -115,19 +141,50 @@ Exit run(const Call& call) {
   std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
 
   call.console.notes(checkpoint.notes);
-  call.console.answer(Value::dict({{"format", checkpoint.format},
-                                   {"shards", checkpoint.shards},
-                                   {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
-                                   {"model", model.json()},
-                                   {"optimizer", optimizer.json()},
-                                   {"files", files},
-                                   {"tensors", tensors},
-                                   {"groups", groups},
-                                   {"state", Value::list_of(state)},
-                                   {"shard_state", Value::list_of(shard_state)},
-                                   {"bytes", Value::dict({{"read", bytes_read}})},
-                                   {"notes", to_value(checkpoint.notes)}}),
-                      text);
+  return {Value::dict({{"format", checkpoint.format},
+                       {"shards", checkpoint.shards},
+                       {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
+                       {"model", model.json()},
+                       {"optimizer", optimizer.json()},
+                       {"files", files},
+                       {"tensors", tensors},
+                       {"groups", groups},
+                       {"state", Value::list_of(state)},
+                       {"shard_state", Value::list_of(shard_state)},
+                       {"bytes", Value::dict({{"read", bytes_read}})},
+                       {"notes", to_value(checkpoint.notes)}}),
+          text};
+}
+
+/// A folder can be both: a run whose pointer names a checkpoint, or one with an export beside its steps.
+Exit run(const Call& call) {
+  if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
+  Workspace workspace = workspace_of(call);
+  SourceRequest request = source_request(call, workspace, call.arguments.operands());
+  request.read.only_listed = true;
+  std::optional<Run> run;
+  Answer answer;
+  std::exception_ptr refusal;
+  try {
+    together(call.group, [&] { answer = describe_checkpoint(call, workspace, request); });
+  } catch (const Error& error) {
+    if (!is_bad_input(error) || request.paths.size() != 1) throw;
+    refusal = std::current_exception();
+  }
+  if (request.paths.size() == 1 &&
+      from_rank(call.group, 0, [&] { return !workspace.inputs.storage.list(request.paths.front()).empty(); }))
+    run.emplace(workspace, request);
+  if (run && run->steps().size() > (refusal ? 0 : 1)) {
+    Answer steps = describe_run(*run);
+    const bool is_usable = !run->has_pointer() && (run->steps().size() > 1 || run->steps().front().is_complete);
+    if (refusal && !is_usable && run->steps().size() == 1) std::rethrow_exception(refusal);
+    if (refusal && is_usable) refusal = nullptr;
+    answer.json.set("steps", steps.json.at("steps"));
+    if (!answer.text.empty()) steps.text.emplace_back();
+    answer.text.insert(answer.text.begin(), steps.text.begin(), steps.text.end());
+  }
+  if (!refusal || !call.arguments.has("json")) call.console.answer(answer.json, answer.text);
+  if (refusal) std::rethrow_exception(refusal);
   return Exit::done;
 }
 
@@ -137,10 +194,11 @@ Command inspect_command() {
   return {
       .name = "inspect",
       .operands = "SRC...",
-      .summary = "show a checkpoint's format, shards, step and tensors",
+      .summary = "show a checkpoint's format, shards, step and tensors, or a run's steps",
       .details = "It reads no bulk data. It exits 3 if a shard is missing, doubled, cut short or from another save.",
-      .examples = {"reshard inspect step1000", "reshard inspect 'step1000/rank-*-model.pth' --json"},
-      .options = {source_options(), run_options()},
+      .examples = {"reshard inspect step1000", "reshard inspect s3://bucket/run",
+                   "reshard inspect 'step1000/rank-*-model.pth' --json"},
+      .options = {source_options(), run_options(), bucket_options()},
       .run = run};
 }
 

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "comm/launch.hpp"
 #include "command.hpp"
+#include "signals.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -11,8 +12,9 @@ namespace {
 using Words = std::vector<std::string>;
 
 std::vector<Command> all_commands() {
-  std::vector commands{convert_command(), inspect_command(), plan_command(),
-                       verify_command(),  sample_command(),  formats_command()};
+  std::vector commands{convert_command(), inspect_command(), plan_command(),   verify_command(),
+                       digest_command(),  copy_command(),    batch_command(),  upload_command(),
+                       clean_command(),   sample_command(),  formats_command()};
   std::ranges::move(compat_commands(), std::back_inserter(commands));
   for (Command& command : commands) {
     command.options.push_back({"General",
@@ -32,7 +34,9 @@ std::string overview(const std::vector<Command>& commands) {
       "Usage: [mpirun -n R | srun] reshard COMMAND [options]\n\nCommands:\n{}\n\nExamples:\n"
       "  reshard inspect step1000\n  mpirun -n 8 reshard convert step1000 step1000-w48 --shards 48\n\n"
       "'reshard COMMAND --help' shows a command's options, and 'reshard --version' the version.\n"
-      "Exit codes: 0 done, 1 verify found a difference, 2 wrong usage, 3 bad input, 4 a storage or MPI failure.\n",
+      "Exit codes: 0 done, 1 verify found a difference, 2 wrong usage, 3 bad input, 4 a storage, network or MPI "
+      "failure,\n"
+      "75 stopped by a signal; the same command resumes.\n",
       join(table(rows), "\n"));
 }
 
@@ -76,13 +80,9 @@ Exit dispatch(Words words, Group& group, Console& console) {
   return Exit::done;
 }
 
-Exit exit_for(ErrorKind kind) {
-  if (kind == ErrorKind::usage) return Exit::usage;
-  return kind == ErrorKind::system ? Exit::system : Exit::input;
-}
-
 Exit run(const Words& words) {
   Console::Mode mode{.quiet = has_flag(words, "--quiet"), .json = has_flag(words, "--json")};
+  catch_stop_signals();
   std::unique_ptr<Group> group;
   try {
     group = has_flag(words, "--no-mpi") ? make_lone_group() : join_launched_ranks();
@@ -104,6 +104,17 @@ Exit run(const Words& words) {
 }
 
 }  // namespace
+
+Exit exit_for(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::usage: return Exit::usage;
+    case ErrorKind::input:
+    case ErrorKind::checksum: return Exit::input;
+    case ErrorKind::stopped: return Exit::stopped;
+    default: return Exit::system;
+  }
+}
+
 }  // namespace reshard::cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a failure to allocate the error message itself can escape

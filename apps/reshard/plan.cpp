@@ -9,7 +9,7 @@ Exit run(const Call& call) {
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
   Workspace workspace = workspace_of(call);
   const Conversion conversion(
-      workspace, open_checkpoint(workspace.inputs, source_request(call, call.arguments.operands())), output);
+      workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands())), output);
   return show_plan(call, workspace, conversion, ranks);
 }
 
@@ -26,7 +26,8 @@ Command plan_command() {
                       selection_options(),
                       source_options(),
                       destination_options(),
-                      run_options()},
+                      run_options(),
+                      bucket_options()},
           .run = run};
 }
 

@@ -4,26 +4,19 @@
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
-#include "transform/rules/rules.hpp"
+#include "formats/hf/config.hpp"
+#include "pipeline/steps.hpp"
+#include "transform/rules/translation.hpp"
 
 namespace reshard::cli {
 namespace {
 
-/// Rank 0 reads it, since the others may not see it.
-std::string text_of_file(Group& group, const std::string& path) {
-  return from_rank(group, 0, [&] {
-    const std::optional<FolderEntry> entry = local_storage().look_up(path);
-    if (!entry || entry->is_folder) throw file_error(path, "expected a text file, but no file has this name");
-    return read_whole(local_storage(), path, entry->size);
-  });
-}
-
 Value json_of_file(Group& group, const std::string& path) {
-  return blame(path, [&] { return parse_json(text_of_file(group, path)); });
+  return blame(path, [&] { return parse_json(text_of_file(group, local_storage(), path)); });
 }
 
 std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
-  const std::string text = text_of_file(group, path);
+  const std::string text = text_of_file(group, local_storage(), path);
   std::vector<std::string> lines;
   for (const std::string& line : split(replace_all(text, "\r", "\n"), '\n')) {
     if (!trimmed(line).empty()) lines.emplace_back(trimmed(line));
@@ -32,25 +25,35 @@ std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
   return lines;
 }
 
-}  // namespace
-
-OptionGroup source_options() {
-  return {"Source",
-          {{"from", "FORMAT", "the source's format; detected by default"},
-           {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
-           {"optimizer-key", "KEY", "where it keeps the optimizer"},
-           {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
-           {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
-           {"optimizer-names", "FILE",
-            "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
-}
-
+/// None without --rules.
 Value rules_of(const Call& call) {
   if (!call.arguments.has("rules")) return {};
   const std::string path = call.arguments.text("rules");
   Value rules = is_built_in_rule_set(path) ? Value(path) : json_of_file(call.group, path);
   blame(path, [&] { Rules(Value()).add(rules); });
   return rules;
+}
+
+}  // namespace
+
+std::string text_of_file(Group& group, Storage& storage, const std::string& path) {
+  return from_rank(group, 0, [&] {
+    std::optional<std::string> text = read_if_there(storage, path);
+    if (!text) throw file_error(path, "expected a text file, but no file has this name");
+    return std::move(*text);
+  });
+}
+
+OptionGroup source_options() {
+  return {"Source",
+          {{"step", "N", "of a run folder: this step, or newest-complete; by default the one that 'latest' names"},
+           {"from", "FORMAT", "the source's format; detected by default"},
+           {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
+           {"optimizer-key", "KEY", "where it keeps the optimizer"},
+           {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
+           {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
+           {"optimizer-names", "FILE",
+            "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
 }
 
 SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
@@ -67,6 +70,16 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
     request.read.optimizer_names = lines_of_file(call.group, arguments.text("optimizer-names"));
   }
   return request;
+}
+
+SourceRequest source_request(const Call& call, const Workspace& workspace, std::vector<std::string> paths) {
+  const Arguments& arguments = call.arguments;
+  SourceRequest request = source_request(call, std::move(paths));
+  if (!arguments.has("step")) return request;
+  Run run(workspace, request);
+  const Step& step = run.choose(arguments.text("step"));
+  if (!parse_count(arguments.text("step"))) call.console.event("the newest complete step is " + step.name);
+  return run.request_for(step);
 }
 
 OptionGroup selection_options() {
@@ -93,6 +106,14 @@ Selection selection_of(const Arguments& arguments) {
           .include = arguments.texts("include"),
           .exclude = arguments.texts("exclude"),
           .rename = arguments.texts("rename")};
+}
+
+void transform_as_asked(const Call& call, Checkpoint& checkpoint, const Catalog& catalog, const Checkpoint* other) {
+  select(selection_of(call.arguments), checkpoint);
+  if (!call.arguments.has("rules") || (other != nullptr && format_named(other->format).holds_slices)) return;
+  const Value config =
+      hf::config_of(other != nullptr && other->side_file("config.json") != nullptr ? *other : checkpoint, catalog);
+  translate(checkpoint, Rules(config).add(rules_of(call)), Direction::forward, catalog);
 }
 
 OptionGroup output_options() {
@@ -132,38 +153,30 @@ OutputRequest output_request(const Call& call) {
 }
 
 OptionGroup destination_options() {
-  return {"Destination",
-          {{"overwrite", "", "replace the checkpoint that is there, once the new one is whole"},
-           {"no-sync", "", "do not wait until the output is durable"},
-           {"dry-run", "", "show the plan, and write nothing"}}};
+  return {
+      "Destination",
+      {{"overwrite", "", "replace the checkpoint that is there, once the new one is whole"},
+       {"latest", "", "move the run's pointer to this checkpoint, once it is whole"},
+       {"allow-rewind", "", "even if that is an older step"},
+       {"verify", "", "read the files back before they are published"},
+       {"shards-per-node", "N", "if DST is on each node's own disk: the job's processes on a node; even by default"},
+       {"gather", "", "or else put all the files on the first node"},
+       {"sequential", "", "write each file from front to back, for mounted buckets"},
+       {"bwlimit", "SIZE", "write at most this much in a second, all ranks together"},
+       {"no-sync", "", "do not wait until the output is durable"},
+       {"dry-run", "", "show the plan, and write nothing"}}};
 }
 
 Destination destination_of(const Arguments& arguments, std::string path) {
   return {.path = std::move(path),
           .overwrite = arguments.has("overwrite"),
-          .durability = arguments.has("no-sync") ? Durability::unsynced : Durability::synced};
-}
-
-OptionGroup run_options() {
-  return {"Resources",
-          {{"memory", "SIZE", "each rank's buffers; 48M by default, or less in a tight control group"},
-           {"threads", "N", "of each rank; by default its share of the processors"},
-           {"transport", "NAME", "auto, direct (each rank reads what it writes) or mpi (ranks exchange slices)"},
-           {"scratch", "DIR", "where compressed input is unpacked; $TMPDIR by default"}}};
-}
-
-Workspace workspace_of(const Call& call) {
-  using enum Transport;
-  const Arguments& arguments = call.arguments;
-  return {
-      call.group,
-      local_storage(),
-      {.memory_bytes = arguments.size("memory"),
-       .threads = arguments.count("threads"),
-       .transport = arguments.choice<Transport>("transport", {{"auto", automatic}, {"direct", direct}, {"mpi", mpi}})
-                        .value_or(automatic),
-       .scratch = arguments.text("scratch"),
-       .progress = [&console = call.console](int64_t done, int64_t total) { console.progress(done, total); }}};
+          .durability = arguments.has("no-sync") ? Durability::unsynced : Durability::synced,
+          .scattering = {arguments.count("shards-per-node"), arguments.has("gather")},
+          .is_sequential = arguments.has("sequential"),
+          .reads_back = arguments.has("verify"),
+          .bytes_per_second = arguments.size("bwlimit"),
+          .moves_latest = arguments.has("latest"),
+          .allows_rewind = arguments.has("allow-rewind")};
 }
 
 }  // namespace reshard::cli

@@ -35,7 +35,8 @@ Command sample_command() {
                       output_options(),
                       selection_options(),
                       destination_options(),
-                      run_options()},
+                      run_options(),
+                      bucket_options()},
           .run = run};
 }
 

@@ -17,7 +17,7 @@ std::string summary_of(const Conversion& conversion) {
   const Manifest& manifest = conversion.manifest;
   const std::vector<int64_t> sizes = conversion.file_sizes();
   return fmt::format("{} -> {}: {} in {}", layout_name(manifest.source_format, manifest.source_shards),
-                     layout_name(manifest.format, manifest.shards),
+                     conversion.is_copy() ? "copy" : layout_name(manifest.format, manifest.shards),
                      format_size(std::reduce(sizes.begin(), sizes.end())), counted(std::ssize(sizes), "file"));
 }
 
@@ -61,11 +61,7 @@ Exit show_plan(const Call& call, const Workspace& workspace, const Conversion& c
 
 Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conversion, const Destination& destination) {
   if (call.arguments.has("dry-run")) {
-    if (call.group.rank() == 0) {
-      const Occupancy occupancy = survey(workspace.inputs.storage, destination, conversion);
-      if (occupancy.finished_crcs.empty()) check_may_replace(destination, occupancy);
-    }
-    call.group.barrier();
+    check_destination(workspace, conversion, destination);
     return show_plan(call, workspace, conversion, call.group.size());
   }
   const double seconds_to_plan = call.console.seconds_since_start();
@@ -77,12 +73,22 @@ Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conver
   json.set("already_done", outcome.was_done);
   json.set("ranks", call.group.size());
   json.set("transport", name_of(outcome.transport));
-  json.set(
-      "bytes",
-      Value::dict({{"read", outcome.bytes_read}, {"sent", outcome.bytes_sent}, {"written", outcome.bytes_written}}));
+  json.set("bytes", Value::dict({{"read", outcome.bytes_read},
+                                 {"sent", outcome.bytes_sent},
+                                 {"written", outcome.bytes_written},
+                                 {"resumed", outcome.bytes_resumed}}));
+  Value crossed = Value::dict();
+  for (const auto& [file, bytes] : outcome.bytes_crossed) {
+    const std::string path = workspace.inputs.files.path(file);
+    crossed.set(path, bytes + (crossed.has(path) ? crossed.at(path).as_integer() : 0));
+  }
+  json.set("crossed_nodes", crossed);
+  json.set("sites", outcome.sites);
+  json.set("run_notes", to_value(outcome.notes));
   json.set("seconds",
            Value::dict({{"plan", seconds_to_plan}, {"write", seconds - seconds_to_plan}, {"total", seconds}}));
   call.console.notes(conversion.manifest.notes);
+  call.console.notes(outcome.notes);
   call.console.report(json,
                       {outcome.was_done ? fmt::format("{}, already in {}", summary_of(conversion), destination.path)
                                         : fmt::format("{}, written to {} in {:.2f} s by {}", summary_of(conversion),

@@ -13,6 +13,8 @@ enum class ErrorKind : std::uint8_t {
   input,     ///< The source is missing, cut short, malformed or unsupported.
   checksum,  ///< Stored bytes do not match their stored checksum.
   system,    ///< Storage, the network, MPI or the machine failed.
+  busy,      ///< Another run is writing to the same destination.
+  stopped,   ///< It was asked to stop. The same request goes on from where it got to.
 };
 
 class Error : public std::runtime_error {

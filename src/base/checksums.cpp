@@ -20,4 +20,9 @@ uint64_t hash_of(std::string_view bytes, uint64_t seed) {
 
 uint64_t hash_of(int64_t number, uint64_t seed) { return ::XXH3_64bits_withSeed(&number, sizeof(number), seed); }
 
+Hash128 hash128_of(std::string_view bytes, std::uint64_t seed) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(bytes.data(), bytes.size(), seed);
+  return {hash.low64, hash.high64};
+}
+
 }  // namespace reshard

@@ -17,4 +17,16 @@ namespace reshard {
 [[nodiscard]] std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed = 0);
 [[nodiscard]] std::uint64_t hash_of(std::int64_t number, std::uint64_t seed);
 
+/// XXH3's 128-bit hash. Sums wrap around.
+struct Hash128 {
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+
+  void operator+=(const Hash128& more) {
+    low += more.low;
+    high += more.high + (low < more.low ? 1 : 0);
+  }
+};
+[[nodiscard]] Hash128 hash128_of(std::string_view bytes, std::uint64_t seed);
+
 }  // namespace reshard

@@ -27,13 +27,29 @@ template <class... Args>
   return {ErrorKind::input, std::move(path), fmt::format(text, std::forward<Args>(args)...)};
 }
 
+/// Whether the fault lies in what was read, and not in the request or the machine.
+[[nodiscard]] inline bool is_bad_input(const Error& error) {
+  return error.kind() == ErrorKind::input || error.kind() == ErrorKind::checksum;
+}
+
+/// Tells whether `work` succeeded. It is for tidying up, where a failure leaves no more than the next run can mend.
+template <class Work>
+bool attempt(Work&& work) noexcept {
+  try {
+    std::forward<Work>(work)();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 /// Calls `work`, and lays any bad input that names no file at the door of `path`.
 template <class Work>
 decltype(auto) blame(const std::string& path, Work&& work) {
   try {
     return std::forward<Work>(work)();
   } catch (const Error& error) {
-    if (!error.path().empty() || error.kind() == ErrorKind::usage || error.kind() == ErrorKind::system) throw;
+    if (!error.path().empty() || !is_bad_input(error)) throw;
     throw Error(error.kind(), path, error.problem());
   }
 }

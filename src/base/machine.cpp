@@ -1,16 +1,15 @@
 #include "base/machine.hpp"
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include <sched.h>
-#include <unistd.h>
 
 #include "base/checksums.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 
 namespace reshard {
@@ -50,9 +49,7 @@ Allowance allowance_of_this_process() {
   cpu_set_t set{};
   const bool known = sched_getaffinity(0, sizeof(set), &set) == 0;
   allowance.processors = std::max(1, known ? CPU_COUNT(&set) : static_cast<int>(std::thread::hardware_concurrency()));
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  allowance.processor_set = hash_of({reinterpret_cast<const char*>(&set), sizeof(set)}, hash_of(host.data()));
+  allowance.processor_set = hash_of({reinterpret_cast<const char*>(&set), sizeof(set)}, host_identity());
 
   const auto apply_quota = [&](std::optional<std::int64_t> quota, std::optional<std::int64_t> period) {
     if (!quota || !period || *period == 0) return;

@@ -126,7 +126,7 @@ bool torch_archive_mentions(const Window& file, std::string_view word) {
     const ZipMember* tree = zip.find(prefix_of(zip) + "data.pkl");
     return tree != nullptr && contains(zip.read(*tree), word);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::system) throw;
+    if (!is_bad_input(error)) throw;
     return false;
   }
 }

@@ -15,7 +15,8 @@ class LoneGroup final : public Group {
  public:
   [[nodiscard]] int rank() const override { return 0; }
   [[nodiscard]] int size() const override { return 1; }
-  [[nodiscard]] int ranks_on_node() const override { return 1; }
+  [[nodiscard]] const std::vector<int>& nodes() const override { return nodes_; }
+  void limit_waiting(Seconds /*patience*/, std::function<void(const Error&)> /*give_up*/) override {}
   void barrier() override {}
   void sum(std::span<int64_t> /*numbers*/) override {}
   std::vector<std::string> all_gather(std::string mine) override { return {std::move(mine)}; }
@@ -25,9 +26,14 @@ class LoneGroup final : public Group {
     return std::make_unique<FinishedExchange>();
   }
   Error fail(const Error& error) override { return error; }
+
+ private:
+  std::vector<int> nodes_{0};
 };
 
 }  // namespace
+
+int Group::ranks_on_node() const { return static_cast<int>(std::ranges::count(nodes(), nodes()[rank()])); }
 
 std::unique_ptr<Group> make_lone_group() { return std::make_unique<LoneGroup>(); }
 

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/periodic.hpp"
 #include "base/wire.hpp"
 
 namespace reshard {
@@ -41,8 +42,13 @@ class Group {
 
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
-  /// How many ranks share this rank's memory and processors.
-  [[nodiscard]] virtual int ranks_on_node() const = 0;
+  /// For each rank, the lowest that shares its memory and processors.
+  [[nodiscard]] virtual const std::vector<int>& nodes() const = 0;
+  [[nodiscard]] int ranks_on_node() const;
+
+  /// From now on, ranks that have waited this long for others find out which those are. One of them then calls
+  /// `give_up`, which has to end the process.
+  virtual void limit_waiting(Seconds patience, std::function<void(const Error&)> give_up) = 0;
 
   virtual void barrier() = 0;
   /// Replaces each number with its sum over the ranks.

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -10,6 +9,7 @@
 #include <mpi.h>
 
 #include "base/arithmetic.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "comm/launch.hpp"
 
@@ -26,21 +26,76 @@ void check(int code) {
   MPI_Abort(MPI_COMM_WORLD, 4);
 }
 
-/// MPI's own wait spins, which would take a core from the threads that move data.
-void wait_patiently(MPI_Request& request) {
-  using namespace std::chrono_literals;
-  const auto start = std::chrono::steady_clock::now();
-  for (int done = 0;;) {
-    check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
-    if (done != 0) return;
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited < 100us) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(waited < 20ms ? 20us : 500us);
+/// Waits for requests, and tells who is to blame if that takes too long.
+class Waiter {
+ public:
+  void limit(MPI_Comm communicator, Seconds patience, std::function<void(const Error&)> give_up) {
+    communicator_ = communicator;
+    patience_ = patience;
+    give_up_ = std::move(give_up);
+  }
+
+  /// MPI's own wait spins, which would take a core from the threads that move data.
+  void wait(MPI_Request& request) const {
+    using namespace std::chrono_literals;
+    const auto start = Clock::now();
+    for (int done = 0;;) {
+      check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+      if (done != 0) return;
+      const auto waited = Clock::now() - start;
+      if (give_up_ && waited > patience_ + grace) name_the_absent();
+      if (waited < 100us) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(waited < 20ms ? 20us : 500us);
+      }
     }
   }
-}
+
+  /// Makes a non-blocking call, whose last argument is the request, and waits for it.
+  template <class Call, class... Arguments>
+  void call(Call start, Arguments... arguments) const {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check(start(arguments..., &request));
+    wait(request);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  /// A rank that is stuck on a file knows more than the others, so it should speak first.
+  static constexpr Seconds grace{1.5};
+
+  /// Each rank that waits tells all the others so, and the lowest of them speaks.
+  void name_the_absent() const {
+    int rank = 0;
+    int size = 0;
+    check(MPI_Comm_rank(communicator_, &rank));
+    check(MPI_Comm_size(communicator_, &size));
+    std::vector<MPI_Request> sent(size);
+    std::vector<MPI_Request> heard(size);
+    for (int other = 0; other < size; ++other) {
+      check(MPI_Irecv(nullptr, 0, MPI_BYTE, other, 0, communicator_, &heard[other]));
+      check(MPI_Isend(nullptr, 0, MPI_BYTE, other, 0, communicator_, &sent[other]));
+    }
+    for (const auto start = Clock::now(); Clock::now() - start < grace;) {
+      int done = 0;
+      for (MPI_Request& request : heard) check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+      std::this_thread::sleep_for(grace / 100);
+    }
+    std::vector<std::string> absent;
+    for (int other = 0; other < size; ++other) {
+      if (heard[other] != MPI_REQUEST_NULL) absent.push_back(fmt::format("rank {}", other));
+    }
+    if (std::ranges::find(heard, MPI_REQUEST_NULL) - heard.begin() != rank) std::this_thread::sleep_for(4 * grace);
+    give_up_({ErrorKind::system, "",
+              fmt::format("there has been no answer from {} for {} s (--stall-timeout); run the same command to resume",
+                          absent.empty() ? "the network" : join(absent, ", "), patience_.count())});
+  }
+
+  MPI_Comm communicator_ = MPI_COMM_NULL;
+  Seconds patience_{};
+  std::function<void(const Error&)> give_up_;
+};
 
 /// Sizes as MPI takes them. This is the one place where they narrow.
 struct Counts {
@@ -64,11 +119,11 @@ struct Counts {
 
 class MpiExchange final : public Exchange {
  public:
-  MpiExchange(ExchangeBuffer send, ExchangeBuffer receive)
-      : from_(send.bytes), into_(receive.bytes), sent_(send.sizes), received_(receive.sizes) {}
+  MpiExchange(const Waiter& waiter, ExchangeBuffer send, ExchangeBuffer receive)
+      : waiter_(waiter), from_(send.bytes), into_(receive.bytes), sent_(send.sizes), received_(receive.sizes) {}
   MpiExchange(const MpiExchange&) = delete;
   MpiExchange& operator=(const MpiExchange&) = delete;
-  ~MpiExchange() override { wait_patiently(request_); }
+  ~MpiExchange() override { waiter_.wait(request_); }
 
   void start(MPI_Comm communicator) {
     // An empty buffer may be null, and MPI takes two equal pointers for a request to work in place.
@@ -76,9 +131,10 @@ class MpiExchange final : public Exchange {
                          MPI_BYTE, received_.total == 0 ? &unused_.back() : into_, received_.counts.data(),
                          received_.offsets.data(), MPI_BYTE, communicator, &request_));
   }
-  void wait() override { wait_patiently(request_); }
+  void wait() override { waiter_.wait(request_); }
 
  private:
+  const Waiter& waiter_;
   char* from_;
   char* into_;
   Counts sent_;
@@ -98,7 +154,10 @@ class MpiGroup final : public Group {
     check(MPI_Comm_size(communicator_, &size_));
     MPI_Comm node = MPI_COMM_NULL;
     check(MPI_Comm_split_type(communicator_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
-    check(MPI_Comm_size(node, &ranks_on_node_));
+    int lowest = 0;
+    check(MPI_Allreduce(&rank_, &lowest, 1, MPI_INT, MPI_MIN, node));
+    nodes_.resize(size_);
+    check(MPI_Allgather(&lowest, 1, MPI_INT, nodes_.data(), 1, MPI_INT, communicator_));
     check(MPI_Comm_free(&node));
   }
   MpiGroup(const MpiGroup&) = delete;
@@ -110,7 +169,11 @@ class MpiGroup final : public Group {
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
-  [[nodiscard]] int ranks_on_node() const override { return ranks_on_node_; }
+  [[nodiscard]] const std::vector<int>& nodes() const override { return nodes_; }
+
+  void limit_waiting(Seconds patience, std::function<void(const Error&)> give_up) override {
+    waiter_.limit(communicator_, patience, std::move(give_up));
+  }
 
   void barrier() override {
     if (const int failed = roll_call(false); failed != size_) throw SharedError(error_of(failed, nullptr));
@@ -118,15 +181,15 @@ class MpiGroup final : public Group {
 
   void sum(std::span<int64_t> numbers) override {
     barrier();
-    check(MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_INT64_T, MPI_SUM,
-                        communicator_));
+    waiter_.call(MPI_Iallreduce, MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_INT64_T, MPI_SUM,
+                 communicator_);
   }
 
   std::vector<std::string> all_gather(std::string mine) override {
     barrier();
     const int64_t my_size = std::ssize(mine);
     std::vector<int64_t> sizes(size_);
-    check(MPI_Allgather(&my_size, 1, MPI_INT64_T, sizes.data(), 1, MPI_INT64_T, communicator_));
+    waiter_.call(MPI_Iallgather, &my_size, 1, MPI_INT64_T, sizes.data(), 1, MPI_INT64_T, communicator_);
     std::vector<std::string> messages(size_);
     // In rounds, so that the counts fit MPI and the buffer stays small beside the messages.
     const int64_t quota = std::max<int64_t>(64 * mib / size_, 1);
@@ -137,8 +200,8 @@ class MpiGroup final : public Group {
       std::string all(round.total, '\0');
       for (int r = 0; r < size_; ++r) messages[r].reserve(sizes[r]);
       barrier();
-      check(MPI_Allgatherv(mine.data() + std::min(done, my_size), round.counts[rank_], MPI_BYTE, all.data(),
-                           round.counts.data(), round.offsets.data(), MPI_BYTE, communicator_));
+      waiter_.call(MPI_Iallgatherv, mine.data() + std::min(done, my_size), round.counts[rank_], MPI_BYTE, all.data(),
+                   round.counts.data(), round.offsets.data(), MPI_BYTE, communicator_);
       for (int r = 0; r < size_; ++r) messages[r] += round.part(all, r);
     }
     return messages;
@@ -150,7 +213,7 @@ class MpiGroup final : public Group {
     std::string out = join(messages, "");
     std::vector<int64_t> sizes_in(size_);
     barrier();
-    check(MPI_Alltoall(sizes_out.data(), 1, MPI_INT64_T, sizes_in.data(), 1, MPI_INT64_T, communicator_));
+    waiter_.call(MPI_Ialltoall, sizes_out.data(), 1, MPI_INT64_T, sizes_in.data(), 1, MPI_INT64_T, communicator_);
     const Counts received(sizes_in);
     std::string in(received.total, '\0');
     start_exchange({out.data(), sizes_out}, {in.data(), sizes_in})->wait();
@@ -159,7 +222,7 @@ class MpiGroup final : public Group {
   }
 
   std::unique_ptr<Exchange> start_exchange(ExchangeBuffer send, ExchangeBuffer receive) override {
-    auto exchange = std::make_unique<MpiExchange>(send, receive);
+    auto exchange = std::make_unique<MpiExchange>(waiter_, send, receive);
     barrier();
     exchange->start(communicator_);
     return exchange;
@@ -171,10 +234,8 @@ class MpiGroup final : public Group {
   /// The lowest rank that has failed, or the number of ranks.
   int roll_call(bool failed) {
     int lowest = failed ? rank_ : size_;
-    MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Iallreduce(MPI_IN_PLACE, &lowest, 1, MPI_INT, MPI_MIN, communicator_, &request));
-    wait_patiently(request);
-    return lowest;  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request
+    waiter_.call(MPI_Iallreduce, MPI_IN_PLACE, &lowest, 1, MPI_INT, MPI_MIN, communicator_);
+    return lowest;
   }
 
   Error error_of(int failed, const Error* mine) {
@@ -196,13 +257,9 @@ class MpiGroup final : public Group {
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
-  int ranks_on_node_ = 1;
+  std::vector<int> nodes_;
+  Waiter waiter_;
 };
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): read before any thread starts
-  return value == nullptr ? "" : value;
-}
 
 }  // namespace
 

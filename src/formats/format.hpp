@@ -34,6 +34,12 @@ struct Setting {
   std::string_view help;
 };
 
+/// How a run's `latest` names one of its checkpoints.
+struct RunPointers {
+  std::vector<Pointer> pointers;
+  bool lie_inside = false;  ///< In the checkpoint's folder, which is then the run's; otherwise in the one above it.
+};
+
 struct Format {
   enum class Kind : std::uint8_t {
     whole,    ///< Whole tensors, for any number of processes.
@@ -53,6 +59,12 @@ struct Format {
   std::string_view nearest;
   /// Changes the checkpoint before it is laid out, if the format has a default cast or must adapt a side file.
   void (*prepare)(Checkpoint&, const Target&, const Selection&) = nullptr;
+  /// Given the name of the checkpoint's folder and those of its files. Nothing, or null, for a link named `latest`.
+  std::optional<RunPointers> (*run_pointers)(const std::string&, std::span<const std::string>) = nullptr;
+  /// It keeps all of a checkpoint, so that the source's own format can be written from it.
+  bool is_interchange = false;
+  /// Its tensors have the names of the job that loads them, so split rules run backwards on the way to it.
+  bool holds_slices = false;
 };
 
 /// In the order of detection: training layouts first, since an export may lie beside one.
@@ -60,5 +72,8 @@ struct Format {
 
 /// Throws a usage error that lists the names.
 [[nodiscard]] const Format& format_named(std::string_view name);
+
+[[nodiscard]] RunPointers run_pointers_for(std::string_view format, const std::string& folder_name,
+                                           std::span<const std::string> files);
 
 }  // namespace reshard

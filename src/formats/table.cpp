@@ -6,6 +6,7 @@
 #include "formats/dcp/dcp.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
 #include "formats/format.hpp"
+#include "formats/hdf5/hdf5.hpp"
 #include "formats/hf/hf.hpp"
 #include "formats/olmo/olmo.hpp"
 #include "formats/per_rank/per_rank.hpp"
@@ -22,9 +23,9 @@ using enum Format::Kind;
 // clang-format off
 constexpr std::array table{
     Format{"deepspeed", "DeepSpeed ZeRO, stages 0 to 3, and Universal Checkpoints", sharded,
-           deepspeed::read, deepspeed::lay_out, deepspeed::settings},
+           deepspeed::read, deepspeed::lay_out, deepspeed::settings, "", nullptr, deepspeed::run_pointers},
     Format{"composer", "MosaicML Composer: one file, DCP, or archives with DeepSpeed", sharded,
-           composer::read, composer::lay_out, composer::settings},
+           composer::read, composer::lay_out, composer::settings, "", nullptr, composer::run_pointers},
     Format{"dcp", "PyTorch's distributed checkpoint: FSDP, FSDP2, torchtitan, Trainer", sharded,
            dcp::read, dcp::lay_out},
     Format{"olmo-legacy", "OLMo's torch_legacy shards", sharded,
@@ -37,14 +38,16 @@ constexpr std::array table{
            xla_fsdp::read, xla_fsdp::lay_out, xla_fsdp::settings},
     Format{"smp", "SageMaker Model Parallel: partial checkpoints are read, and the full one written", model,
            smp::read, smp::lay_out},
+    Format{"hdf5", "checkpoint.h5: all of a checkpoint in one file, for h5py and for interchange", whole,
+           hdf5::read, hdf5::lay_out, {}, "", nullptr, nullptr, true},
     Format{"olmo", "OLMo's unsharded folder", whole,
-           olmo::read_unsharded, olmo::lay_out_unsharded, olmo::unsharded_settings},
+           olmo::read_unsharded, olmo::lay_out_unsharded, olmo::unsharded_settings, "", nullptr, olmo::unsharded_pointers},
     Format{"hf", "a Hugging Face model folder, for from_pretrained", model,
            hf::read, hf::lay_out, hf::settings, "", hf::prepare},
     Format{"safetensors", "model.safetensors and optimizer.safetensors", whole,
            safetensors::read, safetensors::lay_out},
     Format{"per-rank", "one torch.save file per rank, with DTensors, ShardedTensors or bare slices", sharded,
-           per_rank::read, per_rank::lay_out, per_rank::settings},
+           per_rank::read, per_rank::lay_out, per_rank::settings, "", nullptr, nullptr, false, true},
     Format{"torch", "torch.save files: model.pt and optimizer.pt, or a trainer's one file", whole,
            torch_save::read, torch_save::lay_out},
 };
@@ -61,6 +64,14 @@ const Format& format_named(std::string_view name) {
     names.emplace_back(format.name);
   }
   throw usage_error("there is no format '{}'; the formats are {}", name, join(names, ", "));
+}
+
+RunPointers run_pointers_for(std::string_view format, const std::string& folder_name,
+                             std::span<const std::string> files) {
+  const auto* row = std::ranges::find(table, format, &Format::name);
+  const bool has_own = row != table.end() && row->run_pointers != nullptr;
+  return (has_own ? row->run_pointers(folder_name, files) : std::nullopt)
+      .value_or(RunPointers{{{"latest", folder_name, true}}});
 }
 
 std::optional<int64_t> Target::count(std::string_view setting) const {

@@ -52,4 +52,12 @@ OutputFile file_of_bytes(std::string name, std::string bytes) {
           }};
 }
 
+OutputFile file_of_tensor(const Tensor& content) {
+  return {content.name, [&content] {
+            FileContent file;
+            file.add_region(Region::whole(content));
+            return file;
+          }};
+}
+
 }  // namespace reshard

@@ -52,9 +52,18 @@ struct OutputFile {
   std::string name;  ///< Relative to the destination.
   /// Called on demand, from any thread and maybe more than once, since all the descriptions together can be huge.
   std::function<FileContent()> describe;
-  std::optional<int> shard;  ///< The training process that loads it, if only one does.
+  std::optional<int> shard;  ///< The training process that loads it, unless every node needs it.
   bool is_marker = false;    ///< Its presence tells a loader that the checkpoint is whole, so it is published last.
   bool is_side = false;      ///< It is a copy of one of the checkpoint's side files.
+};
+
+/// A link or a small text file that names a checkpoint, as `latest` does.
+struct Pointer {
+  std::string name;
+  std::string target;  ///< The file's text, or the path of the link's target from the folder of the link.
+  bool is_link = false;
+
+  auto fields() { return std::tie(name, target, is_link); }
 };
 
 /// It points into the checkpoint that it was made from.
@@ -65,14 +74,18 @@ struct Layout {
   /// The checkpoint's own folder in the destination, if that is a run folder. It holds the manifest, and all but side
   /// files.
   std::string folder;
-  /// Small files, by name, that say which checkpoint of a run folder is the latest. Each replaces its namesake at the
-  /// very end, and none is part of the manifest.
-  std::vector<std::pair<std::string, std::string>> pointers;
+  /// What a loader expects beside the files in a new destination. None is part of the manifest.
+  std::vector<Pointer> pointers;
+  /// The files have the step in their names, so that several steps can lie in one folder.
+  bool can_join_run = false;
   int shards = 1;
   Notes notes;
 };
 
 /// An output file of known bytes.
 [[nodiscard]] OutputFile file_of_bytes(std::string name, std::string bytes);
+
+/// An output file that is all of a tensor, and has its name. It points to the tensor.
+[[nodiscard]] OutputFile file_of_tensor(const Tensor& content);
 
 }  // namespace reshard

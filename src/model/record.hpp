@@ -68,6 +68,8 @@ class FileAccess {
   [[nodiscard]] int owner(FileId file) const;
   [[nodiscard]] bool sees(int rank, FileId file) const;
   [[nodiscard]] bool all_see(FileId file) const;
+  /// Of a file that not all see.
+  [[nodiscard]] const std::vector<int>& viewers(FileId file) const { return viewers_.at(file); }
 
  private:
   std::vector<int> owners_;

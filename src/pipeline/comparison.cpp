@@ -32,7 +32,8 @@ Value normalised(const Value& value, int depth = 0) {
 
 class Comparer {
  public:
-  Comparer(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog) : a_(a), b_(b), catalog_(catalog) {}
+  Comparer(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog, bool allows_other_floats)
+      : a_(a), b_(b), catalog_(catalog), allows_other_floats_(allows_other_floats) {}
 
   Comparison compare() {
     if (a_.step && b_.step && a_.step != b_.step) add("state", "step", fmt::format("{} and {}", *a_.step, *b_.step));
@@ -76,12 +77,22 @@ class Comparer {
     }
   }
 
+  /// After `--dtype`, that is the value before the cast.
+  Region widened(const Tensor& tensor, DType dtype) {
+    result_.widened.emplace_back(tensor).dtype = dtype;
+    return Region::whole(result_.widened.back());
+  }
+
   void compare_tensors(const Tensor& a, const Tensor& b) {
     const std::optional<double> x = a.slot.empty() ? std::nullopt : a.number(catalog_);
     const std::optional<double> y = b.number(catalog_);
     if (x && y && Value(*x) == Value(*y)) return;
     if (x && y) {
       add("values", a.key(), fmt::format("{} and {}", *x, *y));
+    } else if (allows_other_floats_ && a.dtype != b.dtype && is_castable(a.dtype) && is_castable(b.dtype) &&
+               a.shape == b.shape) {
+      const DType common = a.dtype == DType::float64 || b.dtype == DType::float64 ? DType::float64 : DType::float32;
+      result_.pairs.push_back({widened(a, common), widened(b, common)});
     } else if (a.dtype != b.dtype || a.shape != b.shape) {
       add("type", a.key(), fmt::format("{} and {}", type_of(a), type_of(b)));
     } else {
@@ -132,14 +143,16 @@ class Comparer {
   const Checkpoint& a_;
   const Checkpoint& b_;
   const Catalog& catalog_;
+  bool allows_other_floats_;
   std::set<std::string> lone_keys_;
   Comparison result_;
 };
 
 }  // namespace
 
-Comparison compare_descriptions(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog) {
-  return Comparer(a, b, catalog).compare();
+Comparison compare_descriptions(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog,
+                                bool allows_other_floats) {
+  return Comparer(a, b, catalog, allows_other_floats).compare();
 }
 
 }  // namespace reshard

@@ -1,13 +1,15 @@
 /// Compares all of two checkpoints that can be compared without reading their bulk data.
 #pragma once
 
+#include <deque>
+
 #include "model/checkpoint.hpp"
-#include "run/compare_job.hpp"
+#include "run/tally.hpp"
 
 namespace reshard {
 
 struct Finding {
-  /// "checksum", "replica", "missing" (from the second), "extra" (in the second), "type", "values" or "state".
+  /// "checksum", "replica", "missing", "extra", "type", "values", "state", "non-finite" or "fit".
   std::string_view kind;
   std::string subject;  ///< A tensor, a file or a part of the state.
   std::string text;
@@ -18,10 +20,12 @@ struct Comparison {
   std::vector<RegionPair> pairs;  ///< What is left to compare.
   int64_t tensors = 0;            ///< How many both have.
   Notes notes;
+  std::deque<Tensor> widened;  ///< Those that some pairs point to.
 };
 
 /// Tensors must agree in name, dtype and shape, but a step count only in value, since frameworks keep it in different
 /// types. Group options and other state are compared under the keys that both have.
-[[nodiscard]] Comparison compare_descriptions(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog);
+[[nodiscard]] Comparison compare_descriptions(const Checkpoint& a, const Checkpoint& b, const Catalog& catalog,
+                                              bool allows_other_floats);
 
 }  // namespace reshard

@@ -20,14 +20,18 @@ namespace {
 const Format& choose_format(const OutputRequest& request, const Checkpoint& arranged, Notes& notes) {
   if (request.imitated != nullptr) return *request.imitated;
   if (request.format.empty() && !request.shards && request.like.empty()) return format_named("safetensors");
-  const Format& format = format_named(request.format.empty() ? arranged.format : request.format);
+  const Value inner = arranged.native.get("format");
+  // An interchange file stands for the checkpoint that it was made from.
+  const bool unwraps = request.format.empty() && format_named(arranged.format).is_interchange && inner.is_text();
+  const Format& format = format_named(unwraps                  ? inner.as_text()
+                                      : request.format.empty() ? arranged.format
+                                                               : request.format);
   if (format.lay_out != nullptr) return format;
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }
   // Some layouts are a format that we write, with a few more files around it.
-  const Value inner = arranged.native.get("format");
-  const Format& nearest = format_named(inner.is_text() ? inner.as_text() : format.nearest);
+  const Format& nearest = format_named(inner.is_text() && !unwraps ? inner.as_text() : format.nearest);
   notes.remark("written as {}, which the framework of {} also loads", nearest.name, format.name);
   return nearest;
 }
@@ -41,9 +45,8 @@ Selection selection_for(const Format& format, Selection selection, Checkpoint& c
   return selection;
 }
 
-/// Slices have the names of the job that loads them, so on the way to those the rules run backwards.
 void apply_rules(Checkpoint& checkpoint, const Format& format, const Target& target) {
-  const bool to_slices = format.name == "per-rank";
+  const bool to_slices = format.holds_slices;
   if (target.rules.is_none() || (to_slices && checkpoint.format == format.name)) return;
   translate(checkpoint, Rules(hf::config_of(checkpoint, target.catalog)).add(target.rules),
             to_slices ? Direction::backward : Direction::forward, target.catalog);
@@ -91,7 +94,8 @@ void check_request(const OutputRequest& request, const Format& format, const Che
   }
   const bool keeps_ids = request.imitated != nullptr
                              ? request.shards > 1
-                             : format.kind == Format::Kind::sharded && checkpoint.native.get("format") == format.name;
+                             : format.is_interchange || (format.kind == Format::Kind::sharded &&
+                                                         checkpoint.native.get("format") == format.name);
   if (checkpoint.optimizer.naming == Optimizer::Naming::tentative && !keeps_ids) {
     throw input_error(
         "does not record which parameter each optimizer state belongs to, and several answers fit; list the names in "
@@ -108,13 +112,9 @@ void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& 
     had_shards = std::max(had_shards, side.shard.value_or(-1) + 1);
     if (is_sharded && side.shard >= layout.shards) continue;
     if (std::ranges::find(layout.files, content.name, &OutputFile::name) != layout.files.end()) continue;
-    const auto describe = [&content] {
-      FileContent file;
-      file.add_region(Region::whole(content));
-      return file;
-    };
-    layout.files.push_back(
-        {.name = content.name, .describe = describe, .shard = is_sharded ? side.shard : std::nullopt, .is_side = true});
+    OutputFile& file = layout.files.emplace_back(file_of_tensor(content));
+    file.shard = is_sharded ? side.shard : std::nullopt;
+    file.is_side = true;
   }
   if (is_sharded && had_shards != 0) note_shard_state(layout.notes, "the RNG files", had_shards, layout.shards);
 }
@@ -152,7 +152,7 @@ Value options_of(const OutputRequest& request) {
 
 Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest& request)
     : source(std::move(opened.source)), checkpoint(std::move(opened.checkpoint)) {
-  blame(source ? source->label() : "", [&] {
+  blame(label(), [&] {
     Opened pattern = open_template(workspace.inputs, request);
     like = std::move(pattern.source);
     const Checkpoint& arranged = like ? pattern.checkpoint : checkpoint;
@@ -173,12 +173,13 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
 
     if (format.prepare != nullptr) format.prepare(checkpoint, target, request.selection);
     layout = format.lay_out(checkpoint, target);
-    if (request.imitated == nullptr) add_side_files(layout, checkpoint, format);
+    if (request.imitated == nullptr && !format.is_interchange) add_side_files(layout, checkpoint, format);
     check_names(layout);
     if (format.kind != Format::Kind::sharded && request.shards > 1) {
       layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing",
                           format.name);
     }
+    is_sharded = format.kind == Format::Kind::sharded;
     has_unchecked_data = fingerprint.unchecked_bytes != 0;
     if (has_unchecked_data) {
       layout.notes.unchecked("the source stores no checksum for {} of its data",
@@ -203,6 +204,15 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
       if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
     }
   });
+}
+
+SourceFiles Conversion::source_files() const {
+  SourceFiles files;
+  for (const Source* one : {source.get(), like.get()}) {
+    if (one != nullptr)
+      std::ranges::copy_if(one->used(), std::back_inserter(files), std::not_fn(&SourceFile::is_inside));
+  }
+  return files;
 }
 
 std::vector<int64_t> Conversion::file_sizes() const {

@@ -29,11 +29,17 @@ struct OutputRequest {
 struct Conversion {
   /// Collective. Transforms and lays out, and touches neither bulk data nor the destination.
   Conversion(Workspace& workspace, Opened opened, const OutputRequest& request);
+  /// For `describe_copy` to fill.
+  Conversion() = default;
   Conversion(const Conversion&) = delete;
   Conversion& operator=(const Conversion&) = delete;
   ~Conversion() = default;
 
   [[nodiscard]] std::vector<int64_t> file_sizes() const;
+  /// Those of the template too.
+  [[nodiscard]] SourceFiles source_files() const;
+  [[nodiscard]] std::string label() const { return source ? source->label() : ""; }
+  [[nodiscard]] bool is_copy() const { return !copied_from.empty(); }
 
   std::unique_ptr<Source> source;
   std::unique_ptr<Source> like;  ///< The template's files, which are never replaced either.
@@ -41,6 +47,8 @@ struct Conversion {
   Layout layout;
   Manifest manifest;  ///< Its files are parallel to the layout's, and lack their CRCs until they are written.
   bool has_unchecked_data = false;
+  bool is_sharded = false;  ///< A training job loads it, maybe from the nodes' own disks.
+  SourceFiles copied_from;  ///< For a copy, parallel to the layout's files. A copy gets no manifest of its own.
 };
 
 }  // namespace reshard

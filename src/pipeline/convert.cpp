@@ -1,153 +1,164 @@
 #include "pipeline/convert.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
-#include "base/parallel.hpp"
-#include "codec/json.hpp"
-#include "pipeline/damage.hpp"
-#include "plan/partition.hpp"
+#include "base/text.hpp"
+#include "pipeline/file_crcs.hpp"
+#include "pipeline/latest.hpp"
+#include "pipeline/staged_write.hpp"
 #include "run/staging.hpp"
-#include "run/write_job.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
 namespace {
 
-/// Runs the plan, checks the source, and returns the CRC of each output file.
-std::vector<uint32_t> move_data(Workspace& workspace, const Conversion& conversion, std::optional<WriteTarget> target,
-                                Outcome& outcome) {
-  const Partition partition(conversion.file_sizes(), workspace.group.size());
-  const Routing routing = workspace.routing_for({&conversion.checkpoint});
-  Executor executor = workspace.executor_for(routing);
-  if (target) outcome.bytes_written = partition.total_bytes();
-  WriteJob job(conversion.layout, partition, workspace.group, std::move(target));
-  executor.run(job);
-  const auto damage =
-      explain_damage(executor.check_records(Executor::Scope::used), workspace.inputs, {&conversion.checkpoint});
-  if (!damage.empty()) throw Error(damage.front());
-  outcome.transport = routing.transport();
-  outcome.bytes_sent += executor.bytes_sent();
-  return job.complete(workspace.inputs.threads);
+void settle(Destination& destination, const Conversion& conversion) {
+  if (destination.path.empty()) throw usage_error("the destination path is empty");
+  destination.path = without_trailing_slashes(destination.path);
+  destination.shares_folder = destination.shares_folder || (destination.moves_latest && conversion.layout.can_join_run);
+  if (!is_url(destination.path)) return;
+  destination.is_sequential = false;
+  destination.overwrite = false;
 }
 
 /// Where the source has no checksums, two steps of one run can have one fingerprint. Only the data can tell then.
-bool is_done(Workspace& workspace, const Conversion& conversion, const Occupancy& occupancy, Outcome& outcome) {
-  if (occupancy.finished_crcs.empty()) return false;
-  return !conversion.has_unchecked_data ||
-         move_data(workspace, conversion, std::nullopt, outcome) == occupancy.finished_crcs;
-}
-
-void create_files(Workspace& workspace, const Manifest& manifest, const WriteTarget& target) {
-  Group& group = workspace.group;
-  if (!target.storage.look_up(target.folder)) {
-    throw Error(
-        ErrorKind::usage, target.folder,
-        fmt::format(
-            "rank {} cannot see this folder, which rank 0 has made; write to a file system that all the ranks share",
-            group.rank()));
+std::vector<bool> files_left_to_convert(const Site& site, const Occupancy& occupancy, Outcome& outcome) {
+  std::vector<bool> none(site.is_here.size());
+  bool is_done = !site.destination.overwrite && !occupancy.finished_crcs.empty();
+  if (site.conversion.has_unchecked_data && site.anywhere(is_done)) {
+    const std::vector<uint32_t> crcs = crcs_as_planned(site, is_done ? site.is_here : none, outcome);
+    for (size_t file = 0; is_done && file < crcs.size(); ++file)
+      is_done = !site.is_here[file] || crcs[file] == occupancy.finished_crcs[file];
   }
-  const Range mine = chunk_of(std::ssize(manifest.files), group.size(), group.rank());
-  parallel_for(mine.size(), workspace.inputs.threads, [&](size_t i, int /*thread*/) {
-    const Manifest::File& file = manifest.files[mine.begin + i];
-    const std::string path = join_path(target.folder, file.name);
-    if (!parent_of(file.name).empty()) target.storage.make_folder(parent_of(path));
-    const std::unique_ptr<File> created = target.storage.create(path, file.size);
-    if (file.size == 0 && target.durability == Durability::synced) created->sync();
-    created->close();
-  });
-  group.barrier();
+  return is_done ? none : site.is_here;
 }
 
-void publish(Staging& staging, const Conversion& conversion, const Occupancy& occupancy, const WriteTarget& target) {
-  const auto write = [&](const std::string& name, const std::string& text) {
-    const std::unique_ptr<File> file = target.storage.create(join_path(target.folder, name), std::ssize(text));
-    file->write(0, text);
-    if (target.durability == Durability::synced) file->sync();
-    file->close();
+std::vector<bool> files_left_to_copy(const Site& site, const Occupancy& occupancy, Outcome& outcome) {
+  std::vector<bool> left = site.is_here;
+  std::vector<bool> doubtful(left.size());
+  for (const size_t file : occupancy.alike) doubtful[file] = true;
+  for (const size_t file : occupancy.newer) left[file] = doubtful[file] = !site.destination.mirrors_step;
+  if (!site.anywhere(std::ranges::find(doubtful, true) != doubtful.end())) return left;
+  const std::vector<uint32_t> wanted = crcs_as_planned(site, doubtful, outcome);
+  const std::vector<uint32_t> found = crcs_as_stored(site, doubtful, site.destination.path);
+  for (size_t file = 0; file < left.size(); ++file)
+    left[file] = left[file] && (!doubtful[file] || wanted[file] != found[file]);
+  return left;
+}
+
+/// What is in the way of the files that are left to write.
+Occupancy narrowed(Occupancy occupancy, const Site& site, const std::vector<bool>& left) {
+  if (std::ranges::find(left, true) == left.end()) return {};
+  std::set<std::string_view> staying;
+  for (size_t file = 0; file < left.size(); ++file) {
+    if (site.is_here[file] && !left[file]) staying.insert(site.conversion.layout.files[file].name);
+  }
+  std::erase_if(occupancy.in_the_way, [&](const std::string& name) { return staying.contains(name); });
+  return occupancy;
+}
+
+/// A run that was killed just after it had published has left its staging folder.
+void tidy_up(const Site& site) {
+  for (const std::string& root : staging_roots_of(site.destination.path)) {
+    if (!site.is_leader() || !site.storage.look_up(root)) continue;
+    // One with finished blocks may be of a run that is to replace this output.
+    const bool has_blocks = !is_url(root) && !site.storage.list(join_path(root, "new")).empty();
+    if (const auto lock = has_blocks ? nullptr : site.storage.try_lock(root))
+      site.storage.remove(is_url(root) ? join_path(root, "journal") : root);
+  }
+}
+
+void sum_over_ranks(const Site& site, Outcome& outcome) {
+  std::array totals{site.workspace.inputs.files.bytes_read(), outcome.bytes_sent, outcome.bytes_written,
+                    outcome.bytes_resumed};
+  site.group.sum(totals);
+  std::tie(outcome.bytes_read, outcome.bytes_sent, outcome.bytes_written, outcome.bytes_resumed) =
+      std::tuple_cat(totals);
+  struct Crossing {
+    FileId file;
+    int64_t bytes;
+    auto fields() { return std::tie(file, bytes); }
   };
-  write(occupancy.manifest_file, to_json(to_value(conversion.manifest)) + "\n");
-  std::vector<std::string> pointers;
-  for (const auto& [name, text] : conversion.layout.pointers) write(pointers.emplace_back(name), text);
-
-  for (const std::string& name : occupancy.in_place) target.storage.remove(join_path(target.folder, name));
-  std::vector<std::string> last{occupancy.manifest_file};
-  for (const OutputFile& output : conversion.layout.files) {
-    if (output.is_marker) last.push_back(output.name);
+  std::vector<Crossing> mine;
+  for (const auto& [file, bytes] : std::exchange(outcome.bytes_crossed, {})) mine.push_back({file, bytes});
+  for (const auto& of_rank : gather(site.group, mine)) {
+    for (const Crossing& crossing : of_rank) outcome.bytes_crossed[crossing.file] += crossing.bytes;
   }
-  staging.publish(last, occupancy.in_the_way, pointers);
-}
-
-/// Rank 0 alone holds the staging folder. After a failure no rank is still writing when it is removed, and no rank
-/// goes on before that.
-void with_staging(Group& group, Storage& storage, const Destination& destination,
-                  const std::function<void(std::optional<Staging>&)>& work) {
-  std::optional<Staging> staging;
-  std::exception_ptr failure;
-  try {
-    together(group, [&] {
-      if (group.rank() == 0) staging.emplace(storage, destination.path, destination.durability);
-      work(staging);
-    });
-  } catch (const SharedError&) {
-    failure = std::current_exception();
-  }
-  staging.reset();
-  group.barrier();
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace
 
 Outcome convert(Workspace& workspace, Conversion& conversion, Destination destination) {
-  Group& group = workspace.group;
-  Storage& storage = workspace.inputs.storage;
-  destination.path = without_trailing_slashes(destination.path);
-  const auto look = [&] { return from_rank(group, 0, [&] { return survey(storage, destination, conversion); }); };
+  settle(destination, conversion);
+  const Site site(workspace, conversion, destination);
+  Outcome outcome{.sites = site.sites.count()};
+  if (site.is_leader() && is_half_published(site.storage, destination.path))
+    stage_on_disk(site.storage, destination.path, destination.durability)->keep();
 
   // Looking needs no lock, so a finished output may be read-only.
-  if (group.rank() == 0 && Staging::is_pending(storage, destination.path)) {
-    const Staging mended(storage, destination.path, destination.durability);
+  const Occupancy first = site.look();
+  const std::vector<bool> left =
+      conversion.is_copy() ? files_left_to_copy(site, first, outcome) : files_left_to_convert(site, first, outcome);
+  const bool has_work = std::ranges::find(left, true) != left.end();
+  check_may_replace(destination, narrowed(first, site, left));
+  check_latest(site);
+  for (const auto& crcs :
+       gather(site.group, site.is_leader() && !has_work ? first.finished_crcs : std::vector<uint32_t>())) {
+    for (size_t file = 0; file < crcs.size(); ++file) conversion.manifest.files[file].crc = crcs[file];
   }
-  Occupancy occupancy = look();
-  Outcome outcome;
-  outcome.was_done = !destination.overwrite && is_done(workspace, conversion, occupancy, outcome);
-  std::vector<uint32_t> crcs = occupancy.finished_crcs;
-  const auto record_crcs = [&] {
-    for (size_t i = 0; i < crcs.size(); ++i) conversion.manifest.files[i].crc = crcs[i];
-  };
 
+  outcome.was_done = !site.anywhere(has_work);
   if (outcome.was_done) {
-    record_crcs();
+    attempt([&] { tidy_up(site); });
   } else {
-    check_may_replace(destination, occupancy);
-    with_staging(group, storage, destination, [&](std::optional<Staging>& staging) {
-      const WriteTarget target{storage, from_rank(group, 0, [&] { return staging->folder(); }), destination.durability};
-      create_files(workspace, conversion.manifest, target);
-      crcs = move_data(workspace, conversion, target, outcome);
-      record_crcs();
-      occupancy = look();  // Files may have appeared in the meantime.
-      check_may_replace(destination, occupancy);
-      if (staging) publish(*staging, conversion, occupancy, target);
-    });
+    const auto look_again = [&] {
+      const Occupancy now = site.look();
+      if (has_work && first.finished_crcs.empty() && !now.finished_crcs.empty())
+        throw Error(ErrorKind::busy, destination.path, "another run has just written the same output here");
+      Occupancy relevant = narrowed(now, site, left);
+      check_may_replace(destination, relevant);
+      return relevant;
+    };
+    write_and_publish(site, {left, look_again}, conversion.manifest, outcome);
   }
-  std::array totals{workspace.inputs.files.bytes_read(), outcome.bytes_sent};
-  group.sum(totals);
-  outcome.bytes_read = totals[0];
-  outcome.bytes_sent = totals[1];
+  move_latest(site, outcome.notes);
+  sum_over_ranks(site, outcome);
+  if (outcome.bytes_resumed != 0) outcome.notes.remark("resumed after {}", format_size(outcome.bytes_resumed));
+  if (outcome.sites > 1) {
+    outcome.notes.remark("the destination is {} different folders, as on the nodes' own disks; {}", outcome.sites,
+                         destination.scattering.gathers || !conversion.is_sharded
+                             ? "all files are in rank 0's"
+                             : "each has the shards that its node will load");
+  }
   return outcome;
+}
+
+void check_destination(Workspace& workspace, const Conversion& conversion, Destination destination) {
+  settle(destination, conversion);
+  const Site site(workspace, conversion, destination);
+  Occupancy occupancy = site.look();
+  std::vector<bool> left = site.is_here;
+  for (const size_t file : occupancy.alike) left[file] = false;
+  if (occupancy.finished_crcs.empty()) check_may_replace(destination, narrowed(occupancy, site, left));
+  check_latest(site);
+  site.group.barrier();
 }
 
 Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks) {
   FileAccess imagined(ranks);
-  if (conversion.source) {
-    std::vector<int64_t> sizes(workspace.inputs.files.count());
-    for (const SourceFile* file : conversion.source->used()) sizes[file->id] = file->size;
-    for (const int64_t size : sizes) imagined.add(size, {});
-  }
+  std::vector<int64_t> sizes(workspace.inputs.files.count());
+  for (const SourceFile* file : conversion.source_files()) sizes[file->id] = file->size;
+  for (const int64_t size : sizes) imagined.add(size, {});
   const std::array checkpoints{&conversion.checkpoint};
   const Routing routing(ranks == workspace.group.size() ? workspace.inputs.access : imagined, workspace.inputs.catalog,
-                        workspace.transport, checkpoints);
-  return {routing.transport(), price(conversion.layout, Partition(conversion.file_sizes(), ranks), routing, ranks)};
+                        workspace.transport(), checkpoints);
+  std::vector<FileToWrite> files;
+  for (const int64_t size : conversion.file_sizes()) files.push_back({size});
+  Partition::Team everyone(ranks);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return {routing.transport(), price(conversion.layout, Partition(std::move(files), {everyone}), routing, ranks)};
 }
 
 }  // namespace reshard

@@ -5,9 +5,12 @@
 
 #include "base/text.hpp"
 #include "formats/format.hpp"
+#include "pipeline/diagnosis.hpp"
 #include "pipeline/pointers.hpp"
+#include "pipeline/step_names.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
+#include "source/archived_folder.hpp"
 #include "transform/flat_parameters.hpp"
 
 namespace reshard {
@@ -16,20 +19,22 @@ namespace {
 [[noreturn]] void refuse_unknown(Source& source, const std::string& asked_format) {
   std::vector<std::string> names = names_of(source.files());
   for (const std::string& folder : source.folders()) names.push_back(folder + "/");
+  if (std::ranges::any_of(source.folders(), [](const std::string& name) { return step_in_name(name).has_value(); }))
+    throw input_error("is a run with no 'latest' pointer; name one of its steps, or use --step newest-complete");
   const std::string found = names.empty() ? "an empty folder" : list_some(names, 4);
   if (!asked_format.empty()) throw input_error("expected a checkpoint in the format {}, found {}", asked_format, found);
   throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
 }
 
-Checkpoint read_any_format(Source& source, const SourceRequest& request) {
+std::optional<Checkpoint> read_any_format(Source& source, const SourceRequest& request) {
   for (const Format& format : all_formats()) {
     if (!request.format.empty() && format.name != request.format) continue;
     if (std::optional<Checkpoint> checkpoint = format.read(source, request.read)) {
       checkpoint->format = format.name;
-      return std::move(*checkpoint);
+      return checkpoint;
     }
   }
-  refuse_unknown(source, request.format);
+  return std::nullopt;
 }
 
 /// A format cannot tell that an optional file is gone, but a manifest can.
@@ -76,6 +81,40 @@ void note_unread_files(Source& source, Notes& notes) {
   if (!names.empty()) notes.remark("not read, as no part of the checkpoint: {}", list_some(names));
 }
 
+void complete(Checkpoint& checkpoint, Source& source, const ReadOptions& options) {
+  if (const Manifest* manifest = manifest_of(source)) {
+    check_listed_files(source, *manifest, options.parts);
+    restore_ties(checkpoint, *manifest);
+    if (!checkpoint.step) checkpoint.step = manifest->step;
+  }
+  expand_flat_parameters(checkpoint, options.param_shapes);
+  take_side_files(checkpoint, source);
+  if (!checkpoint.step) checkpoint.step = training_step(checkpoint, source.catalog());
+  if (options.parts == Parts::all) note_unread_files(source, checkpoint.notes);
+}
+
+std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool must_know) {
+  if (!request.format.empty()) std::ignore = format_named(request.format);
+  Storage& storage = request.storage != nullptr ? *request.storage : inputs.storage;
+  auto source = std::make_unique<Source>(inputs, follow_pointers(inputs.group, storage, request.paths), &storage);
+  std::optional<Checkpoint> checkpoint;
+  const auto read = [&] {
+    enter_if_archived_folder(*source);
+    checkpoint = read_any_format(*source, request);
+    if (!checkpoint && must_know) refuse_unknown(*source, request.format);
+    if (checkpoint) complete(*checkpoint, *source, request.read);
+    check_downloads(*source);
+  };
+  try {
+    together(inputs.group, [&] { blame(source->label(), read); });
+  } catch (const SharedError& refusal) {
+    if (is_bad_input(refusal)) blame(source->label(), [&] { diagnose(*source, refusal); });
+    throw;
+  }
+  if (!checkpoint) return std::nullopt;
+  return Opened{std::move(source), std::move(*checkpoint)};
+}
+
 }  // namespace
 
 const Manifest* manifest_of(Source& source) {
@@ -85,24 +124,8 @@ const Manifest* manifest_of(Source& source) {
   return source.manifest() && std::ranges::any_of(source.used(), is_listed) ? &*source.manifest() : nullptr;
 }
 
-Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) {
-  if (!request.format.empty()) std::ignore = format_named(request.format);
-  Opened opened{std::make_unique<Source>(inputs, follow_pointers(inputs, request.paths))};
-  Source& source = *opened.source;
-  Checkpoint& checkpoint = opened.checkpoint;
-  blame(source.label(), [&] {
-    checkpoint = read_any_format(source, request);
-    if (const Manifest* manifest = manifest_of(source)) {
-      check_listed_files(source, *manifest, request.read.parts);
-      restore_ties(checkpoint, *manifest);
-      if (!checkpoint.step) checkpoint.step = manifest->step;
-    }
-    expand_flat_parameters(checkpoint, request.read.param_shapes);
-    take_side_files(checkpoint, source);
-    if (!checkpoint.step) checkpoint.step = training_step(checkpoint, inputs.catalog);
-    if (request.read.parts == Parts::all) note_unread_files(source, checkpoint.notes);
-  });
-  return opened;
-}
+Opened open_checkpoint(Inputs& inputs, const SourceRequest& request) { return *open(inputs, request, true); }
+
+std::optional<Opened> try_to_open(Inputs& inputs, const SourceRequest& request) { return open(inputs, request, false); }
 
 }  // namespace reshard

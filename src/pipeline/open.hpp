@@ -15,6 +15,7 @@ struct SourceRequest {
   std::vector<std::string> paths;
   std::string format;  ///< Detected, if empty.
   ReadOptions read;
+  Storage* storage = nullptr;  ///< If it is not the run's source storage.
 };
 
 struct Opened {
@@ -24,6 +25,9 @@ struct Opened {
 
 /// Collective. Reads metadata only. Throws if the source is in no known format, or is not whole.
 [[nodiscard]] Opened open_checkpoint(Inputs& inputs, const SourceRequest& request);
+
+/// The same, but nothing for a source in no known format.
+[[nodiscard]] std::optional<Opened> try_to_open(Inputs& inputs, const SourceRequest& request);
 
 /// The source's manifest, unless it belongs to some other output that lies in the same folder.
 [[nodiscard]] const Manifest* manifest_of(Source& source);

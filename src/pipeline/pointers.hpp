@@ -8,7 +8,11 @@
 
 namespace reshard {
 
-/// Collective. The paths, with each run folder and each of Composer's `.symlink` files replaced by what it points to.
-[[nodiscard]] std::vector<std::string> follow_pointers(Inputs& inputs, const std::vector<std::string>& paths);
+inline constexpr std::string_view symlink_suffix = ".symlink";
+
+/// Collective. The paths, with each run folder, `.symlink` file or model of Hugging Face's cache replaced by what
+/// it points to.
+[[nodiscard]] std::vector<std::string> follow_pointers(Group& group, Storage& storage,
+                                                       const std::vector<std::string>& paths);
 
 }  // namespace reshard

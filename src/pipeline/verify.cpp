@@ -1,62 +1,80 @@
 #include "pipeline/verify.hpp"
 
+#include <cmath>
 #include <deque>
 #include <set>
 
 #include "base/text.hpp"
-#include "pipeline/damage.hpp"
 #include "pipeline/fingerprint.hpp"
+#include "pipeline/scan.hpp"
 
 namespace reshard {
 namespace {
 
-/// "[3, 17]": the place in its tensor of an element that is counted within a box.
-std::string position_in(const Box& box, int64_t element) {
-  Dims position = box.origin;
-  for (size_t axis = box.ndim(); axis-- > 0;) {
-    position[axis] += element % box.shape[axis];
-    element /= box.shape[axis];
-  }
-  return to_string(position);
-}
-
-/// Compares the pairs, and then checks the records in `scope`. `word` says what it means that a pair differs.
-void read_and_judge(Workspace& workspace, std::initializer_list<const Checkpoint*> checkpoints,
-                    const std::vector<RegionPair>& pairs, Executor::Scope scope,
-                    const std::function<Finding(const RegionPair&, std::string)>& word, Verdict& verdict) {
-  const Routing routing = workspace.routing_for(checkpoints);
-  Executor executor = workspace.executor_for(routing);
-  CompareJob job(pairs, workspace.group);
-  executor.run(job);
-  for (const Error& error : explain_damage(executor.check_records(scope), workspace.inputs, checkpoints)) {
-    verdict.findings.push_back({"checksum", error.path(), error.problem()});
-  }
-  for (const Mismatch& mismatch : job.mismatches()) {
-    const RegionPair& pair = pairs[mismatch.pair];
-    verdict.findings.push_back(word(pair, fmt::format("{} of {} elements differ, the first at {}", mismatch.elements,
-                                                      pair.a.box.count(), position_in(pair.a.box, mismatch.first))));
-  }
-  verdict.bytes_read = workspace.inputs.files.bytes_read();
-  workspace.group.sum({&verdict.bytes_read, 1});
-}
-
 /// Makes a record of each whole file that the manifest has a CRC for, unless a reader has done so.
 void add_listed_files(Source& source, const Manifest& manifest) {
-  std::set<FileId> whole;
+  std::set<std::pair<FileId, int64_t>> starts;
   for (const Record& record : source.catalog().records) {
-    if (record.base == 0 && record.crc != 0) whole.insert(record.file);
+    if (record.crc != 0) starts.emplace(record.file, record.base);
   }
   for (const SourceFile* file : source.used()) {
     const Manifest::File* listed = manifest.find(file->name);
-    if (listed != nullptr && !listed->side && !whole.contains(file->id)) {
-      source.catalog().add({0, file->size, file->id, listed->crc});
+    if (listed != nullptr && !listed->side && !starts.contains({file->id, file->base}))
+      source.catalog().add({file->base, file->size, file->id, listed->crc});
+  }
+}
+
+std::vector<RegionPair> whole_tensors_of(const Checkpoint& checkpoint) {
+  std::vector<RegionPair> regions;
+  for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
+    for (const Tensor& tensor : *part) regions.push_back({Region::whole(tensor)});
+  }
+  return regions;
+}
+
+/// Frameworks keep a step count in different types, so only its value counts.
+Digest digest_from(const Scan& scan, const Checkpoint& checkpoint, const Catalog& catalog) {
+  Digest digest{checkpoint.step};
+  for (size_t i = 0; i < scan.pairs.size(); ++i) {
+    const Tensor& tensor = *scan.pairs[i].a.tensor;
+    const bool is_model = i < checkpoint.model.size();
+    const std::optional<double> number = is_model ? std::nullopt : tensor.number(catalog);
+    const Hash128 hash = scan.tallies[i].hash;
+    (is_model ? digest.model : digest.optimizer)[tensor.key()] =
+        number && std::isfinite(*number) ? Value::dict({{"value", *number}})
+                                         : Value::dict({{"dtype", name_of(tensor.dtype)},
+                                                        {"shape", Value::list_of(tensor.shape)},
+                                                        {"hash", fmt::format("{:016x}{:016x}", hash.high, hash.low)}});
+  }
+  return digest;
+}
+
+void compare_entries(const Digest::Entries& found, const Digest::Entries& wanted, Verdict& verdict) {
+  const auto type_of = [](const Value& entry) {
+    return entry.has("value") ? "a number" : entry.at("dtype").as_text() + " " + to_string(entry.at("shape").as_dims());
+  };
+  for (const auto& [key, entry] : wanted) {
+    const auto own = found.find(key);
+    verdict.tensors += own != found.end() ? 1 : 0;
+    if (own == found.end()) {
+      verdict.findings.push_back({"missing", key, "is only in the digest"});
+    } else if (type_of(own->second) != type_of(entry)) {
+      verdict.findings.push_back(
+          {"type", key, fmt::format("is {}, but {} in the digest", type_of(own->second), type_of(entry))});
+    } else if (const char* field = entry.has("value") ? "value" : "hash"; own->second != entry) {
+      verdict.findings.push_back({"values", key,
+                                  fmt::format("has the {} {}, but {} in the digest", field,
+                                              describe(own->second.at(field)), describe(entry.at(field)))});
     }
+  }
+  for (const auto& entry : found) {
+    if (!wanted.contains(entry.first)) verdict.findings.push_back({"extra", entry.first, "is not in the digest"});
   }
 }
 
 }  // namespace
 
-Verdict verify(Workspace& workspace, Opened& opened) {
+Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& options) {
   const Checkpoint& checkpoint = opened.checkpoint;
   Verdict verdict{.tensors = std::ssize(checkpoint.model) + std::ssize(checkpoint.optimizer.tensors)};
   if (const Manifest* manifest = manifest_of(*opened.source)) {
@@ -66,7 +84,8 @@ Verdict verify(Workspace& workspace, Opened& opened) {
   }
 
   std::deque<Tensor> copies;  // Each has one replica as its only piece, and is read nowhere else.
-  std::vector<RegionPair> pairs;
+  std::vector<RegionPair> pairs = whole_tensors_of(checkpoint);
+  std::erase_if(pairs, [](const RegionPair& pair) { return !pair.a.tensor->tied_to.empty(); });
   checkpoint.for_each_tensor([&](const Tensor& tensor) {
     if (!tensor.tied_to.empty()) return;
     for (const Piece& replica : tensor.replicas) {
@@ -78,24 +97,71 @@ Verdict verify(Workspace& workspace, Opened& opened) {
       pairs.push_back({{&tensor, box}, {&copies.back(), box}});
     }
   });
-  const auto word = [&](const RegionPair& pair, const std::string& difference) {
-    const FileId file = workspace.inputs.catalog.records[pair.b.tensor->pieces.front().record].file;
-    return Finding{
-        "replica", pair.a.tensor->key(),
-        fmt::format("the copy in {} is not like the first: {}", workspace.inputs.files.path(file), difference)};
-  };
-  read_and_judge(workspace, {&checkpoint}, pairs, Executor::Scope::all, word, verdict);
+  const Scan scan(workspace, {&checkpoint}, std::move(pairs), {}, Executor::Scope::all);
+  for (size_t i = 0; i < scan.pairs.size(); ++i) {
+    if (scan.tallies[i].differing == 0) continue;
+    const FileId file = workspace.inputs.catalog.records[scan.pairs[i].b.tensor->pieces.front().record].file;
+    verdict.findings.push_back({"replica", scan.pairs[i].a.tensor->key(),
+                                fmt::format("the copy in {} is not like the first: {}",
+                                            workspace.inputs.files.path(file), scan.difference_in(i))});
+  }
+  scan.report(options, verdict);
   return verdict;
 }
 
-Verdict verify(Workspace& workspace, const Checkpoint& a, const Checkpoint& b) {
-  const Comparison comparison = compare_descriptions(a, b, workspace.inputs.catalog);
+Verdict verify(Workspace& workspace, const Checkpoint& a, const Checkpoint& b, const VerifyOptions& options) {
+  const Comparison comparison = compare_descriptions(a, b, workspace.inputs.catalog, options.tolerance.has_value());
   Verdict verdict{.findings = comparison.findings, .tensors = comparison.tensors, .notes = comparison.notes};
-  const auto word = [](const RegionPair& pair, std::string difference) {
-    return Finding{"values", pair.a.tensor->key(), std::move(difference)};
-  };
-  read_and_judge(workspace, {&a, &b}, comparison.pairs, Executor::Scope::used, word, verdict);
+  const Scan scan(workspace, {&a, &b}, comparison.pairs, {options.tolerance}, Executor::Scope::used);
+  for (size_t i = 0; i < scan.pairs.size(); ++i) {
+    if (scan.tallies[i].differing != 0)
+      verdict.findings.push_back({"values", scan.pairs[i].a.tensor->key(), scan.difference_in(i)});
+  }
+  scan.report(options, verdict);
   return verdict;
+}
+
+Verdict verify(Workspace& workspace, const Checkpoint& checkpoint, const Digest& digest, Parts parts,
+               const VerifyOptions& options) {
+  const Scan scan(workspace, {&checkpoint}, whole_tensors_of(checkpoint), {.hashes = true}, Executor::Scope::used);
+  const Digest found = digest_from(scan, checkpoint, workspace.inputs.catalog);
+  Verdict verdict;
+  if (found.step && digest.step && found.step != digest.step)
+    verdict.findings.push_back(
+        {"state", "step", fmt::format("is {}, but {} in the digest", *found.step, *digest.step)});
+  if (parts != Parts::optimizer) compare_entries(found.model, digest.model, verdict);
+  if (parts != Parts::model) compare_entries(found.optimizer, digest.optimizer, verdict);
+  scan.report(options, verdict);
+  return verdict;
+}
+
+Verdict verify_fit(Workspace& workspace, Opened opened, const OutputRequest& request) {
+  // A template that cannot be opened is bad input, and no verdict.
+  const Checkpoint job =
+      open_checkpoint(workspace.inputs, {.paths = {request.like}, .read = {.only_listed = true}}).checkpoint;
+  const Checkpoint& own = opened.checkpoint;
+  Verdict verdict{.tensors = std::ssize(own.model) + std::ssize(own.optimizer.tensors)};
+  if (own.format != job.format || own.shards != job.shards) {
+    verdict.notes.remark("it is {} in {}, and the job saves {} in {}; convert --like makes the one into the other",
+                         own.format, counted(own.shards, "shard"), job.format, counted(job.shards, "shard"));
+  }
+  try {
+    together(workspace.group,
+             [&] { verdict.notes.add(Conversion(workspace, std::move(opened), request).manifest.notes); });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::input && error.kind() != ErrorKind::usage) throw;
+    verdict.findings.push_back({"fit", error.path().empty() ? request.like : error.path(), error.problem()});
+  }
+  return verdict;
+}
+
+Digest digest_of(Workspace& workspace, const Checkpoint& checkpoint, Notes& notes) {
+  const Scan scan(workspace, {&checkpoint}, whole_tensors_of(checkpoint), {.hashes = true}, Executor::Scope::used);
+  if (!scan.damage.empty()) throw Error(scan.damage.front());
+  Verdict verdict;
+  scan.report({}, verdict);
+  notes.add(verdict.notes);
+  return digest_from(scan, checkpoint, workspace.inputs.catalog);
 }
 
 }  // namespace reshard

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/machine.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
+#include "storage/path.hpp"
+#include "storage/watchdog.hpp"
 
 namespace reshard {
 namespace {
@@ -13,6 +15,9 @@ namespace {
 constexpr int64_t default_memory_bytes = 48 * mib;
 /// As many as the default memory has buffers for.
 constexpr int most_default_threads = 12;
+constexpr int64_t memory_bytes_for_buckets = 208 * mib;
+constexpr int threads_for_buckets = 16;
+constexpr Seconds default_nccl_patience{600};
 
 int default_threads(Group& group, const Allowance& allowance) {
   const auto sharers = std::ranges::count(gather(group, allowance.processor_set), allowance.processor_set);
@@ -23,31 +28,83 @@ int default_threads(Group& group, const Allowance& allowance) {
   return std::clamp(threads, 1, most_default_threads);
 }
 
-int64_t default_memory(Group& group, const Allowance& allowance) {
+int64_t default_memory(Group& group, const Allowance& allowance, int64_t wanted) {
   // The rest of a tight limit is for the metadata, the MPI library and dirty pages.
   const int64_t share = allowance.memory_bytes.value_or(INT64_MAX) / group.ranks_on_node() / 4;
-  return std::ranges::min(gather(group, std::clamp(share, least_memory_bytes, default_memory_bytes)));
-}
-
-std::string default_scratch() {
-  const char* folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment
-  return folder == nullptr || *folder == '\0' ? "/tmp" : folder;
+  return std::ranges::min(gather(group, std::clamp(share, least_memory_bytes, wanted)));
 }
 
 }  // namespace
 
-Workspace::Workspace(Group& ranks, Storage& storage, const RunOptions& options)
-    : group(ranks),
-      inputs(ranks, storage, 1, options.scratch.empty() ? default_scratch() : options.scratch),
-      transport(options.transport),
-      progress(options.progress) {
-  const Allowance allowance = allowance_of_this_process();
-  inputs.threads = options.threads.value_or(default_threads(ranks, allowance));
-  memory_bytes = options.memory_bytes.value_or(default_memory(ranks, allowance));
-  if (memory_bytes < least_memory_bytes) {
-    throw usage_error("--memory must be at least {}, found {}", format_size(least_memory_bytes),
-                      format_size(memory_bytes));
+struct Workspace::Lasting {
+  Lasting(Group& group, RunOptions given) : options(std::move(given)) {
+    if (options.stall_timeout) {
+      group.limit_waiting(*options.stall_timeout, options.give_up);
+      options.observer = &watchdog.emplace(group.rank(), *options.stall_timeout, options.give_up);
+    }
+    const Allowance allowance = allowance_of_this_process();
+    threads = options.threads.value_or(options.uses_buckets ? threads_for_buckets : default_threads(group, allowance));
+    memory_bytes = options.memory_bytes.value_or(
+        default_memory(group, allowance, options.uses_buckets ? memory_bytes_for_buckets : default_memory_bytes));
+    if (memory_bytes < least_memory_bytes) {
+      throw usage_error("--memory must be at least {}, found {}", format_size(least_memory_bytes),
+                        format_size(memory_bytes));
+    }
+    if (options.scratch.empty()) options.scratch = environment("TMPDIR").empty() ? "/tmp" : environment("TMPDIR");
+    source = make_routed_storage(make_bucket_storage(options.source_buckets), options.observer);
+    destination = make_routed_storage(make_bucket_storage(options.destination_buckets), options.observer);
   }
+
+  RunOptions options;
+  int threads = 1;
+  int64_t memory_bytes = 0;
+  std::optional<Watchdog> watchdog;
+  std::unique_ptr<Storage> source;
+  std::unique_ptr<Storage> destination;
+};
+
+Workspace::Workspace(Group& ranks, const RunOptions& options)
+    : Workspace(ranks, std::make_shared<Lasting>(ranks, options)) {}
+
+Workspace::Workspace(Group& ranks, std::shared_ptr<Lasting> lasting)
+    : lasting_(std::move(lasting)),
+      group(ranks),
+      inputs(ranks, *lasting_->source, lasting_->threads, lasting_->options.scratch) {
+  if (!lasting_->options.should_stop) return;
+  inputs.check_for_stop = [should_stop = lasting_->options.should_stop] {
+    if (should_stop()) throw Error(ErrorKind::stopped, "", "stopped on request");
+  };
+}
+
+Inputs Workspace::inputs_at_destination(Group& alone) const {
+  return {alone, destination_storage(), inputs.threads, lasting_->options.scratch};
+}
+
+Storage& Workspace::destination_storage() const { return *lasting_->destination; }
+
+Transport Workspace::transport() const { return lasting_->options.transport; }
+
+bool Workspace::reads_buckets() const {
+  for (FileId file = 0; lasting_->options.uses_buckets && file < inputs.files.count(); ++file) {
+    if (is_url(inputs.files.path(file))) return true;
+  }
+  return false;
+}
+
+int64_t Workspace::block_bytes() const {
+  return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes ? bucket_block_bytes : disk_block_bytes;
+}
+
+Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, bool only_copies) {
+  const RunOptions& options = lasting_->options;
+  std::unique_ptr<Courier> courier =
+      transport() == Transport::nccl ? make_nccl_courier(group, options.stall_timeout.value_or(default_nccl_patience))
+                                     : make_mpi_courier(group);
+  return {inputs,
+          routing,
+          std::move(courier),
+          {lasting_->memory_bytes, block_bytes, only_copies, reads_buckets() && block_bytes > disk_block_bytes,
+           options.progress}};
 }
 
 }  // namespace reshard

@@ -4,9 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "bucket/bucket.hpp"
 #include "plan/routing.hpp"
 #include "run/executor.hpp"
 #include "source/inputs.hpp"
+#include "storage/routed_storage.hpp"
 
 namespace reshard {
 
@@ -17,22 +19,46 @@ struct RunOptions {
   Transport transport = Transport::automatic;
   std::string scratch;
   ProgressReport progress;
+  /// Asked often, from any thread. Once it is true, the work ends with a `stopped` error.
+  std::function<bool()> should_stop;
+  /// After this long without an answer from a file or a rank, `give_up` is called, and has to end the process.
+  std::optional<Seconds> stall_timeout;
+  std::function<void(const Error&)> give_up;
+
+  bool uses_buckets = false;  ///< Waiting for the network takes more threads and memory by default.
+  BucketOptions source_buckets;
+  BucketOptions destination_buckets;
+  StorageObserver* observer = nullptr;  ///< In place of the one that `stall_timeout` needs.
 };
 
 /// Making one is collective. What the options leave open follows from the CPU affinity and the control group.
-struct Workspace {
-  Workspace(Group& ranks, Storage& storage, const RunOptions& options);
+class Workspace {
+  struct Lasting;
+  std::shared_ptr<Lasting> lasting_;
 
+ public:
+  Workspace(Group& ranks, const RunOptions& options);
+
+  /// One with the same resources that knows of no file yet, for the next of many checkpoints.
+  [[nodiscard]] Workspace fresh() const { return {group, lasting_}; }
+  /// The same for this rank alone, and with the destination's storage for its source.
+  [[nodiscard]] Inputs inputs_at_destination(Group& alone) const;
+
+  [[nodiscard]] Storage& destination_storage() const;
+  [[nodiscard]] Transport transport() const;
   [[nodiscard]] Routing routing_for(std::initializer_list<const Checkpoint*> checkpoints) const {
-    return {inputs.access, inputs.catalog, transport, {checkpoints.begin(), checkpoints.size()}};
+    return {inputs.access, inputs.catalog, transport(), {checkpoints.begin(), checkpoints.size()}};
   }
-  [[nodiscard]] Executor executor_for(const Routing& routing) { return {inputs, routing, memory_bytes, progress}; }
+  /// The size of block that suits the files that are known by now.
+  [[nodiscard]] int64_t block_bytes() const;
+  [[nodiscard]] Executor executor_for(const Routing& routing, int64_t block_bytes, bool only_copies = false);
 
   Group& group;
   Inputs inputs;
-  int64_t memory_bytes;
-  Transport transport;
-  ProgressReport progress;
+
+ private:
+  Workspace(Group& ranks, std::shared_ptr<Lasting> lasting);
+  [[nodiscard]] bool reads_buckets() const;
 };
 
 }  // namespace reshard

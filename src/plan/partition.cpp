@@ -3,45 +3,72 @@
 #include <algorithm>
 
 namespace reshard {
-namespace {
 
-/// The last position in the sorted `starts` whose value is at most `value`.
-int64_t last_at_most(const std::vector<int64_t>& starts, int64_t value) {
-  return std::ranges::upper_bound(starts, value) - starts.begin() - 1;
+int64_t part_bytes_for(int64_t file_bytes) {
+  constexpr int64_t most_parts = 10'000;
+  return std::max(bucket_block_bytes, round_up(divide_up(file_bytes, most_parts), mib));
 }
 
-}  // namespace
+Partition::Partition(std::vector<FileToWrite> files, const std::vector<Team>& teams) : files_(std::move(files)) {
+  std::vector<std::vector<size_t>> by_team(teams.size());
+  for (size_t file = 0; file < files_.size(); ++file) by_team.at(files_[file].team).push_back(file);
+  for (size_t team = 0; team < teams.size(); ++team) divide(by_team[team], teams[team]);
+  std::ranges::stable_sort(shares_, {}, &Share::file);
+}
 
-Partition::Partition(std::vector<int64_t> file_sizes, int ranks)
-    : sizes_(std::move(file_sizes)), bytes_before_{0}, blocks_before_{0} {
-  for (const int64_t size : sizes_) {
-    bytes_before_.push_back(checked_add(bytes_before_.back(), size));
-    blocks_before_.push_back(blocks_before_.back() + divide_up(size, block_bytes));
+void Partition::divide(const std::vector<size_t>& files, const Team& team) {
+  int64_t total = 0;
+  for (const size_t file : files) total = checked_add(total, files_[file].size);
+  const int64_t members = std::ssize(team);
+  const auto end_of = [&](int64_t member) {
+    return total / members * (member + 1) + total % members * (member + 1) / members;
+  };
+  int64_t member = 0;
+  int64_t before = 0;
+  for (const size_t file : files) {
+    const FileToWrite& one = files_[file];
+    for (int64_t at = 0; at < one.size;) {
+      while (end_of(member) <= before + (one.is_sequential ? one.size / 2 : at)) ++member;
+      const int64_t end =
+          one.is_sequential ? one.size : std::min(one.size, round_up(end_of(member) - before, one.block_bytes));
+      shares_.push_back({file, team[member], {at, end}});
+      at = end;
+    }
+    before += one.size;
   }
-  for (int rank = 0; rank <= ranks; ++rank) {
-    const int64_t position = total_bytes() / ranks * rank + total_bytes() % ranks * rank / ranks;
-    const int64_t file = last_at_most(bytes_before_, position);
-    shares_.push_back(blocks_before_[file] + divide_up(position - bytes_before_[file], block_bytes));
+}
+
+int64_t Partition::largest_block_bytes() const {
+  return files_.empty() ? disk_block_bytes : std::ranges::max(files_, {}, &FileToWrite::block_bytes).block_bytes;
+}
+
+std::span<const Partition::Share> Partition::shares_of_file(size_t file) const {
+  const auto found = std::ranges::equal_range(shares_, file, {}, &Share::file);
+  return {found.begin(), found.end()};
+}
+
+std::vector<FileRange> Partition::shares_of_rank(int rank) const {
+  std::vector<FileRange> mine;
+  for (const Share& share : shares_) {
+    if (share.rank == rank) mine.push_back({share.file, share.range});
+  }
+  return mine;
+}
+
+Blocks::Blocks(const Partition& partition, std::vector<FileRange> ranges)
+    : partition_(&partition), ranges_(std::move(ranges)) {
+  for (const auto& [file, range] : ranges_) {
+    before_.push_back(before_.back() + divide_up(range.size(), partition.files()[file].block_bytes));
+    bytes_ += range.size();
   }
 }
 
-Block Partition::block(int64_t number) const {
-  const auto file = static_cast<size_t>(last_at_most(blocks_before_, number));
-  const int64_t begin = (number - blocks_before_[file]) * block_bytes;
-  return {file, {begin, std::min(begin + block_bytes, sizes_.at(file))}};
-}
-
-int64_t Partition::position_of(int64_t number) const {
-  const int64_t file = last_at_most(blocks_before_, number);
-  return bytes_before_[file] + (number - blocks_before_[file]) * block_bytes;
-}
-
-int64_t Partition::bytes_of_rank(int rank) const { return position_of(shares_[rank + 1]) - position_of(shares_[rank]); }
-
-Range Partition::ranks_of_file(size_t file) const {
-  const Range blocks = blocks_of_file(file);
-  if (blocks.empty()) return {};
-  return {last_at_most(shares_, blocks.begin), last_at_most(shares_, blocks.end - 1) + 1};
+FileRange Blocks::operator[](size_t number) const {
+  const auto index = std::ranges::upper_bound(before_, static_cast<int64_t>(number)) - before_.begin() - 1;
+  const auto& [file, range] = ranges_.at(index);
+  const int64_t size = partition_->files()[file].block_bytes;
+  const int64_t begin = range.begin + (static_cast<int64_t>(number) - before_[index]) * size;
+  return {file, range.within({begin, begin + size})};
 }
 
 }  // namespace reshard

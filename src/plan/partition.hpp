@@ -1,6 +1,7 @@
 /// Divides the output among the ranks.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/arithmetic.hpp"
@@ -8,37 +9,66 @@
 namespace reshard {
 
 /// Small enough that a block is still in the processor's cache when it is written.
-inline constexpr int64_t block_bytes = mib;
+inline constexpr int64_t disk_block_bytes = mib;
+/// Large enough to be worth a request to a bucket.
+inline constexpr int64_t bucket_block_bytes = 8 * mib;
 
-/// A range of an output file that one rank fills and writes.
-struct Block {
+/// The size of an object's parts, each of which is one block. It depends on the object's size alone.
+[[nodiscard]] int64_t part_bytes_for(int64_t file_bytes);
+
+struct FileToWrite {
+  int64_t size = 0;
+  int64_t block_bytes = disk_block_bytes;
+  size_t team = 0;             ///< Which ranks may write it.
+  bool is_sequential = false;  ///< One rank writes it, from front to back.
+};
+
+/// A range of a file: a run of whole blocks, or one block.
+struct FileRange {
   size_t file = 0;
   Range range;
 };
 
-/// Cuts files into blocks on a grid that depends on their sizes alone, and numbers the blocks through all the files.
-/// Each rank gets a contiguous run with an equal share of the bytes, to within a block. It stores nothing per block.
+/// Cuts files into blocks, and gives each rank of a team a contiguous run of the team's files, with an equal share of
+/// their bytes to within a block. It stores nothing per block.
 class Partition {
  public:
-  Partition(std::vector<int64_t> file_sizes, int ranks);
+  using Team = std::vector<int>;
+  struct Share {
+    size_t file;
+    int rank;
+    Range range;
+  };
 
-  [[nodiscard]] const std::vector<int64_t>& file_sizes() const { return sizes_; }
-  [[nodiscard]] int64_t total_bytes() const { return bytes_before_.back(); }
-  [[nodiscard]] Block block(int64_t number) const;
+  Partition(std::vector<FileToWrite> files, const std::vector<Team>& teams);
 
-  [[nodiscard]] Range blocks_of_rank(int rank) const { return {shares_[rank], shares_[rank + 1]}; }
-  [[nodiscard]] Range blocks_of_file(size_t file) const { return {blocks_before_[file], blocks_before_[file + 1]}; }
-  [[nodiscard]] int64_t bytes_of_rank(int rank) const;
-  /// A range that includes every rank with a block of the file.
-  [[nodiscard]] Range ranks_of_file(size_t file) const;
+  [[nodiscard]] const std::vector<FileToWrite>& files() const { return files_; }
+  [[nodiscard]] int64_t largest_block_bytes() const;
+  /// From front to back. An empty file has none.
+  [[nodiscard]] std::span<const Share> shares_of_file(size_t file) const;
+  [[nodiscard]] std::vector<FileRange> shares_of_rank(int rank) const;
 
  private:
-  [[nodiscard]] int64_t position_of(int64_t number) const;
+  void divide(const std::vector<size_t>& files, const Team& team);
 
-  std::vector<int64_t> sizes_;
-  std::vector<int64_t> bytes_before_;
-  std::vector<int64_t> blocks_before_;
-  std::vector<int64_t> shares_;
+  std::vector<FileToWrite> files_;
+  std::vector<Share> shares_;
+};
+
+/// Numbers the blocks of some ranges of a partition's files.
+class Blocks {
+ public:
+  Blocks(const Partition& partition, std::vector<FileRange> ranges);
+
+  [[nodiscard]] size_t count() const { return static_cast<size_t>(before_.back()); }
+  [[nodiscard]] int64_t bytes() const { return bytes_; }
+  [[nodiscard]] FileRange operator[](size_t number) const;
+
+ private:
+  const Partition* partition_;
+  std::vector<FileRange> ranges_;
+  std::vector<int64_t> before_{0};
+  int64_t bytes_ = 0;
 };
 
 }  // namespace reshard

@@ -15,6 +15,7 @@ constexpr int64_t short_slice_bytes = 64 * kib;
 
 std::string_view name_of(Transport transport) {
   if (transport == Transport::automatic) return "auto";
+  if (transport == Transport::nccl) return "nccl";
   return transport == Transport::direct ? "direct" : "mpi";
 }
 
@@ -40,13 +41,15 @@ Routing::Routing(const FileAccess& access, const Catalog& catalog, Transport ask
   const bool all_visible = std::ranges::all_of(files, [&](FileId file) { return access.all_see(file); });
   const bool short_slices = bytes < pieces * short_slice_bytes && std::ssize(files) > access.ranks();
   if (asked == Transport::automatic) transport_ = all_visible && !short_slices ? Transport::direct : Transport::mpi;
-  needs_exchange_ = transport_ == Transport::mpi || !all_visible;
+  // Where it is only for a node's own disk that slices travel, none need go to a rank that sees its file.
+  only_owners_read_ = transport_ != Transport::direct && (asked != Transport::automatic || all_visible);
+  needs_exchange_ = only_owners_read_ || !all_visible;
 }
 
 int Routing::reader_of(RecordId record, int needing_rank) const {
   const FileId file = catalog_.records[record].file;
   const bool generated = file == memory_file || file == noise_file;
-  if (generated || (transport_ == Transport::direct && access_.sees(needing_rank, file))) return needing_rank;
+  if (generated || (!only_owners_read_ && access_.sees(needing_rank, file))) return needing_rank;
   return access_.owner(file);
 }
 
@@ -56,18 +59,14 @@ int Routing::checker_of(RecordId record) const {
 
 std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing, int ranks) {
   std::vector<RankLoad> loads(ranks);
-  int rank = 0;
   for (size_t file = 0; file < layout.files.size(); ++file) {
     const FileContent content = layout.files[file].describe();
-    const Range blocks = partition.blocks_of_file(file);
-    for (int64_t number = blocks.begin; number < blocks.end; ++number) {
-      while (number >= partition.blocks_of_rank(rank).end) ++rank;
-      const Range range = partition.block(number).range;
-      loads[rank].written += range.size();
-      for (const Transfer& transfer : transfers_for(content, range)) {
-        const int reader = routing.reader_of(transfer.record, rank);
+    for (const Partition::Share& share : partition.shares_of_file(file)) {
+      loads[share.rank].written += share.range.size();
+      for (const Transfer& transfer : transfers_for(content, share.range)) {
+        const int reader = routing.reader_of(transfer.record, share.rank);
         loads[reader].read += transfer.packed_bytes();
-        if (reader != rank) loads[reader].sent += transfer.packed_bytes();
+        if (reader != share.rank) loads[reader].sent += transfer.packed_bytes();
       }
     }
   }

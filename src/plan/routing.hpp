@@ -15,6 +15,7 @@ enum class Transport : std::uint8_t {
   automatic,
   direct,  ///< The rank that needs a slice reads it, if it can see the file.
   mpi,     ///< The rank that owns the file reads it, and sends it.
+  nccl,    ///< The same, through the GPUs.
 };
 
 [[nodiscard]] std::string_view name_of(Transport transport);
@@ -38,6 +39,7 @@ class Routing {
   const Catalog& catalog_;
   Transport transport_;
   bool needs_exchange_ = false;
+  bool only_owners_read_ = false;
 };
 
 /// One rank's share of a run, in bytes. Padding that is read only to check a record's CRC is not counted.
@@ -47,7 +49,7 @@ struct RankLoad {
   int64_t written = 0;
 };
 
-/// Expands every block, one file at a time, to find what each of `ranks` ranks would do.
+/// Expands every share, one file at a time, to find what each of `ranks` ranks would do.
 [[nodiscard]] std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing,
                                           int ranks);
 

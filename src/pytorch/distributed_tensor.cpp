@@ -81,8 +81,9 @@ void read_dtensor(const Value& state, std::span<const View> views, DistributedTe
   const Value mesh = attribute(spec, "mesh");
   const Value coordinate = attribute(mesh, "_coordinate_on_dim");
   if (coordinate.is_none()) return;  // This rank is not on the mesh.
-  const Box box =
-      local_box(tensor.shape, attribute(spec, "placements").items(), shape_of_mesh(mesh, views), coordinate.as_dims());
+  const Dims mesh_shape = shape_of_mesh(mesh, views);
+  tensor.mesh_ranks = count_of(mesh_shape);
+  const Box box = local_box(tensor.shape, attribute(spec, "placements").items(), mesh_shape, coordinate.as_dims());
   const size_t local = attributes.at("_local_tensor").as_tensor();
   if (views[local].shape != box.shape && (box.count() != 0 || views[local].count() != 0)) {
     throw input_error("a DTensor of shape {} should hold {} by its placements, but holds a part of shape {}",

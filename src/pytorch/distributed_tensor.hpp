@@ -30,6 +30,7 @@ struct DistributedTensor {
   Dims shape;
   std::vector<LocalPart> parts;
   std::optional<RankInWorld> saved_by;
+  int64_t mesh_ranks = 0;  ///< For a DTensor.
 };
 
 /// Nothing if `value` is neither kind. Throws if it is one whose values are not plain parts, such as partial sums.

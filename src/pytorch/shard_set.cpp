@@ -26,6 +26,7 @@ Value renumbered(const Value& tree, ShardArchive& shard) {
     if (!tensor) return std::nullopt;
     for (const LocalPart& local : tensor->parts) shard.parts.push_back({distributed, local});
     if (tensor->saved_by) shard.saved_by = tensor->saved_by;
+    shard.widest_mesh = std::max(shard.widest_mesh, tensor->mesh_ranks);
     return Value::call(Value::global("", leaf_class),
                        {distributed++, name_of(tensor->dtype), Value::tuple_of(tensor->shape)});
   });
@@ -171,8 +172,8 @@ std::optional<DistributedLeaf> DistributedLeaf::of(const Value& value) {
   return DistributedLeaf{static_cast<size_t>(facts.item(0).as_integer()), *dtype, facts.item(2).as_dims()};
 }
 
-std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
-                                  std::string_view what) {
+RankOrder order_present_ranks(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
+                              std::string_view what) {
   std::map<int64_t, size_t> by_rank;
   for (size_t i = 0; i < files.size(); ++i) {
     if (ranks[i] < 0 || ranks[i] >= world) {
@@ -186,11 +187,20 @@ std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<in
           what, files[first->second]->name);
     }
   }
-  if (std::ssize(by_rank) < world) {
-    throw input_error(
-        "expected {} of {}, but found no file for {}; name the folders of all nodes if it is spread over several",
-        counted(world, "shard"), what, describe_missing(by_rank, world));
-  }
+  return by_rank;
+}
+
+Error missing_shards(const RankOrder& present, int64_t world, std::string_view what) {
+  return input_error(
+      "expected {} of {}, but found no file for {}; if it is spread over several nodes, run on them all or name all "
+      "their folders",
+      counted(world, "shard"), what, describe_missing(present, world));
+}
+
+std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
+                                  std::string_view what) {
+  const RankOrder by_rank = order_present_ranks(files, ranks, world, what);
+  if (std::ssize(by_rank) < world) throw missing_shards(by_rank, world, what);
   std::vector<size_t> order;
   for (const auto& entry : by_rank) order.push_back(entry.second);
   return order;

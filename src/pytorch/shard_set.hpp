@@ -35,9 +35,10 @@ struct ShardArchive {
   Value own;                         ///< Its tensors are positions in `stored.views`.
   std::vector<ShardPart> parts;
   std::optional<RankInWorld> saved_by;  ///< If a distributed tensor records it.
+  int64_t widest_mesh = 0;              ///< The most ranks that one of its DTensors lies on.
   StoredViews stored;
 
-  auto fields() { return std::tie(common_hash, common_views, own, parts, saved_by, stored); }
+  auto fields() { return std::tie(common_hash, common_views, own, parts, saved_by, widest_mesh, stored); }
 };
 
 [[nodiscard]] std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles& files,
@@ -87,6 +88,14 @@ struct DistributedLeaf {
 
   [[nodiscard]] static std::optional<DistributedLeaf> of(const Value& value);
 };
+
+/// From each rank to its position in `files`.
+using RankOrder = std::map<int64_t, size_t>;
+
+/// `ranks` is parallel to `files`. Throws if one is doubled, or is not below `world`.
+[[nodiscard]] RankOrder order_present_ranks(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
+                                            std::string_view what);
+[[nodiscard]] Error missing_shards(const RankOrder& present, int64_t world, std::string_view what);
 
 /// Throws unless `ranks`, which is parallel to `files`, is 0 to `world` - 1 in some order. Returns the order.
 [[nodiscard]] std::vector<size_t> order_by_rank(const SourceFiles& files, const std::vector<int64_t>& ranks,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "pytorch/rank_files.hpp"
 
 namespace reshard {
 namespace {
@@ -23,15 +24,6 @@ bool matches_any(const Globs& globs, const std::string& name) {
   return std::ranges::any_of(globs, [&](const char* glob) { return matches_glob(glob, name); });
 }
 
-std::optional<int> shard_of(const std::string& name) {
-  for (const std::string_view prefix : {"rng_state_", "random_states_"}) {
-    if (!name.starts_with(prefix)) continue;
-    const auto shard = parse_count(name.substr(prefix.size(), name.find('.') - prefix.size()));
-    if (shard && *shard <= INT32_MAX) return static_cast<int>(*shard);
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 bool is_side_file(const std::string& name) {
@@ -39,12 +31,11 @@ bool is_side_file(const std::string& name) {
 }
 
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name) {
-  // A small file is read now. Its content then counts in the fingerprint, although it has no checksum.
-  const int64_t most_in_memory = name.starts_with("config.") ? 16 * mib : 64 * kib;
   source.use(file);
-  const RecordId record = file.size <= most_in_memory ? source.catalog().add_bytes(source.read(file))
-                                                      : source.catalog().add({0, file.size, file.id});
-  const auto shard = shard_of(name);
+  const RecordId record = file.size <= largest_side_file_in_memory(name)
+                              ? source.catalog().add_bytes(source.read(file))
+                              : source.catalog().add({file.base, file.size, file.id});
+  const auto shard = shard_in_name(name);
   const bool describes_model = !matches_any(training_files, name);
   checkpoint.side_files.push_back(
       {Tensor::of(std::move(name), View::dense(record, 0, DType::uint8, {file.size})), shard, describes_model});

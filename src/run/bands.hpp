@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/buffer.hpp"
 #include "plan/transfer.hpp"
-#include "run/buffer.hpp"
 
 namespace reshard {
 

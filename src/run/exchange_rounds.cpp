@@ -5,13 +5,11 @@
 #include <list>
 #include <numeric>
 
-#include "run/place.hpp"
-
 namespace reshard {
 namespace {
 
 /// Small enough that slices can still be in the last-level cache when they are placed.
-constexpr int64_t largest_window_bytes = 12 * mib;
+constexpr int64_t most_open_blocks = 12;
 
 /// What each rank tells each other at the start of a round.
 struct Notice {
@@ -31,54 +29,66 @@ struct OpenTask {
   std::vector<Transfer> local;
   std::vector<Transfer> remote;
   size_t awaited = 0;
+  bool is_due = false;  ///< It is finished in this round.
+  Learnt learnt;
   std::vector<std::pair<const Transfer*, char*>> arrived;  ///< With their packed bytes, yet to be placed.
 };
 
 /// One of the two buffers that take turns on each side of the exchange.
 struct Mailbag {
-  Buffer bytes;
+  int number = 0;
   std::vector<int64_t> sizes;
+  char* bytes = nullptr;
 
-  ExchangeBuffer open() { return {bytes.at_least(std::reduce(sizes.begin(), sizes.end())), sizes}; }
+  ExchangeBuffer open(Courier& courier) {
+    return {bytes = courier.buffer(number, std::reduce(sizes.begin(), sizes.end())), sizes};
+  }
 };
+
+/// Tasks that one thread takes in their order.
+using Chain = std::vector<OpenTask*>;
 
 class Rounds {
  public:
-  Rounds(Job& job, Group& group, const Routing& routing, std::deque<Worker>& workers, int64_t memory_bytes)
-      : job_(job),
-        group_(group),
-        routing_(routing),
-        workers_(workers),
+  explicit Rounds(const RoundsSetting& setting)
+      : setting_(setting),
+        job_(setting.job),
+        group_(setting.inputs.group),
+        routing_(setting.routing),
+        workers_(setting.workers),
+        block_bytes_(setting.block_bytes),
         // The window once for open tasks, up to twice for arrivals, and two thirds for departures.
-        window_bytes_(std::clamp(memory_bytes / 4, block_bytes, largest_window_bytes)),
-        awaited_(group.size()),
-        asked_(group.size()) {
+        window_bytes_(std::clamp(setting.memory_bytes / 4, block_bytes_, most_open_blocks * block_bytes_)),
+        awaited_(group_.size()),
+        asked_(group_.size()) {
+    int number = 0;
     for (auto* bags : {&outgoing_, &incoming_}) {
-      for (Mailbag& bag : *bags) bag.sizes.resize(group.size());
+      for (Mailbag& bag : *bags) bag = {number++, std::vector<int64_t>(group_.size())};
     }
   }
 
-  int64_t run(const ProgressReport& report) {
-    for (size_t round = 0; swap_notices(outgoing_.at(round % 2), incoming_.at(round % 2), report); ++round) {
+  void run() {
+    Courier& courier = setting_.courier;
+    for (size_t round = 0; swap_notices(outgoing_.at(round % 2), incoming_.at(round % 2)); ++round) {
       Mailbag& incoming = incoming_.at(round % 2);
-      const auto exchange = group_.start_exchange(outgoing_.at(round % 2).open(), incoming.open());
+      const auto exchange = courier.start(outgoing_.at(round % 2).open(courier), incoming.open(courier));
       std::vector<std::vector<SliceRead>> batches = choose_reads(outgoing_.at((round + 1) % 2));
-      const std::vector<OpenTask*> ready = tasks_with_work();
+      const std::vector<Chain> ready = tasks_with_work();
       ParallelLoop loop(batches.size() + ready.size(), static_cast<int>(workers_.size()), [&](size_t i, int thread) {
         Worker& worker = workers_[thread];
-        i < ready.size() ? advance(*ready[i], worker) : worker.reader.read(batches[i - ready.size()]);
+        if (i >= ready.size()) return worker.reader.read(batches[i - ready.size()]);
+        for (OpenTask* task : ready[i]) advance(*task, worker);
       });
       exchange->wait();
       loop.wait();
       close_finished_tasks();
       sort_arrivals(incoming);
     }
-    return sent_bytes_;
   }
 
  private:
   void open_tasks(std::vector<Notice>& notices) {
-    while (next_task_ < job_.task_count() && open_bytes_ + block_bytes <= window_bytes_) {
+    while (next_task_ < job_.task_count() && open_bytes_ + block_bytes_ <= window_bytes_) {
       Task task = job_.expand(next_task_);
       OpenTask& open = open_.emplace_back(OpenTask{.index = next_task_++, .size_bytes = task.size_bytes});
       int64_t remote_bytes = 0;
@@ -93,13 +103,13 @@ class Rounds {
         awaited_[reader].emplace_back(&open, &transfer);
       }
       open.awaited = open.remote.size();
-      open.window_bytes = std::max(block_bytes, remote_bytes);
+      open.window_bytes = std::max(block_bytes_, remote_bytes);
       open_bytes_ += open.window_bytes;
     }
   }
 
   /// Tells whether any rank still has work.
-  bool swap_notices(const Mailbag& outgoing, Mailbag& incoming, const ProgressReport& report) {
+  bool swap_notices(const Mailbag& outgoing, Mailbag& incoming) {
     std::vector<Notice> notices(group_.size(), {.done_bytes = done_bytes_});
     open_tasks(notices);
     std::vector<std::string> messages;
@@ -118,7 +128,7 @@ class Rounds {
       done_bytes += notice.done_bytes;
       at_work = at_work || notice.at_work;
     }
-    if (report) report(done_bytes, job_.total_bytes());
+    setting_.report(done_bytes);
     return at_work;
   }
 
@@ -129,24 +139,24 @@ class Rounds {
     int64_t total = 0;
     for (int idle = 0; idle < group_.size() && total < window_bytes_ / 3; turn_ = (turn_ + 1) % group_.size()) {
       const int64_t before = total;
-      while (taken[turn_] < asked_[turn_].size() && total - before < block_bytes / 2) {
+      while (taken[turn_] < asked_[turn_].size() && total - before < block_bytes_ / 2) {
         total += asked_[turn_][taken[turn_]++].packed_bytes();
       }
       outgoing.sizes[turn_] += total - before;
       idle = total == before ? idle + 1 : 0;
     }
-    sent_bytes_ += total;
+    setting_.traffic.sent += total;
 
     std::vector<std::vector<SliceRead>> batches;
-    char* into = outgoing.open().bytes;
+    char* into = outgoing.open(setting_.courier).bytes;
     const char* batch_start = nullptr;
     for (int rank = 0; rank < group_.size(); ++rank) {
       for (; taken[rank] > 0; --taken[rank], asked_[rank].pop_front()) {
-        if (batches.empty() || into - batch_start >= block_bytes / 2) {
+        if (batches.empty() || into - batch_start >= block_bytes_ / 2) {
           batches.emplace_back();
           batch_start = into;
         }
-        batches.back().push_back({asked_[rank].front(), into});
+        batches.back().push_back({.slice = asked_[rank].front(), .into = into, .is_for_another = true});
         into += asked_[rank].front().packed_bytes();
       }
     }
@@ -155,7 +165,7 @@ class Rounds {
 
   /// Owners answer in the order in which they were asked.
   void sort_arrivals(const Mailbag& incoming) {
-    char* packed = incoming.bytes.data();
+    char* packed = incoming.bytes;
     for (int rank = 0; rank < group_.size(); ++rank) {
       for (const char* end = packed + incoming.sizes[rank]; packed != end; awaited_[rank].pop_front()) {
         ensure(packed < end && !awaited_[rank].empty(), "answers that match the requests");
@@ -163,16 +173,23 @@ class Rounds {
         task->arrived.emplace_back(transfer, packed);
         --task->awaited;
         packed += transfer->packed_bytes();
+        if (group_.nodes()[rank] == group_.nodes()[group_.rank()]) continue;
+        const FileId file = setting_.inputs.catalog.records[transfer->record].file;
+        setting_.traffic.from_other_nodes[file] += transfer->packed_bytes();
       }
     }
   }
 
-  std::vector<OpenTask*> tasks_with_work() {
-    std::vector<OpenTask*> ready;
+  std::vector<Chain> tasks_with_work() {
+    std::vector<Chain> ready;
+    const OpenTask* last = nullptr;
     for (OpenTask& task : open_) {
-      if (task.awaited != 0 && task.arrived.empty()) continue;
-      ready.push_back(&task);
-      if (task.awaited != 0 && task.bytes.data() == nullptr && !idle_buffers_.empty()) {
+      const OpenTask* before = std::exchange(last, &task);
+      const bool follows = before != nullptr && before->index + 1 == task.index && job_.follows(task.index);
+      task.is_due = task.awaited == 0 && (!follows || before->is_due);
+      if (!task.is_due && task.arrived.empty()) continue;
+      (task.is_due && follows ? ready.back() : ready.emplace_back()).push_back(&task);
+      if (!task.is_due && task.bytes.data() == nullptr && !idle_buffers_.empty()) {
         task.bytes = std::move(idle_buffers_.back());
         idle_buffers_.pop_back();
       }
@@ -182,17 +199,19 @@ class Rounds {
 
   void advance(OpenTask& task, Worker& worker) {
     // A task that is done in one go uses the thread's own buffer, which is in its cache.
-    const bool one_go = task.awaited == 0 && task.bytes.data() == nullptr;
+    const bool one_go = task.is_due && task.bytes.data() == nullptr;
     char* bytes = (one_go ? worker.block : task.bytes).at_least(task.size_bytes);
     for (const auto& [transfer, packed] : std::exchange(task.arrived, {}))
-      place(*transfer, packed, bytes, worker.spare);
-    if (task.awaited != 0) return;
-    job_.finish(task.index, {bytes, static_cast<size_t>(task.size_bytes)}, worker.fill(task.local, bytes));
+      worker.take_in(*transfer, packed, bytes, task.learnt);
+    if (!task.is_due) return;
+    setting_.inputs.check_for_stop();
+    worker.fill(task.local, bytes, task.learnt);
+    worker.finish(job_, task.index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(task.learnt));
   }
 
   void close_finished_tasks() {
     for (auto task = open_.begin(); task != open_.end();) {
-      if (task->awaited != 0) {
+      if (!task->is_due) {
         ++task;
         continue;
       }
@@ -203,10 +222,12 @@ class Rounds {
     }
   }
 
+  const RoundsSetting& setting_;
   Job& job_;
   Group& group_;
   const Routing& routing_;
   std::deque<Worker>& workers_;
+  int64_t block_bytes_;
   int64_t window_bytes_;
 
   size_t next_task_ = 0;
@@ -219,15 +240,11 @@ class Rounds {
 
   std::vector<std::deque<Slice>> asked_;  ///< By each rank, oldest first.
   int turn_ = 0;
-  int64_t sent_bytes_ = 0;
   std::array<Mailbag, 2> outgoing_;
 };
 
 }  // namespace
 
-int64_t run_in_exchange_rounds(Job& job, Group& group, const Routing& routing, std::deque<Worker>& workers,
-                               int64_t memory_bytes, const ProgressReport& report) {
-  return Rounds(job, group, routing, workers, memory_bytes).run(report);
-}
+void run_in_exchange_rounds(const RoundsSetting& setting) { Rounds(setting).run(); }
 
 }  // namespace reshard

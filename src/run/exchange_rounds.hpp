@@ -1,4 +1,5 @@
-/// The `mpi` transport: slices are read by the owners of their files, and travel in bounded all-to-all rounds.
+/// The `mpi` and `nccl` transports: slices are read by the owners of their files, and travel in bounded all-to-all
+/// rounds.
 ///
 /// A rank knows only its own share of the plan, so it asks for what it needs. In each round, every rank
 ///
@@ -17,8 +18,19 @@
 
 namespace reshard {
 
-/// Collective. Keeps its buffers near `memory_bytes`, and returns the bytes that this rank sent.
-int64_t run_in_exchange_rounds(Job& job, Group& group, const Routing& routing, std::deque<Worker>& workers,
-                               int64_t memory_bytes, const ProgressReport& report);
+struct RoundsSetting {
+  Job& job;
+  Inputs& inputs;
+  const Routing& routing;
+  Courier& courier;
+  std::deque<Worker>& workers;
+  int64_t memory_bytes;  ///< The buffers stay near this.
+  int64_t block_bytes;
+  std::function<void(int64_t done_bytes)> report;
+  Traffic& traffic;
+};
+
+/// Collective.
+void run_in_exchange_rounds(const RoundsSetting& setting);
 
 }  // namespace reshard

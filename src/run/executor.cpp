@@ -4,13 +4,12 @@
 #include <array>
 
 #include "base/checksums.hpp"
+#include "base/text.hpp"
 #include "run/exchange_rounds.hpp"
 
 namespace reshard {
 namespace {
 
-/// A block, its packed form (twice as large under a cast from float32 to 16 bits), and a window for strided reads.
-constexpr int64_t bytes_per_thread = 4 * block_bytes;
 constexpr int64_t gap_task_bytes = 16 * mib;
 
 /// Records with the CRC of what has been read of them, and the ranges that are still unread.
@@ -51,42 +50,72 @@ struct Audit {
   int64_t gap_bytes = 0;
 };
 
+/// A block, its packed form (twice as large under a cast from float32 to 16 bits), and a window for strided reads.
+int64_t bytes_per_thread(const ExecutorOptions& options) {
+  if (options.only_copies) return options.block_bytes + mib;
+  return 3 * options.block_bytes + (options.reads_buckets ? bucket_grain.window_bytes : mib);
+}
+
 }  // namespace
 
-Executor::Executor(Inputs& inputs, const Routing& routing, int64_t memory_bytes, ProgressReport report)
-    : inputs_(inputs), routing_(routing), memory_bytes_(memory_bytes), report_(std::move(report)) {
-  const int64_t for_threads = routing.needs_exchange() ? memory_bytes / 2 : memory_bytes;
-  const int64_t threads = std::clamp<int64_t>(for_threads / bytes_per_thread, 1, inputs.threads);
+Executor::Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<Courier> courier, ExecutorOptions options)
+    : inputs_(inputs), routing_(routing), courier_(std::move(courier)), options_(std::move(options)) {
+  const int64_t each = bytes_per_thread(options_);
+  const int64_t least = routing.needs_exchange() ? each + 4 * options_.block_bytes : each;
+  if (options_.memory_bytes < least) {
+    throw usage_error("parts of {} need --memory {}M or more, found {}", format_size(options_.block_bytes),
+                      divide_up(least, mib), format_size(options_.memory_bytes));
+  }
+  const int64_t for_threads = routing.needs_exchange() ? options_.memory_bytes / 2 : options_.memory_bytes;
+  const int64_t threads = std::clamp<int64_t>(for_threads / each, 1, inputs.threads);
+  spare_bytes_ = options_.memory_bytes - threads * each;
+  ReadGrain grain = options_.reads_buckets ? bucket_grain : ReadGrain();
   // What the exchange does not need serves to read ahead for transposes, and is otherwise never touched.
-  const int64_t ahead_bytes =
-      routing.needs_exchange() ? 0 : std::clamp<int64_t>(memory_bytes / threads - bytes_per_thread, 0, 256 * mib);
-  for (int64_t i = 0; i < threads; ++i) workers_.emplace_back(inputs.files, inputs.catalog, ahead_bytes);
+  if (!routing.needs_exchange()) grain.ahead_bytes = std::min(spare_bytes_ / threads, 256 * mib);
+  for (int64_t i = 0; i < threads; ++i) workers_.emplace_back(inputs.files, inputs.catalog, grain);
 }
 
 void Executor::run(Job& job) {
+  int64_t total_bytes = job.bytes();
+  inputs_.group.sum({&total_bytes, 1});
+  if (total_bytes == 0) return;
   if (routing_.needs_exchange()) {
-    const int64_t spare_bytes = memory_bytes_ - std::ssize(workers_) * bytes_per_thread;
-    bytes_sent_ += run_in_exchange_rounds(job, inputs_.group, routing_, workers_, spare_bytes, report_);
+    const auto report = [&](int64_t done_bytes) {
+      if (options_.progress) options_.progress(done_bytes, total_bytes);
+    };
+    run_in_exchange_rounds(
+        {job, inputs_, routing_, *courier_, workers_, spare_bytes_, options_.block_bytes, report, traffic_});
     return;
   }
-  run_alone(job.task_count(), job.total_bytes(), [&](size_t index, Worker& worker) {
-    const Task task = job.expand(index);
-    char* bytes = worker.block.at_least(task.size_bytes);
-    job.finish(index, {bytes, static_cast<size_t>(task.size_bytes)}, worker.fill(task.transfers, bytes));
-    return task.size_bytes;
+  // One thread takes a task together with all that follow it. Those then cost the loop nothing.
+  run_alone(job.task_count(), total_bytes, [&](size_t index, Worker& worker, std::atomic<int64_t>& done_bytes) {
+    if (job.follows(index)) return;
+    do {
+      inputs_.check_for_stop();
+      const Task task = job.expand(index);
+      char* bytes = worker.block.at_least(task.size_bytes);
+      Learnt learnt;
+      worker.fill(task.transfers, bytes, learnt);
+      worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(learnt));
+      done_bytes += task.size_bytes;
+    } while (++index < job.task_count() && job.follows(index));
   });
 }
 
-void Executor::run_alone(size_t count, int64_t total_bytes, const std::function<int64_t(size_t, Worker&)>& body) {
+void Executor::add_readings(std::span<const Reading> readings) {
+  for (const Reading& reading : readings) workers_.front().ledger.add(reading);
+}
+
+void Executor::run_alone(size_t count, int64_t total_bytes, const Body& body) {
   std::atomic<int64_t> done_bytes = 0;
   ParallelLoop loop(count, static_cast<int>(workers_.size()),
-                    [&](size_t index, int thread) { done_bytes += body(index, workers_[thread]); });
+                    [&](size_t index, int thread) { body(index, workers_[thread], done_bytes); });
   for (int64_t ranks_at_work = 1; ranks_at_work != 0;) {
     const bool finished = loop.wait_for(std::chrono::milliseconds(200));
     std::array<int64_t, 2> totals{finished ? 0 : 1, done_bytes};
     inputs_.group.sum(totals);
     ranks_at_work = totals[0];
-    if (report_ && total_bytes != 0) report_(totals[1], total_bytes);
+    if (options_.progress && total_bytes != 0) options_.progress(totals[1], total_bytes);
   }
 }
 
@@ -94,8 +123,8 @@ std::vector<Reading> Executor::readings_to_check(Scope scope) {
   Group& group = inputs_.group;
   std::vector<std::vector<Reading>> by_checker(group.size());
   for (Worker& worker : workers_) {
-    for (const Reading& reading : worker.reader.ledger().take()) {
-      by_checker[routing_.checker_of(reading.record)].push_back(reading);
+    for (Ledger* ledger : {&worker.ledger, &worker.reader.ledger()}) {
+      for (const Reading& reading : ledger->take()) by_checker[routing_.checker_of(reading.record)].push_back(reading);
     }
   }
   std::vector<std::string> messages;
@@ -115,11 +144,14 @@ std::vector<BadRecord> Executor::check_records(Scope scope) {
   Audit audit(readings_to_check(scope), catalog);
   inputs_.group.sum({&audit.gap_bytes, 1});
   // After a job the gaps are a little padding, not worth a progress line of their own.
-  run_alone(audit.gaps.size(), scope == Scope::all ? audit.gap_bytes : 0, [&](size_t index, Worker& worker) {
-    Audit::Gap& gap = audit.gaps[index];
-    gap.crc = worker.reader.crc_of(audit.sums[gap.sum].record, gap.range);
-    return gap.range.size();
-  });
+  run_alone(audit.gaps.size(), scope == Scope::all ? audit.gap_bytes : 0,
+            [&](size_t index, Worker& worker, std::atomic<int64_t>& done_bytes) {
+              inputs_.check_for_stop();
+              Audit::Gap& gap = audit.gaps[index];
+              gap.crc = worker.reader.crc_of(audit.sums[gap.sum].record, gap.range);
+              done_bytes += gap.range.size();
+            });
+  inputs_.files.check_unchanged();
   for (const Audit::Gap& gap : audit.gaps) {
     BadRecord& sum = audit.sums[gap.sum];
     sum.found_crc ^= crc32_share(gap.crc, catalog.records[sum.record].length - gap.range.end);

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <map>
 #include <span>
 
 #include "base/parallel.hpp"
+#include "comm/courier.hpp"
 #include "plan/routing.hpp"
 #include "run/job.hpp"
 #include "run/worker.hpp"
@@ -19,6 +21,20 @@ using ProgressReport = std::function<void(int64_t done_bytes, int64_t total_byte
 
 inline constexpr int64_t least_memory_bytes = 8 * mib;
 
+struct ExecutorOptions {
+  int64_t memory_bytes = least_memory_bytes;
+  int64_t block_bytes = disk_block_bytes;  ///< No task is larger.
+  bool only_copies = false;                ///< Every transfer is a plain run of bytes, and needs no second buffer.
+  bool reads_buckets = false;
+  ProgressReport progress;
+};
+
+/// What one rank has passed to others, in bytes.
+struct Traffic {
+  int64_t sent = 0;
+  std::map<FileId, int64_t> from_other_nodes;  ///< Received, by the source file that it came from.
+};
+
 /// A record whose bytes do not have its CRC.
 struct BadRecord {
   RecordId record = 0;
@@ -27,31 +43,37 @@ struct BadRecord {
 
 class Executor {
  public:
-  /// Uses fewer than `inputs.threads` threads if their buffers would not fit in `memory_bytes`.
-  Executor(Inputs& inputs, const Routing& routing, int64_t memory_bytes, ProgressReport report);
+  /// Uses fewer than `inputs.threads` threads if their buffers would not fit in memory, and throws if none would.
+  Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<Courier> courier, ExecutorOptions options);
 
   /// Collective.
   void run(Job& job);
 
+  /// Counts what an earlier run has read.
+  void add_readings(std::span<const Reading> readings);
+
   enum class Scope : std::uint8_t { used, all };
   /// Collective. Joins the ranks' partial CRCs, reads whatever parts of the records no job needed, and returns the
-  /// records that fail, in order and the same on every rank.
+  /// records that fail, in order and the same on every rank. Throws if a file has been changed meanwhile.
   [[nodiscard]] std::vector<BadRecord> check_records(Scope scope);
 
-  [[nodiscard]] int64_t bytes_sent() const { return bytes_sent_; }
+  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
 
  private:
-  /// Runs `body`, which returns the bytes it did, for each index. Meanwhile the main thread keeps in touch with the
-  /// other ranks, so that progress is reported and a failure anywhere stops all of them soon.
-  void run_alone(size_t count, int64_t total_bytes, const std::function<int64_t(size_t, Worker&)>& body);
+  using Body = std::function<void(size_t index, Worker&, std::atomic<int64_t>& done_bytes)>;
+
+  /// Runs `body` for each index. Meanwhile the main thread keeps in touch with the other ranks, so that progress is
+  /// reported and a failure anywhere stops all of them soon.
+  void run_alone(size_t count, int64_t total_bytes, const Body& body);
   std::vector<Reading> readings_to_check(Scope scope);
 
   Inputs& inputs_;
   const Routing& routing_;
-  int64_t memory_bytes_;
-  ProgressReport report_;
+  std::unique_ptr<Courier> courier_;
+  ExecutorOptions options_;
+  int64_t spare_bytes_;  ///< What the threads leave of the memory.
   std::deque<Worker> workers_;
-  int64_t bytes_sent_ = 0;
+  Traffic traffic_;
 };
 
 }  // namespace reshard

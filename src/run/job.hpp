@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/transfer.hpp"
+#include "run/ledger.hpp"
 
 namespace reshard {
 
@@ -19,17 +20,25 @@ struct KnownCrc {
   uint32_t crc = 0;
 };
 
-/// This rank's share of some work. Both calls come from several threads at once, and once for each task.
+/// What filling a task's buffer has brought to light.
+struct Learnt {
+  std::vector<KnownCrc> crcs;
+  std::vector<Reading> readings;  ///< The executor keeps these too.
+};
+
+/// This rank's share of some work. `expand` and `finish` come from several threads at once, and once for each task.
 class Job {
  public:
   virtual ~Job() = default;
 
   [[nodiscard]] virtual size_t task_count() const = 0;
-  /// The sum of the sizes of all the ranks' tasks.
-  [[nodiscard]] virtual int64_t total_bytes() const = 0;
+  /// The sum of the sizes of this rank's tasks.
+  [[nodiscard]] virtual int64_t bytes() const = 0;
+  /// Whether the task must not be finished before the one before it is.
+  [[nodiscard]] virtual bool follows(size_t /*task*/) const { return false; }
   [[nodiscard]] virtual Task expand(size_t task) = 0;
   /// `bytes` holds the targets of the task's transfers, and is undefined between them.
-  virtual void finish(size_t task, std::span<char> bytes, std::vector<KnownCrc> known) = 0;
+  virtual void finish(size_t task, std::span<char> bytes, Learnt learnt) = 0;
 };
 
 }  // namespace reshard

@@ -1,8 +1,8 @@
 /// Puts a transfer's packed bytes where they belong in a block.
 #pragma once
 
+#include "base/buffer.hpp"
 #include "plan/transfer.hpp"
-#include "run/buffer.hpp"
 
 namespace reshard {
 

@@ -1,6 +1,7 @@
 #include "run/seal.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/checksums.hpp"
 
@@ -53,7 +54,8 @@ class Sealer {
       const Range part = seals_[next_seal_].within(range_);
       if (part.empty()) continue;
       advance(part.begin);
-      result_.shares.push_back({next_seal_, crc32_share(advance(part.end), seals_[next_seal_].end - part.end)});
+      result_.shares.push_back(
+          {next_seal_, crc32_share(advance(part.end), seals_[next_seal_].end - part.end), part.size()});
     }
   }
 
@@ -100,6 +102,14 @@ void fill_hole(const Hole& hole, uint32_t crc, std::span<char> bytes, int64_t of
   for (int64_t at = hole.range.begin; at < hole.range.end; ++at) {
     bytes[at - offset] = static_cast<char>(crc >> (8 * (at - hole.checksum_offset)));
   }
+}
+
+uint32_t share_of_hole(const Hole& hole, uint32_t crc, int64_t end) {
+  std::array<char, 4> bytes{};
+  const std::string_view part(bytes.data(), static_cast<size_t>(hole.range.size()));
+  const uint32_t of_zeros = crc32_of(part);
+  fill_hole(hole, crc, bytes, hole.range.begin);
+  return crc32_share(of_zeros ^ crc32_of(part), end - hole.range.end);
 }
 
 }  // namespace reshard

@@ -13,6 +13,12 @@ namespace reshard {
 struct SealShare {
   size_t seal = 0;
   uint32_t crc = 0;
+  int64_t bytes = 0;  ///< How many of the range's it stands for.
+
+  void add(const SealShare& more) {
+    crc ^= more.crc;
+    bytes += more.bytes;
+  }
 };
 
 /// A checksum, or the part of one that lies in this block, that waits for other blocks. It is zero for now.
@@ -34,5 +40,8 @@ struct SealedBlock {
 
 /// Puts a hole's part of `crc` into `bytes`, which start at `offset` of the file.
 void fill_hole(const Hole& hole, uint32_t crc, std::span<char> bytes, int64_t offset);
+
+/// How filling a hole with `crc` changes the CRC of a range that holds the hole and ends at `end`.
+[[nodiscard]] uint32_t share_of_hole(const Hole& hole, uint32_t crc, int64_t end);
 
 }  // namespace reshard

@@ -1,7 +1,6 @@
 #include "run/slice_reader.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "base/checksums.hpp"
@@ -11,19 +10,14 @@ namespace {
 
 using Loops = std::span<const Slice::Loop>;
 
-constexpr int64_t window_bytes = 512 * kib;
-/// Inside a record, reading over a gap of up to a page costs less than another call.
-constexpr int64_t stride_gap_bytes = 4 * kib;
-/// Between records, one call steps over a zip header but not over another tensor.
-constexpr int64_t header_gap_bytes = 192;
 /// Shorter strided reads are not booked, or the ledger would grow with the data. The check reads them again.
 constexpr int64_t booked_from_bytes = 32 * kib;
 
 /// The bytes from the first that the loops touch to the last, if no gap between them is worth a separate call.
-std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes) {
+std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes, int64_t gap_bytes) {
   int64_t span = run_bytes;
   for (size_t i = loops.size(); i-- > 0;) {
-    if (loops[i].stride_bytes - span > stride_gap_bytes) return std::nullopt;
+    if (loops[i].stride_bytes - span > gap_bytes) return std::nullopt;
     span += (loops[i].count - 1) * loops[i].stride_bytes;
   }
   return span;
@@ -98,14 +92,14 @@ void SliceReader::read_runs(std::vector<SliceRead*> runs) {
     return std::pair(record.file, record.base + run->slice.offset_bytes);
   };
   std::ranges::sort(runs, {}, position);
-  std::array<char, header_gap_bytes> skipped{};
+  char* skipped = window_.at_least(grain_.header_gap_bytes);
   std::vector<std::span<char>> buffers;
   for (size_t next = 0; next < runs.size(); buffers.clear()) {
     const auto [file, begin] = position(runs[next]);
     for (int64_t end = begin; next < runs.size(); ++next) {
       const auto [next_file, start] = position(runs[next]);
-      if (next_file != file || start < end || start - end > header_gap_bytes) break;
-      if (start > end) buffers.emplace_back(skipped.data(), start - end);
+      if (next_file != file || start < end || start - end > grain_.header_gap_bytes) break;
+      if (start > end) buffers.emplace_back(skipped, start - end);
       buffers.emplace_back(runs[next]->into, runs[next]->slice.run_bytes);
       end = start + runs[next]->slice.run_bytes;
     }
@@ -113,7 +107,7 @@ void SliceReader::read_runs(std::vector<SliceRead*> runs) {
   }
   for (SliceRead* run : runs) {
     const Slice& slice = run->slice;
-    if (catalog_.records[slice.record].crc == 0) continue;
+    if (catalog_.records[slice.record].crc == 0 || run->is_for_another) continue;
     run->crc = crc32_of({run->into, static_cast<size_t>(slice.run_bytes)});
     ledger_.add({slice.record, *run->crc, {slice.offset_bytes, slice.offset_bytes + slice.run_bytes}});
   }
@@ -126,17 +120,18 @@ void SliceReader::read_strided(RecordId record, int64_t offset, Loops loops, int
     return;
   }
   const Slice::Loop outer = loops.front();
-  const std::optional<int64_t> row = dense_span(loops.subspan(1), run_bytes);
-  if (!row || *row > window_bytes) {
+  const std::optional<int64_t> row = dense_span(loops.subspan(1), run_bytes, grain_.stride_gap_bytes);
+  if (!row || *row > grain_.window_bytes) {
     for (int64_t i = 0; i < outer.count; ++i) {
       read_strided(record, offset + i * outer.stride_bytes, loops.subspan(1), run_bytes, into);
     }
     return;
   }
-  const bool rows_are_close = outer.stride_bytes - *row <= stride_gap_bytes;
-  const int64_t batch = rows_are_close ? (window_bytes - *row) / std::max<int64_t>(outer.stride_bytes, 1) + 1 : 1;
+  const bool rows_are_close = outer.stride_bytes - *row <= grain_.stride_gap_bytes;
+  const int64_t batch =
+      rows_are_close ? (grain_.window_bytes - *row) / std::max<int64_t>(outer.stride_bytes, 1) + 1 : 1;
   boost::container::small_vector<Slice::Loop, 4> rows(loops.begin(), loops.end());
-  char* window = window_.at_least(window_bytes);
+  char* window = window_.at_least(grain_.window_bytes);
   for (int64_t first = 0; first < outer.count; first += batch) {
     rows[0].count = std::min(batch, outer.count - first);
     const int64_t begin = offset + first * outer.stride_bytes;
@@ -156,10 +151,10 @@ void SliceReader::read_range(RecordId record, Range range, char* into) {
 
 uint32_t SliceReader::crc_of(RecordId record, Range range) {
   const Record& stored = catalog_.records[record];
-  char* window = window_.at_least(window_bytes);
+  char* window = window_.at_least(grain_.window_bytes);
   uint32_t crc = 0;
-  for (int64_t at = range.begin; at < range.end; at += window_bytes) {
-    const auto size = static_cast<size_t>(std::min(window_bytes, range.end - at));
+  for (int64_t at = range.begin; at < range.end; at += grain_.window_bytes) {
+    const auto size = static_cast<size_t>(std::min(grain_.window_bytes, range.end - at));
     files_.read(stored.file, stored.base + at, std::span(window, size));
     crc = crc32_of({window, size}, crc);
   }

@@ -16,15 +16,25 @@ struct SliceRead {
   Slice slice;
   char* into = nullptr;
   bool is_transposed = false;
+  bool is_for_another = false;  ///< The rank that gets it takes the CRC, if it is one run.
   std::optional<uint32_t> crc;  ///< Of the packed bytes; set when checking the source has produced it anyway.
 };
+
+/// What a call costs, in terms of the bytes that it is better to read than to make another.
+struct ReadGrain {
+  int64_t window_bytes = 512 * kib;    ///< The longest read that is picked apart afterwards.
+  int64_t stride_gap_bytes = 4 * kib;  ///< Inside a record.
+  int64_t header_gap_bytes = 192;      ///< Between records: enough for a zip header, but not for another tensor.
+  int64_t ahead_bytes = 0;             ///< What may be held before it is asked for.
+};
+
+inline constexpr ReadGrain bucket_grain{4 * mib, 512 * kib, 4 * kib};
 
 /// One for each thread.
 class SliceReader {
  public:
-  /// It may hold `ahead_bytes` that it has read before it was asked to.
-  SliceReader(InputFiles& files, const Catalog& catalog, int64_t ahead_bytes)
-      : files_(files), catalog_(catalog), bands_(ahead_bytes) {}
+  SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
+      : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes) {}
 
   void read(std::span<SliceRead> reads);
   /// Reads a range of a record only for its CRC.
@@ -41,6 +51,7 @@ class SliceReader {
 
   InputFiles& files_;
   const Catalog& catalog_;
+  ReadGrain grain_;
   Bands bands_;
   Ledger ledger_;
   Buffer window_;

@@ -1,59 +1,69 @@
-/// The folder in which an output grows, and the renames that publish it.
-///
-/// A new destination appears by one rename. One that exists is changed file by file, in an order that survives a crash
-/// at any point:
-///
-///   1. the files to be replaced move to `old`;
-///   2. `old` is renamed to `replaced`, which is the point of no return;
-///   3. the new files move in, those in `last` after those in `new`, and those in `pointers` at the very end.
-///
-/// Whoever takes the lock next undoes step 1 or completes step 3. Nothing is deleted before one of these is done.
+/// Where an output grows, unseen, until it is published. One rank of each site holds it, and with it the lock.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "model/layout.hpp"
+#include "run/journal_codec.hpp"
 #include "storage/storage.hpp"
 
 namespace reshard {
 
-/// One rank holds it, and the others write into its folder.
+struct Publication {
+  /// For each file of the journal's head, the receipts of its parts.
+  std::vector<std::vector<std::string>> receipts;
+  /// The files that tell a loader that all is there.
+  std::vector<std::string> markers;
+  /// Small files with their content, such as the manifest. They come after all the others.
+  std::vector<std::pair<std::string, std::string>> last;
+  /// Those that are part of a new destination. In one that exists they are the caller's to move.
+  std::vector<Pointer> pointers;
+  /// Files of the destination that have to go, with the markers first.
+  std::vector<std::string> replaced;
+};
+
 class Staging {
  public:
-  /// Locks the destination against other runs, and mends what an interrupted one has left.
-  Staging(Storage& storage, std::string destination, Durability durability);
-  /// Removes all that was not published.
-  ~Staging();
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
+  /// Unless it was told to keep them, destroying it discards all the files that were not published.
+  virtual ~Staging() = default;
 
-  /// Whether an interrupted run has left the destination between two checkpoints.
-  [[nodiscard]] static bool is_pending(Storage& storage, const std::string& destination);
+  /// Where the files are written under their own names.
+  [[nodiscard]] virtual std::string folder() const = 0;
+  [[nodiscard]] virtual std::string journal_folder() const = 0;
 
-  /// Where to write the files.
-  [[nodiscard]] std::string folder() const { return inside("new"); }
+  /// Whether the files that an earlier run has begun are all still there. `is_begun` is parallel to the head's.
+  [[nodiscard]] virtual bool can_resume(const JournalHead& head, const std::vector<bool>& is_begun) = 0;
+  /// Removes the files and the journal.
+  virtual void discard() = 0;
+  /// Leaves them to a later run.
+  virtual void keep() = 0;
 
-  /// `last` names the staged files that tell a loader that all is there. `replaced` names files of the destination,
-  /// with such markers first. `pointers` names staged files that take the place of their namesakes in one step.
-  void publish(const std::vector<std::string>& last, const std::vector<std::string>& replaced,
-               const std::vector<std::string>& pointers = {});
-
- private:
-  [[nodiscard]] std::string inside(std::string_view name) const;
-  void move(const std::string& from, const std::string& to, const std::string& name);
-  void move_all_to_destination(const std::string& from);
-  void sync_tree(const std::string& folder);
-  void sync(const std::string& folder);
-  void settle();
-
-  Storage& storage_;
-  std::string destination_;
-  Durability durability_;
-  bool destination_exists_;
-  std::string root_;
-  std::vector<std::string> made_parents_;  ///< Innermost first.
-  std::unique_ptr<File> lock_;
+  /// Lets the files be read in `folder`. In a bucket that shows them to all, though not the manifest or any pointer.
+  virtual void finish_files(const JournalHead& head, const Publication& publication) = 0;
+  virtual void publish(const Publication& publication) = 0;
 };
+
+/// Locks the destination against other runs, and mends what an interrupted one has left half published.
+/// Throws a `busy` error if another run holds the lock.
+[[nodiscard]] std::unique_ptr<Staging> stage_on_disk(Storage& storage, const std::string& destination,
+                                                     Durability durability);
+[[nodiscard]] std::unique_ptr<Staging> stage_in_bucket(Storage& storage, const std::string& destination, int threads);
+
+/// The staging folders that a destination may have: inside it and, on a disk, beside it.
+[[nodiscard]] std::vector<std::string> staging_roots_of(const std::string& destination);
+/// The reverse.
+[[nodiscard]] std::string destination_of_root(const std::string& root);
+
+/// Whether an interrupted run has left a destination on a disk between two checkpoints.
+[[nodiscard]] bool is_half_published(Storage& storage, const std::string& destination);
+/// The objects that an interrupted run has completed in a bucket, by their names.
+[[nodiscard]] std::vector<std::string> objects_of_unfinished_run(Storage& storage, const std::string& destination,
+                                                                 int threads);
+
+[[nodiscard]] std::unique_ptr<Lock> lock_or_refuse(Storage& storage, const std::string& root,
+                                                   const std::string& destination);
+void check_still_locked(Lock& lock, const std::string& destination);
 
 }  // namespace reshard

@@ -1,13 +1,21 @@
 #include "run/worker.hpp"
 
+#include "base/checksums.hpp"
 #include "run/place.hpp"
 
 namespace reshard {
+namespace {
 
-std::vector<KnownCrc> Worker::fill(std::span<const Transfer> transfers, char* target) {
+KnownCrc at_target(const Transfer& transfer, uint32_t crc) {
+  return {{transfer.target_offset, transfer.target_offset + transfer.packed_bytes()}, crc};
+}
+
+}  // namespace
+
+void Worker::fill(std::span<const Transfer> transfers, char* target, Learnt& learnt) {
   int64_t staged_bytes = 0;
   for (const Transfer& transfer : transfers) staged_bytes += transfer.lands_as_packed() ? 0 : transfer.packed_bytes();
-  char* staging = packed.at_least(staged_bytes);
+  char* staging = packed_.at_least(staged_bytes);
 
   std::vector<SliceRead> reads;
   reads.reserve(transfers.size());
@@ -19,16 +27,31 @@ std::vector<KnownCrc> Worker::fill(std::span<const Transfer> transfers, char* ta
   }
   reader.read(reads);
 
-  std::vector<KnownCrc> known;
   for (size_t i = 0; i < transfers.size(); ++i) {
-    const Transfer& transfer = transfers[i];
-    if (!transfer.lands_as_packed()) {
-      place(transfer, reads[i].into, target, spare);
+    if (!transfers[i].lands_as_packed()) {
+      place(transfers[i], reads[i].into, target, spare_);
     } else if (const auto crc = reads[i].crc) {
-      known.push_back({{transfer.target_offset, transfer.target_offset + transfer.packed_bytes()}, *crc});
+      learnt.crcs.push_back(at_target(transfers[i], *crc));
     }
   }
-  return known;
+}
+
+void Worker::take_in(const Transfer& transfer, char* arrived, char* target, Learnt& learnt) {
+  if (catalog_.records[transfer.record].crc != 0) {
+    Reading& reading = learnt.readings.emplace_back(Reading{transfer.record});
+    if (const Slice slice = transfer.slice(); slice.loops.empty()) {
+      reading.crc = crc32_of({arrived, static_cast<size_t>(slice.run_bytes)});
+      reading.range = {slice.offset_bytes, slice.offset_bytes + slice.run_bytes};
+      if (transfer.lands_as_packed()) learnt.crcs.push_back(at_target(transfer, reading.crc));
+    }
+  }
+  place(transfer, arrived, target, spare_);
+}
+
+void Worker::finish(Job& job, size_t task, std::span<char> bytes, Learnt learnt) {
+  std::ranges::copy(reader.ledger().take(), std::back_inserter(learnt.readings));
+  for (const Reading& reading : learnt.readings) ledger.add(reading);
+  job.finish(task, bytes, std::move(learnt));
 }
 
 }  // namespace reshard

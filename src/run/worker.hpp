@@ -1,4 +1,4 @@
-/// One thread's buffers, and the filling of a block from the files that its rank reads.
+/// One thread's buffers, and the filling of a block.
 #pragma once
 
 #include <span>
@@ -9,16 +9,26 @@
 
 namespace reshard {
 
-struct Worker {
-  Worker(InputFiles& files, const Catalog& catalog, int64_t ahead_bytes) : reader(files, catalog, ahead_bytes) {}
+class Worker {
+ public:
+  Worker(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
+      : reader(files, catalog, grain), catalog_(catalog) {}
 
-  /// Carries the transfers out, and returns the CRCs that it learnt on the way.
-  std::vector<KnownCrc> fill(std::span<const Transfer> transfers, char* target);
+  /// Carries out transfers whose files this rank reads.
+  void fill(std::span<const Transfer> transfers, char* target, Learnt& learnt);
+  /// Carries out one whose packed bytes another rank has sent. Their CRC is taken here, so it covers the way too.
+  void take_in(const Transfer& transfer, char* arrived, char* target, Learnt& learnt);
+  /// Hands a full buffer to its job.
+  void finish(Job& job, size_t task, std::span<char> bytes, Learnt learnt);
 
   SliceReader reader;
   Buffer block;
-  Buffer packed;
-  Buffer spare;
+  Ledger ledger;  ///< Of the tasks that it has finished.
+
+ private:
+  const Catalog& catalog_;
+  Buffer packed_;
+  Buffer spare_;
 };
 
 }  // namespace reshard

@@ -1,147 +1,208 @@
 #include "run/write_job.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/checksums.hpp"
-#include "base/parallel.hpp"
-#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
 
-/// Holes this close, as in a zip's central directory, are held back together and cost one write.
+/// Holes this close, as in a zip's central directory, are amended together and cost one write.
 constexpr int64_t hole_gap_bytes = 512;
-
-struct FileSeals {
-  size_t file = 0;
-  std::vector<uint32_t> crcs;
-  auto fields() { return std::tie(file, crcs); }
-};
-
-struct FileShare {
-  size_t file = 0;
-  uint64_t crc = 0;
-};
 
 }  // namespace
 
-WriteJob::WriteJob(const Layout& layout, const Partition& partition, Group& group, std::optional<WriteTarget> target)
-    : layout_(layout),
-      partition_(partition),
-      group_(group),
-      target_(std::move(target)),
-      blocks_(partition.blocks_of_rank(group.rank())) {
-  for (size_t file = 0; file < layout.files.size(); ++file) {
-    const Range mine = partition.blocks_of_file(file).within(blocks_);
-    if (!mine.empty()) outputs_[file].blocks_left = mine.size();
+WriteJob::WriteJob(const Parts& parts, Group& group)
+    : parts_(parts), group_(group), blocks_(parts.partition, take_over_from(parts.earlier)) {}
+
+/// Returns what is left to do of this rank's shares.
+std::vector<FileRange> WriteJob::take_over_from(const Progress* earlier) {
+  std::vector<FileRange> rest;
+  const FileProgress nothing;
+  for (const auto& [file, share] : parts_.partition.shares_of_rank(group_.rank())) {
+    const FileProgress* found = earlier != nullptr ? earlier->find(file) : nullptr;
+    const FileProgress& before = found != nullptr ? *found : nothing;
+    Output& output = outputs_[file];
+    output.result.file = file;
+    count_seals(output, before.seals);
+    if (share.begin == 0) output.result.add({.crc_share = before.crc_share});
+    for (const OpenBlock& block : before.open) {
+      if (block.range.begin >= share.begin && block.range.begin < share.end) output.result.open.push_back(block);
+    }
+    for (const Receipt& receipt : before.receipts) {
+      const int64_t offset = checked_multiply(receipt.part, parts_.partition.files()[file].block_bytes);
+      if (offset >= share.begin && offset < share.end) output.result.receipts.push_back(receipt);
+    }
+    for (const Range range : before.rest_of(share)) {
+      rest.push_back({file, range});
+      output.bytes_left += range.size();
+    }
+  }
+  return rest;
+}
+
+void WriteJob::count_seals(Output& output, std::span<const SealShare> shares) {
+  for (const SealShare& share : shares) {
+    ensure(share.seal < static_cast<size_t>(parts_.partition.files()[output.result.file].size), "a seal of the file");
+    while (output.seals.size() <= share.seal) output.seals.push_back({output.seals.size()});
+    output.seals[share.seal].add(share);
   }
 }
 
-std::unique_ptr<File> WriteJob::open_file(size_t file) const {
-  return target_ ? target_->storage.open_to_write(join_path(target_->folder, layout_.files[file].name)) : nullptr;
+bool WriteJob::follows(size_t task) const {
+  const FileRange block = blocks_[task];
+  return parts_.partition.files()[block.file].is_sequential && block.range.begin != 0;
 }
 
 Task WriteJob::expand(size_t task) {
-  const Block block = partition_.block(blocks_.begin + static_cast<int64_t>(task));
+  const FileRange block = blocks_[task];
   Output& output = outputs_.at(block.file);
   {
     const std::lock_guard lock(output.mutex);
     if (!output.content) {
-      output.content = std::make_shared<const FileContent>(layout_.files[block.file].describe());
-      ensure(output.content->size() == partition_.file_sizes()[block.file], "a file to be described alike each time");
-      output.seal_crcs.resize(output.content->seals().size());
-      output.open = open_file(block.file);
+      output.content = std::make_shared<const FileContent>(parts_.layout.files[block.file].describe());
+      ensure(output.content->size() == parts_.partition.files()[block.file].size,
+             "a file to be described alike each time");
     }
   }
   return {block.range.size(), transfers_for(*output.content, block.range)};
 }
 
-void WriteJob::finish(size_t task, std::span<char> bytes, std::vector<KnownCrc> known) {
-  const Block block = partition_.block(blocks_.begin + static_cast<int64_t>(task));
-  Output& output = outputs_.at(block.file);
-  const SealedBlock sealed = seal_block(*output.content, block.range, bytes, std::move(known));
-  const auto part = [&](int64_t begin, int64_t end) {
-    return std::string_view(bytes.data() + (begin - block.range.begin), static_cast<size_t>(end - begin));
-  };
-  const auto write = [&](int64_t begin, int64_t end) {
-    if (output.open && begin < end) output.open->write(begin, part(begin, end));
-  };
+void WriteJob::fill_known_holes(const Output& output, OpenBlock& block, std::span<char> bytes) const {
+  std::erase_if(block.holes, [&](const Hole& hole) {
+    if (hole.seal >= output.seals.size() || output.seals[hole.seal].bytes != output.content->seals()[hole.seal].size())
+      return false;
+    fill_hole(hole, output.seals[hole.seal].crc, bytes, block.range.begin);
+    block.crc ^= share_of_hole(hole, output.seals[hole.seal].crc, block.range.end);
+    return true;
+  });
+}
 
-  std::vector<HeldBack> held_back;
-  int64_t position = block.range.begin;
-  for (const Hole& hole : sealed.holes) {
-    if (held_back.empty() || hole.range.begin - position > hole_gap_bytes) {
-      write(position, hole.range.begin);
-      position = held_back.emplace_back(HeldBack{.offset = hole.range.begin}).offset;
-    }
-    held_back.back().bytes += part(position, hole.range.end);
-    held_back.back().holes.push_back(hole);
-    position = hole.range.end;
+void WriteJob::finish(size_t task, std::span<char> bytes, Learnt learnt) {
+  const FileRange place = blocks_[task];
+  Output& output = outputs_.at(place.file);
+  SealedBlock sealed = seal_block(*output.content, place.range, bytes, std::move(learnt.crcs));
+  OpenBlock block{place.range, sealed.crc, std::move(sealed.holes)};
+  {
+    const std::lock_guard lock(output.mutex);
+    if (!fills_again_) count_seals(output, sealed.shares);
+    fill_known_holes(output, block, bytes);
+    if (fills_again_ && std::ranges::find(output.result.open, place.range, &OpenBlock::range)->crc != block.crc)
+      throw input_error("gave different bytes when it was read a second time; check its storage");
   }
-  write(position, block.range.end);
-  if (target_ && target_->durability == Durability::synced) output.open->start_write_back(block.range);
 
-  const uint32_t share = crc32_share(sealed.crc, output.content->size() - block.range.end);
-  const std::lock_guard lock(output.mutex);
-  output.crc_share ^= share;
-  for (const SealShare& seal : sealed.shares) output.seal_crcs[seal.seal] ^= seal.crc;
-  std::ranges::move(held_back, std::back_inserter(output.held_back));
-  if (--output.blocks_left != 0) return;
-  output.content.reset();
-  if (output.open) std::exchange(output.open, nullptr)->close();
+  FileProgress progress{place.file};
+  if (block.holes.empty() || parts_.files.can_amend()) {
+    std::string receipt = parts_.files.put(place.file, place.range.begin, {bytes.data(), bytes.size()});
+    const int64_t part = place.range.begin / parts_.partition.files()[place.file].block_bytes;
+    if (!receipt.empty()) progress.receipts.push_back({part, std::move(receipt)});
+    bytes_written_ += place.range.size();
+  }
+  if (!fills_again_) {
+    progress.done = {place.range};
+    progress.crc_share = crc32_share(block.crc, output.content->size() - place.range.end);
+    progress.seals = std::move(sealed.shares);
+    if (!block.holes.empty()) progress.open.push_back(std::move(block));
+  }
+  record(output, place, {{std::move(progress)}, std::move(learnt.readings)});
+}
+
+void WriteJob::record(Output& output, FileRange block, Progress progress) {
+  std::unique_lock lock(output.mutex);
+  const FileProgress& own = progress.files.front();
+  output.result.add({.crc_share = own.crc_share, .open = own.open, .receipts = own.receipts});
+  const bool is_last = (output.bytes_left -= block.range.size()) == 0;
+  if (is_last) output.content.reset();
+  if (parts_.partition.files()[block.file].is_sequential) {
+    output.unfinished.add(std::move(progress));
+    if (!is_last) return;
+    progress = std::exchange(output.unfinished, {});
+  }
+  lock.unlock();
+  if (is_last) parts_.files.leave(block.file);
+  if (parts_.journal != nullptr) parts_.journal->note(std::move(progress));
 }
 
 /// Only a rank's first and last file can be shared, so few messages have anything in them.
-void WriteJob::join_seal_crcs() {
-  std::vector<std::vector<FileSeals>> for_rank(group_.size());
+void WriteJob::join_seals() {
+  std::vector<std::vector<FileProgress>> for_rank(group_.size());
   for (const auto& [file, output] : outputs_) {
-    const Range sharers = partition_.ranks_of_file(file);
-    for (auto rank = static_cast<int>(sharers.begin); rank < sharers.end; ++rank) {
-      if (rank != group_.rank() && !partition_.blocks_of_rank(rank).empty())
-        for_rank[rank].push_back({file, output.seal_crcs});
+    const auto shares = parts_.partition.shares_of_file(file);
+    if (shares.size() == 1) continue;
+    FileProgress own{.file = file, .seals = output.seals};
+    // All of them know what the earlier run did, and it must count once.
+    if (const FileProgress* before = parts_.earlier != nullptr ? parts_.earlier->find(file) : nullptr) {
+      for (const SealShare& share : before->seals) own.seals[share.seal].add({share.seal, share.crc, -share.bytes});
+    }
+    std::erase_if(own.seals, [](const SealShare& share) { return share.bytes == 0; });
+    for (const Partition::Share& share : shares) {
+      if (share.rank != group_.rank()) for_rank[share.rank].push_back(own);
     }
   }
   std::vector<std::string> messages;
-  for (const auto& seals : for_rank) messages.push_back(pack(seals));
+  for (const auto& files : for_rank) messages.push_back(pack(files));
   for (const std::string& message : group_.all_to_all(std::move(messages))) {
-    for (const FileSeals& theirs : unpack<std::vector<FileSeals>>(message)) {
-      std::vector<uint32_t>& mine = outputs_.at(theirs.file).seal_crcs;
-      ensure(mine.size() == theirs.crcs.size(), "all ranks to describe a file alike");
-      std::ranges::transform(mine, theirs.crcs, mine.begin(), std::bit_xor());
+    for (const FileProgress& theirs : unpack<std::vector<FileProgress>>(message))
+      count_seals(outputs_.at(theirs.file), theirs.seals);
+  }
+}
+
+/// Brings the CRCs up to date, and amends the file if that can be done.
+void WriteJob::close_open_blocks(size_t file, Output& output) {
+  std::vector<Range> ranges;
+  std::vector<std::vector<Hole>> holes;
+  for (OpenBlock& block : output.result.open) {
+    for (const Hole& hole : block.holes) {
+      const uint32_t crc = output.seals.at(hole.seal).crc;
+      block.crc ^= share_of_hole(hole, crc, block.range.end);
+      output.result.crc_share ^= share_of_hole(hole, crc, parts_.partition.files()[file].size);
+      if (&hole == &block.holes.front() || hole.range.begin - ranges.back().end > hole_gap_bytes) {
+        ranges.push_back(hole.range);
+        holes.emplace_back();
+      }
+      ranges.back().end = hole.range.end;
+      holes.back().push_back(hole);
     }
   }
-}
-
-void WriteJob::write_held_back(size_t file, Output& output) {
-  const bool syncs = target_ && target_->durability == Durability::synced;
-  if (output.held_back.empty() && !syncs) return;
-  const std::unique_ptr<File> open = open_file(file);
-  for (HeldBack& held : output.held_back) {
-    const uint32_t before = crc32_of(held.bytes);
-    for (const Hole& hole : held.holes) fill_hole(hole, output.seal_crcs[hole.seal], held.bytes, held.offset);
-    const int64_t bytes_after = partition_.file_sizes()[file] - held.offset - std::ssize(held.bytes);
-    output.crc_share ^= crc32_share(before ^ crc32_of(held.bytes), bytes_after);
-    if (open) open->write(held.offset, held.bytes);
-  }
-  if (syncs) open->sync();
-  if (open) open->close();
-}
-
-std::vector<uint32_t> WriteJob::complete(int threads) {
-  join_seal_crcs();
-  std::vector<FileShare> shares;
-  for (const auto& entry : outputs_) shares.push_back({entry.first});
-  parallel_for(shares.size(), threads, [&](size_t i, int /*thread*/) {
-    Output& output = outputs_.at(shares[i].file);
-    ensure(output.blocks_left == 0, "every block to have been written");
-    write_held_back(shares[i].file, output);
-    shares[i].crc = output.crc_share;
+  if (ranges.empty() || !parts_.files.can_amend()) return;
+  parts_.files.amend(file, ranges, [&](size_t i, std::span<char> bytes) {
+    for (const Hole& hole : holes[i]) fill_hole(hole, output.seals[hole.seal].crc, bytes, ranges[i].begin);
   });
-  std::vector<uint32_t> crcs(layout_.files.size());
-  for (const auto& of_rank : gather(group_, shares)) {
-    for (const FileShare& share : of_rank) crcs[share.file] ^= static_cast<uint32_t>(share.crc);
+  output.result.open.clear();
+}
+
+std::vector<FileRange> WriteJob::blocks_to_fill_again() {
+  std::vector<FileRange> blocks;
+  for (auto& [file, output] : outputs_) {
+    std::set<int64_t> uploaded;
+    for (const Receipt& receipt : output.result.receipts) uploaded.insert(receipt.part);
+    for (const OpenBlock& block : output.result.open) {
+      if (uploaded.contains(block.range.begin / parts_.partition.files()[file].block_bytes)) continue;
+      blocks.push_back({file, block.range});
+      output.bytes_left += block.range.size();
+    }
   }
-  return crcs;
+  return blocks;
+}
+
+Progress WriteJob::run(Executor& executor, int threads) {
+  executor.run(*this);
+  join_seals();
+  std::vector<Output*> outputs;
+  for (auto& entry : outputs_) outputs.push_back(&entry.second);
+  parallel_for(outputs.size(), threads, [&](size_t i, int /*thread*/) {
+    ensure(outputs[i]->bytes_left == 0, "every block to have been written");
+    close_open_blocks(outputs[i]->result.file, *outputs[i]);
+  });
+  if (!parts_.files.can_amend()) {
+    blocks_ = Blocks(parts_.partition, blocks_to_fill_again());
+    fills_again_ = true;
+    executor.run(*this);
+  }
+  Progress result;
+  for (Output* output : outputs) result.files.emplace_back(std::move(output->result)).open.clear();
+  return result;
 }
 
 }  // namespace reshard

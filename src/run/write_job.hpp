@@ -1,72 +1,66 @@
 /// Writes this rank's blocks of a layout.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "comm/group.hpp"
-#include "plan/partition.hpp"
-#include "run/job.hpp"
-#include "run/seal.hpp"
-#include "storage/storage.hpp"
+#include "run/executor.hpp"
+#include "run/journal.hpp"
 
 namespace reshard {
 
-/// Where the files go. They exist already, at their full size.
-struct WriteTarget {
-  Storage& storage;
-  std::string folder;
-  Durability durability;
-};
-
-/// A checksum of data in other blocks is not known when its own block is written. The few bytes around it are held
-/// back, and their owner writes them in `complete`. So each byte is written once, and by one rank.
+/// A block can hold the CRC of data that other threads or ranks have yet to read. It is then left *open*, and its own
+/// rank finishes it at the end: in a file by amending those few bytes, and in a bucket by filling the part again.
 class WriteJob final : public Job {
  public:
-  /// Without a target nothing is written, and only the files' CRCs are worked out.
-  WriteJob(const Layout& layout, const Partition& partition, Group& group, std::optional<WriteTarget> target);
+  struct Parts {
+    const Layout& layout;
+    const Partition& partition;
+    OutputFiles& files;
+    Journal* journal = nullptr;
+    const Progress* earlier = nullptr;  ///< What an interrupted run has done of these files.
+  };
 
-  [[nodiscard]] size_t task_count() const override { return static_cast<size_t>(blocks_.size()); }
-  [[nodiscard]] int64_t total_bytes() const override { return partition_.total_bytes(); }
+  WriteJob(const Parts& parts, Group& group);
+
+  /// Collective. Returns this rank's shares of the files' CRCs, and its receipts.
+  [[nodiscard]] Progress run(Executor& executor, int threads);
+
+  [[nodiscard]] size_t task_count() const override { return blocks_.count(); }
+  [[nodiscard]] int64_t bytes() const override { return blocks_.bytes(); }
+  [[nodiscard]] bool follows(size_t task) const override;
   [[nodiscard]] Task expand(size_t task) override;
-  void finish(size_t task, std::span<char> bytes, std::vector<KnownCrc> known) override;
+  void finish(size_t task, std::span<char> bytes, Learnt learnt) override;
 
-  /// Collective, after the last task. Writes what was held back, syncs, and returns the CRC of every file.
-  [[nodiscard]] std::vector<uint32_t> complete(int threads);
+  [[nodiscard]] int64_t bytes_written() const { return bytes_written_; }
 
  private:
-  struct HeldBack {
-    int64_t offset = 0;
-    std::string bytes;
-    std::vector<Hole> holes;
-  };
-
-  /// A file that this rank has blocks of. Its description and descriptor live only while those are under way.
+  /// A file that this rank has a share of. Its description lives only while its blocks are under way.
   struct Output {
     std::mutex mutex;
-    int64_t blocks_left = 0;
+    int64_t bytes_left = 0;
     std::shared_ptr<const FileContent> content;
-    std::shared_ptr<File> open;
-    uint32_t crc_share = 0;
-    std::vector<uint32_t> seal_crcs;
-    std::vector<HeldBack> held_back;
+    std::vector<SealShare> seals;  ///< By their numbers: the sums of all the shares that this rank knows of.
+    FileProgress result;           ///< Without `done` and `seals`.
+    Progress unfinished;           ///< Of a sequential file, which the journal takes only as a whole.
   };
 
-  [[nodiscard]] std::unique_ptr<File> open_file(size_t file) const;
-  void join_seal_crcs();
-  void write_held_back(size_t file, Output& output);
+  [[nodiscard]] std::vector<FileRange> take_over_from(const Progress* earlier);
+  void count_seals(Output& output, std::span<const SealShare> shares);
+  void fill_known_holes(const Output& output, OpenBlock& block, std::span<char> bytes) const;
+  void record(Output& output, FileRange block, Progress progress);
+  void join_seals();
+  void close_open_blocks(size_t file, Output& output);
+  [[nodiscard]] std::vector<FileRange> blocks_to_fill_again();
 
-  const Layout& layout_;
-  const Partition& partition_;
+  Parts parts_;
   Group& group_;
-  std::optional<WriteTarget> target_;
-  Range blocks_;
   std::map<size_t, Output> outputs_;
+  Blocks blocks_;
+  bool fills_again_ = false;
+  std::atomic<int64_t> bytes_written_ = 0;
 };
 
 }  // namespace reshard

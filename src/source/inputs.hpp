@@ -24,6 +24,8 @@ struct Inputs {
   InputFiles files;
   FileAccess access;
   Catalog catalog;
+  /// Called often, from any thread. It throws to end the run.
+  std::function<void()> check_for_stop = [] {};
 };
 
 }  // namespace reshard

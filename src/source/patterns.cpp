@@ -32,8 +32,8 @@ std::vector<std::string> expand_part(Storage& storage, const std::string& folder
 }  // namespace
 
 std::vector<FolderEntry> expand_path(Storage& storage, const std::string& path) {
-  std::vector<std::string> paths{path.starts_with('/') ? "/" : ""};
-  for (const std::string& part : split(path, '/')) {
+  std::vector<std::string> paths{root_of(path)};
+  for (const std::string& part : split(path.substr(paths.front().size()), '/')) {
     std::vector<std::string> longer;
     for (const std::string& folder : paths) {
       for (std::string& match : expand_part(storage, folder, part)) longer.push_back(std::move(match));
@@ -42,8 +42,7 @@ std::vector<FolderEntry> expand_path(Storage& storage, const std::string& path) 
   }
   std::vector<FolderEntry> found;
   for (std::string& candidate : paths) {
-    if (const auto entry = storage.look_up(candidate))
-      found.push_back({std::move(candidate), entry->size, entry->is_folder});
+    if (auto entry = storage.look_up(candidate)) found.emplace_back(std::move(*entry)).name = std::move(candidate);
   }
   return found;
 }

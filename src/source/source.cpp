@@ -16,36 +16,34 @@ namespace {
 
 constexpr int64_t most_text_bytes = gib;
 
-bool is_within(const std::string& folder, const std::string& path) {
-  return folder.empty() || path.starts_with(folder.ends_with('/') ? folder : folder + "/");
-}
-
 /// The longest folder that holds all the paths.
 std::string common_folder(const std::vector<std::string>& paths) {
   std::string folder = parent_of(paths.front());
   for (const std::string& path : paths) {
-    while (!is_within(folder, path)) folder = folder == "/" ? "" : parent_of(folder);
+    while (!path_under(folder, path)) folder = folder == root_of(folder) ? "" : parent_of(folder);
   }
   return folder;
 }
 
 template <class T>
 void append_new(std::vector<T>& all, const std::vector<T>& more) {
-  const std::vector<T> before = all;
+  const std::set<T> before(all.begin(), all.end());
   for (const T& item : more) {
-    if (std::ranges::find(before, item) == before.end()) all.push_back(item);
+    if (!before.contains(item)) all.push_back(item);
   }
 }
 
 }  // namespace
 
-Source::Source(Inputs& inputs, const std::vector<std::string>& paths)
-    : inputs_(inputs), label_(paths.size() == 1 ? paths.front() : list_some(paths)) {
+Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* storage)
+    : inputs_(inputs),
+      storage_(storage != nullptr ? *storage : inputs.storage),
+      label_(paths.size() == 1 ? paths.front() : list_some(paths)) {
   std::vector<Seen> files;
   std::vector<std::string> file_paths;
   for (const std::string& path : paths) {
     if (path.empty()) throw usage_error("a source path is empty");
-    std::vector<Seen> matches = seen_by_any_rank(expand_path(inputs.storage, path));
+    std::vector<Seen> matches = seen_by_any_rank(expand_path(storage_, path));
     if (matches.empty()) throw file_error(path, "expected a checkpoint, but no file or folder has this name");
     for (Seen& match : matches) {
       if (match.entry.is_folder) {
@@ -58,9 +56,8 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths)
   }
   if (files.empty()) return;
   folder_of_named_ = common_folder(file_paths);
-  const size_t skipped =
-      folder_of_named_.empty() || folder_of_named_ == "/" ? folder_of_named_.size() : folder_of_named_.size() + 1;
-  for (const Seen& file : files) named_.push_back(enter(file.entry.name, file.entry.name.substr(skipped), file));
+  for (const Seen& file : files)
+    named_.push_back(enter(file.entry.name, *path_under(folder_of_named_, file.entry.name), file));
   std::ranges::stable_sort(named_, natural_less, &SourceFile::name);
 }
 
@@ -79,7 +76,8 @@ std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine
     for (const FolderEntry& entry : listings[rank]) {
       const auto [position, is_new] = positions.emplace(std::pair(entry.name, entry.size), all.size());
       if (is_new) all.push_back({entry, {}});
-      all[position->second].viewers.push_back(rank);
+      // Namesakes on two nodes' own disks need not be equal, so all bytes come from one of them.
+      if (entry.version == all[position->second].entry.version) all[position->second].viewers.push_back(rank);
     }
   }
   std::ranges::stable_sort(all, natural_less, [](const Seen& seen) -> const std::string& { return seen.entry.name; });
@@ -89,7 +87,12 @@ std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine
 const SourceFile* Source::enter(const std::string& path, std::string name, const Seen& seen) {
   const auto [slot, is_new] = known_.try_emplace({path, seen.entry.size});
   if (is_new) {
-    slot->second = {inputs_.files.add(path), std::move(name), path, seen.entry.size};
+    slot->second = {.id = inputs_.files.add(path, seen.entry.version, &storage_),
+                    .name = std::move(name),
+                    .path = path,
+                    .size = seen.entry.size,
+                    .version = seen.entry.version,
+                    .modified = seen.entry.modified};
     inputs_.access.add(seen.entry.size, seen.viewers);
   }
   return &slot->second;
@@ -98,8 +101,8 @@ const SourceFile* Source::enter(const std::string& path, std::string name, const
 const Source::Listing& Source::listing(const std::string& root, const std::string& folder) {
   const std::string path = join_path(root, folder);
   const auto [slot, is_new] = listings_.try_emplace(path);
-  if (!is_new) return slot->second;
-  for (const Seen& seen : seen_by_any_rank(inputs_.storage.list(path))) {
+  if (!is_new || is_archive_) return slot->second;
+  for (const Seen& seen : seen_by_any_rank(storage_.list(path))) {
     const std::string& name = seen.entry.name;
     if (is_litter(name)) continue;
     if (seen.entry.is_folder) {
@@ -157,21 +160,43 @@ void Source::take_manifest_from(const std::string& folder) {
 }
 
 SourceFiles Source::contents(const SourceFiles& files) {
-  const auto listings = probe(files, [](const SourceFile& file, const Window& window) {
+  SourceFiles unread;
+  std::ranges::copy_if(files, std::back_inserter(unread),
+                       [&](const SourceFile* file) { return !contents_.contains(file); });
+  const auto listings = probe(unread, [](const SourceFile& file, const Window& window) {
     const Window plain = looks_compressed(window.head(magic_bytes)) ? decompress_to_scratch(window) : window;
     return is_tar(plain) ? list_tar(plain) : std::vector<TarMember>{{file.name, plain.record()}};
   });
-  SourceFiles found;
-  for (size_t i = 0; i < files.size(); ++i) {
+  for (size_t i = 0; i < unread.size(); ++i) {
+    const SourceFile& file = *unread[i];
+    SourceFiles& members = contents_[&file];
     for (const auto& [name, place] : listings[i]) {
-      const std::string path = name == files[i]->name ? files[i]->path : fmt::format("{} ({})", files[i]->path, name);
-      const bool is_itself = place.file == files[i]->id && place.length == files[i]->size;
-      found.push_back(is_itself
-                          ? files[i]
-                          : &insides_.emplace_back(SourceFile{place.file, name, path, place.length, place.base, true}));
+      const std::string path = name == file.name ? file.path : fmt::format("{} ({})", file.path, name);
+      const bool is_itself = place.file == file.id && place.length == file.size;
+      members.push_back(
+          is_itself ? &file
+                    : &insides_.emplace_back(SourceFile{place.file, name, path, place.length, place.base, true}));
     }
   }
+  SourceFiles found;
+  for (const SourceFile* file : files) std::ranges::copy(contents_.at(file), std::back_inserter(found));
   return found;
+}
+
+void Source::become_folder_of(std::vector<SourceFile> members) {
+  roots_ = {named_.front()->path};
+  named_.clear();
+  is_archive_ = true;
+  std::ranges::stable_sort(members, natural_less, &SourceFile::name);
+  std::set<std::string> names;
+  for (SourceFile& member : members) {
+    const SourceFile& file = insides_.emplace_back(std::move(member));
+    if (!names.insert(file.name).second) throw file_error(roots_.front(), "has the member '{}' twice", file.name);
+    listings_[join_path(roots_.front(), parent_of(file.name))].files.push_back(&file);
+    for (std::string folder = parent_of(file.name); !folder.empty() && names.insert(folder).second;
+         folder = parent_of(folder))
+      listings_[join_path(roots_.front(), parent_of(folder))].folders.push_back(folder);
+  }
 }
 
 std::vector<std::string> Source::heads(const SourceFiles& files) {
@@ -206,6 +231,15 @@ SourceFiles Source::used() const {
   return files;
 }
 
+SourceFiles Source::known() const {
+  SourceFiles files;
+  for (const auto& entry : known_) files.push_back(&entry.second);
+  for (const SourceFile& member : insides_) {
+    if (is_archive_) files.push_back(&member);
+  }
+  return files;
+}
+
 void Source::spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
                     const std::function<void(size_t, WireOut&)>& send,
                     const std::function<void(size_t, WireIn&)>& receive) {
@@ -215,6 +249,7 @@ void Source::spread(const SourceFiles& files, const std::function<void(size_t, c
   for (size_t i = 0; i < files.size(); ++i) by_owner[inputs_.access.owner(files[i]->id)].push_back(i);
   const std::vector<size_t>& mine = by_owner[group.rank()];
   parallel_for(mine.size(), inputs_.threads, [&](size_t k, int /*thread*/) {
+    inputs_.check_for_stop();
     const SourceFile& file = *files[mine[k]];
     blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, file.base, file.size}); });
   });

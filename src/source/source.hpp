@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct SourceFile {
   int64_t size = 0;
   int64_t base = 0;        ///< Where it starts in the file `id`.
   bool is_inside = false;  ///< It lies inside a file of the source, or was unpacked from one.
+  std::string version;     ///< As in `FolderEntry`.
+  int64_t modified = 0;
 };
 
 using SourceFiles = std::vector<const SourceFile*>;
@@ -31,13 +34,16 @@ using SourceFiles = std::vector<const SourceFile*>;
 class Source {
  public:
   /// Several folders are laid over one another. Throws if a path names nothing.
-  Source(Inputs& inputs, const std::vector<std::string>& paths);
+  /// They lie on the run's own storage unless another is given.
+  Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* storage = nullptr);
   Source(const Source&) = delete;
   Source& operator=(const Source&) = delete;
 
   /// The paths, for messages.
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] Catalog& catalog() { return inputs_.catalog; }
+  /// The folders that the user named.
+  [[nodiscard]] const std::vector<std::string>& roots() const { return roots_; }
   /// Whether the user named folders only, and no single files.
   [[nodiscard]] bool is_folder() const { return named_.empty(); }
 
@@ -91,15 +97,20 @@ class Source {
   /// tar. Members are named as in their archive.
   SourceFiles contents(const SourceFiles& files);
 
+  /// From now on the source is a folder with just these files, which lie inside one that it had.
+  void become_folder_of(std::vector<SourceFile> members);
+
   /// All of a small file.
   std::string read(const SourceFile& file);
 
   /// Counts a file as part of the checkpoint, as `scan` does.
   void use(const SourceFile& file) {
-    if (!file.is_inside) used_.emplace(file.id, &file);
+    if (!file.is_inside || is_archive_) used_.emplace(key_of(file), &file);
   }
-  [[nodiscard]] bool is_used(const SourceFile& file) const { return used_.contains(file.id); }
+  [[nodiscard]] bool is_used(const SourceFile& file) const { return used_.contains(key_of(file)); }
   [[nodiscard]] SourceFiles used() const;
+  /// All the files of the folders that have been listed.
+  [[nodiscard]] SourceFiles known() const;
 
  private:
   struct Listing {
@@ -111,6 +122,9 @@ class Source {
     std::vector<int> viewers;
   };
 
+  using FileKey = std::pair<FileId, std::string_view>;
+  static FileKey key_of(const SourceFile& file) { return {file.id, file.path}; }
+
   std::vector<Seen> seen_by_any_rank(std::vector<FolderEntry> mine);
   const SourceFile* enter(const std::string& path, std::string name, const Seen& seen);
   const Listing& listing(const std::string& root, const std::string& folder);
@@ -118,6 +132,7 @@ class Source {
               const std::function<void(size_t, WireOut&)>& send, const std::function<void(size_t, WireIn&)>& receive);
 
   Inputs& inputs_;
+  Storage& storage_;
   std::string label_;
   std::vector<std::string> roots_;
   SourceFiles named_;
@@ -126,7 +141,9 @@ class Source {
   std::map<std::string, Listing> listings_;
   std::map<const SourceFile*, std::string> heads_;
   std::deque<SourceFile> insides_;
-  std::map<FileId, const SourceFile*> used_;
+  std::map<const SourceFile*, SourceFiles> contents_;
+  bool is_archive_ = false;
+  std::map<FileKey, const SourceFile*> used_;
   std::string manifest_folder_;
   bool manifest_sought_ = false;
   std::optional<Manifest> manifest_;

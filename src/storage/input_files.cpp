@@ -5,6 +5,8 @@
 
 #include <sys/resource.h>
 
+#include "storage/path.hpp"
+
 namespace reshard {
 namespace {
 
@@ -35,8 +37,8 @@ void fill_with_noise(int64_t offset, std::span<char> buffer) {
 InputFiles::InputFiles(Storage& storage, int rank, std::string scratch_folder)
     : storage_(storage), rank_(rank), scratch_folder_(std::move(scratch_folder)), most_open_(descriptor_budget()) {}
 
-FileId InputFiles::add(std::string path) {
-  files_.push_back({.path = std::move(path)});
+FileId InputFiles::add(std::string path, std::string version, Storage* storage) {
+  files_.push_back({std::move(path), std::move(version), storage != nullptr ? storage : &storage_});
   return static_cast<FileId>(files_.size() - 1);
 }
 
@@ -44,7 +46,7 @@ std::string InputFiles::path(FileId file) const {
   return file < files_.size() ? files_[file].path : "data unpacked into the scratch folder";
 }
 
-std::shared_ptr<File> InputFiles::opened(FileId file) {
+std::shared_ptr<FileReader> InputFiles::opened(FileId file) {
   std::unique_lock lock(mutex_);
   if (const auto scratch = ScratchId::of(file)) {
     ensure(scratch->rank == rank_, "scratch data to be read by the rank that unpacked it");
@@ -53,8 +55,9 @@ std::shared_ptr<File> InputFiles::opened(FileId file) {
   Input& input = files_.at(file);
   if (!input.open) {
     lock.unlock();  // Opening is slow on a network file system.
-    std::shared_ptr<File> fresh = storage_.open_to_read(input.path);
+    std::shared_ptr<FileReader> fresh = input.storage->open_to_read(input.path, input.version);
     lock.lock();
+    input.was_read = true;
     if (!input.open) {
       input.open = std::move(fresh);
       input.place = recently_used_.insert(recently_used_.begin(), file);
@@ -78,12 +81,21 @@ void InputFiles::read(FileId file, int64_t offset, std::span<const std::span<cha
   if (file < ScratchId::first) bytes_read_ += offset - begin;
 }
 
+void InputFiles::check_unchanged() {
+  for (const Input& input : files_) {
+    if (!input.was_read || input.version.empty() || is_url(input.path)) continue;  // Each read of an object is pinned.
+    // One that has been deleted since, as an old step may be, was read whole all the same.
+    const std::optional<FolderEntry> now = input.storage->look_up(input.path);
+    if (now && now->version != input.version) throw changed_during_run(input.path);
+  }
+}
+
 Record InputFiles::spill(const Producer& produce) {
   // Streams of unknown length cannot share a file while they grow, so each thread takes one that is idle.
   std::unique_lock lock(mutex_);
   const auto index = static_cast<int>(std::ranges::find(scratch_, false, &Scratch::busy) - scratch_.begin());
   ensure(index < ScratchId::per_rank, "a free scratch file");
-  if (index == std::ssize(scratch_)) scratch_.push_back({storage_.create_temporary(scratch_folder_)});
+  if (index == std::ssize(scratch_)) scratch_.push_back({storage_.disk().create_temporary(scratch_folder_)});
   Scratch& scratch = scratch_[index];
   scratch.busy = true;
   lock.unlock();

@@ -24,7 +24,8 @@ class InputFiles {
 
   InputFiles(Storage& storage, int rank, std::string scratch_folder);
 
-  FileId add(std::string path);
+  /// Reading fails if the file no longer has this version. It lies on the run's own storage unless another is given.
+  FileId add(std::string path, std::string version = "", Storage* storage = nullptr);
   [[nodiscard]] size_t count() const { return files_.size(); }
   /// For messages. Scratch files have a description in place of a path.
   [[nodiscard]] std::string path(FileId file) const;
@@ -36,14 +37,20 @@ class InputFiles {
   /// Keeps what `produce` gives in a scratch file, which only this rank can read, and says where it lies.
   Record spill(const Producer& produce);
 
+  /// Throws if a file that this rank has read from has been changed since it was listed.
+  void check_unchanged();
+
   /// Of the source's own files.
   [[nodiscard]] int64_t bytes_read() const { return bytes_read_; }
 
  private:
   struct Input {
     std::string path;
-    std::shared_ptr<File> open;
+    std::string version;
+    Storage* storage;
+    std::shared_ptr<FileReader> open;
     std::list<FileId>::iterator place;  ///< In `recently_used_`, while it is open.
+    bool was_read = false;
   };
   struct Scratch {
     std::shared_ptr<File> file;
@@ -51,7 +58,7 @@ class InputFiles {
     bool busy = false;
   };
 
-  std::shared_ptr<File> opened(FileId file);
+  std::shared_ptr<FileReader> opened(FileId file);
 
   Storage& storage_;
   int rank_;

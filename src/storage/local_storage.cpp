@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/text.hpp"
+#include "storage/lease.hpp"
 #include "storage/path.hpp"
 #include "storage/storage.hpp"
 
@@ -64,6 +65,8 @@ class LocalFile final : public File {
     }
   }
 
+  void forget_cached() override { ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
   void write(int64_t offset, std::string_view bytes) override {
     while (!bytes.empty()) {
       const ssize_t put =
@@ -107,17 +110,35 @@ std::unique_ptr<LocalFile> open_file(const std::string& path, int flags, std::st
   return std::make_unique<LocalFile>(path, descriptor);
 }
 
-class LocalStorage final : public Storage {
+std::optional<struct stat> status_of(const std::string& path) {
+  struct stat status{};
+  if (::stat(c_path(path), &status) == 0) return status;
+  if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG) return std::nullopt;
+  fail(path, "look up");
+}
+
+std::string version_of(const struct stat& status) {
+  return fmt::format("{}.{}-{}", status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size);
+}
+
+class FileLock final : public Lock {
  public:
+  explicit FileLock(std::unique_ptr<File> file) : file_(std::move(file)) {}
+  bool is_held() override { return true; }
+
+ private:
+  std::unique_ptr<File> file_;
+};
+
+class LocalStorage final : public Storage, Disk {
+ public:
+  Disk& disk() override { return *this; }
+
   std::optional<FolderEntry> look_up(const std::string& path) override {
-    struct stat status{};
-    if (::stat(c_path(path), &status) != 0) {
-      if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG) return std::nullopt;
-      fail(path, "look up");
-    }
-    if (S_ISDIR(status.st_mode)) return FolderEntry{base_name(path), 0, true};
-    if (S_ISREG(status.st_mode)) return FolderEntry{base_name(path), status.st_size, false};
-    return std::nullopt;
+    const std::optional<struct stat> status = status_of(path);
+    if (status && S_ISDIR(status->st_mode)) return FolderEntry{base_name(path), 0, true};
+    if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
+    return FolderEntry{base_name(path), status->st_size, false, version_of(*status), status->st_mtim.tv_sec};
   }
 
   std::vector<FolderEntry> list(const std::string& folder) override {
@@ -135,16 +156,44 @@ class LocalStorage final : public Storage {
   std::string resolve(const std::string& path) override {
     std::error_code missing;
     const std::filesystem::path target = std::filesystem::canonical(c_path(path), missing);
+    if (missing && missing.value() != ENOENT) fail(path, "follow", missing.value());
     return missing ? path : target.string();
   }
 
-  bool same_file(const std::string& a, const std::string& b) override {
-    std::error_code missing;
-    return std::filesystem::equivalent(c_path(a), c_path(b), missing);
+  std::optional<std::string> link_target(const std::string& path) override {
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length = ::readlink(c_path(path), target.data(), target.size());
+    if (length >= 0) return target.substr(0, static_cast<size_t>(length));
+    if (errno == EINVAL || errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+    fail(path, "read the link");
   }
 
-  std::unique_ptr<File> open_to_read(const std::string& path) override { return open_file(path, O_RDONLY, "open"); }
-  std::unique_ptr<File> open_to_write(const std::string& path) override { return open_file(path, O_WRONLY, "open"); }
+  std::string identity(const std::string& path) override {
+    const std::optional<struct stat> status = status_of(path);
+    return status ? fmt::format("{}:{}", status->st_dev, status->st_ino) : "";
+  }
+
+  std::unique_ptr<FileReader> open_to_read(const std::string& path, const std::string& version) override {
+    auto file = open_file(path, O_RDONLY, "open");
+    if (version.empty()) return file;
+    struct stat status{};
+    if (::fstat(file->descriptor(), &status) != 0) fail(path, "look up");
+    if (version_of(status) != version) throw changed_during_run(path);
+    return file;
+  }
+
+  std::unique_ptr<File> open_to_write(const std::string& path) override { return open_file(path, O_RDWR, "open"); }
+
+  void put(const std::string& path, std::string_view bytes, Durability durability) override {
+    const auto file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, "create");
+    file->write(0, bytes);
+    if (durability == Durability::synced) file->sync();
+    file->close();
+  }
+
+  void make_link(const std::string& path, const std::string& target) override {
+    if (::symlink(target.c_str(), path.c_str()) != 0) fail(path, "make the link");
+  }
 
   std::unique_ptr<File> create(const std::string& path, int64_t size) override {
     auto file = open_file(path, O_WRONLY | O_CREAT | O_EXCL, "create");
@@ -160,14 +209,18 @@ class LocalStorage final : public Storage {
     return std::make_unique<LocalFile>(path, descriptor);
   }
 
-  std::unique_ptr<File> try_lock(const std::string& path) override {
-    auto file = open_file(path, O_RDWR | O_CREAT, "create");
-    // Some parallel file systems are mounted without locks. There we go on unguarded.
-    if (::flock(file->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return nullptr;
-    // The holder removes the file as it leaves, and a lock on a removed file guards nothing.
+  std::unique_ptr<Lock> try_lock(const std::string& folder) override {
+    make_folder(folder);
+    const std::string path = join_path(folder, "lock");
+    const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    // The holder removes the folder as it leaves, and a lock on a removed file guards nothing.
+    if (descriptor < 0 && errno == ENOENT) return nullptr;
+    if (descriptor < 0) fail(path, "create");
+    auto file = std::make_unique<LocalFile>(path, descriptor);
+    if (::flock(descriptor, LOCK_EX | LOCK_NB) != 0) return errno == EWOULDBLOCK ? nullptr : try_lease(*this, folder);
     struct stat status{};
-    if (::fstat(file->descriptor(), &status) == 0 && status.st_nlink == 0) return nullptr;
-    return file;
+    if (::fstat(descriptor, &status) != 0) fail(path, "look up");
+    return status.st_nlink == 0 ? nullptr : std::make_unique<FileLock>(std::move(file));
   }
 
   void make_folder(const std::string& path) override {

@@ -6,6 +6,12 @@
 
 namespace reshard {
 
+Disk& Storage::disk() { throw Error(ErrorKind::system, "", "internal error, please report it: expected a disk"); }
+
+Uploads& Storage::uploads() {
+  throw Error(ErrorKind::system, "", "internal error, please report it: expected a bucket");
+}
+
 std::vector<std::string> files_under(Storage& storage, const std::string& folder) {
   std::vector<std::string> names;
   for (const FolderEntry& entry : storage.list(folder)) {
@@ -24,8 +30,19 @@ std::vector<std::string> files_under(Storage& storage, const std::string& folder
 std::string read_whole(Storage& storage, const std::string& path, int64_t size) {
   std::string bytes(static_cast<size_t>(size), '\0');
   const std::span<char> buffer(bytes);
-  storage.open_to_read(path)->read(0, {&buffer, 1});
+  storage.open_to_read(path, "")->read(0, {&buffer, 1});
   return bytes;
+}
+
+std::optional<std::string> read_if_there(Storage& storage, const std::string& path) {
+  const std::optional<FolderEntry> entry = storage.look_up(path);
+  if (!entry || entry->is_folder) return std::nullopt;
+  if (entry->size > gib) throw file_error(path, "expected a small file, found one of {} bytes", entry->size);
+  return read_whole(storage, path, entry->size);
+}
+
+Error changed_during_run(const std::string& path) {
+  return file_error(path, "has been changed during the run; wait until whatever writes it has finished, and run again");
 }
 
 }  // namespace reshard

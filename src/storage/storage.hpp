@@ -1,4 +1,5 @@
-/// Every call that reshard makes on a file system goes through this interface. Failures throw and name the path.
+/// Every call that reshard makes on a file system or a bucket goes through this interface. Failures throw and name the
+/// path.
 #pragma once
 
 #include <memory>
@@ -14,12 +15,18 @@
 namespace reshard {
 
 /// An open file. Reads and writes are whole or throw, and may come from several threads at once.
-class File {
+class FileReader {
  public:
-  virtual ~File() = default;
+  virtual ~FileReader() = default;
 
   /// Fills the buffers, one after another, with the bytes from `offset` on.
   virtual void read(int64_t offset, std::span<const std::span<char>> buffers) = 0;
+  /// Drops what the machine has cached of the file, so that reads come from the disk.
+  virtual void forget_cached() {}
+};
+
+class File : public FileReader {
+ public:
   virtual void write(int64_t offset, std::string_view bytes) = 0;
   /// Starts moving a written range to the disk, without waiting.
   virtual void start_write_back(Range range) = 0;
@@ -29,14 +36,63 @@ class File {
   virtual void close() = 0;
 };
 
+/// Held until it is destroyed.
+class Lock {
+ public:
+  virtual ~Lock() = default;
+  /// False if another run has taken it over, because this one gave no sign of life.
+  [[nodiscard]] virtual bool is_held() = 0;
+};
+
 enum class Durability : std::uint8_t { synced, unsynced };
 
 struct FolderEntry {
   std::string name;
   int64_t size = 0;
   bool is_folder = false;
+  std::string version;   ///< Changes when a file's content does: its modification time, or its ETag.
+  int64_t modified = 0;  ///< Of a file, in seconds since 1970.
 
-  auto fields() { return std::tie(name, size, is_folder); }
+  auto fields() { return std::tie(name, size, is_folder, version, modified); }
+};
+
+/// What only a file system can do.
+class Disk {
+ public:
+  virtual ~Disk() = default;
+
+  virtual std::unique_ptr<File> open_to_write(const std::string& path) = 0;
+  /// Makes a new file and reserves `size` bytes, so that a full disk is found before the work.
+  virtual std::unique_ptr<File> create(const std::string& path, int64_t size) = 0;
+  /// Makes a file without a name, which vanishes with the process.
+  virtual std::unique_ptr<File> create_temporary(const std::string& folder) = 0;
+  virtual void make_link(const std::string& path, const std::string& target) = 0;
+  virtual void sync_folder(const std::string& path) = 0;
+  virtual void rename(const std::string& from, const std::string& to) = 0;
+};
+
+/// An object that grows in parts, unseen until it is completed.
+struct Upload {
+  std::string path;
+  std::string id;
+};
+
+/// What only a bucket can do.
+class Uploads {
+ public:
+  virtual ~Uploads() = default;
+
+  /// Returns the upload's id. The object will bear `mark`.
+  virtual std::string begin_upload(const std::string& path, const std::string& mark) = 0;
+  /// Parts count from 0. Returns the part's receipt, once the part is durable.
+  virtual std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) = 0;
+  /// False if there is no such upload, which is also so once it has been completed.
+  [[nodiscard]] virtual bool complete_upload(const Upload& upload, std::span<const std::string> receipts) = 0;
+  virtual void abort_upload(const Upload& upload) = 0;
+  /// The ids of the unfinished uploads to exactly this path.
+  virtual std::vector<std::string> uploads_to(const std::string& path) = 0;
+  /// Empty if there is no such object, or it bears none.
+  virtual std::string mark_of(const std::string& path) = 0;
 };
 
 class Storage {
@@ -49,25 +105,27 @@ class Storage {
   virtual std::vector<FolderEntry> list(const std::string& folder) = 0;
   /// Where `path`, which exists, leads by any links.
   virtual std::string resolve(const std::string& path) = 0;
-  /// Whether both paths lead to one file, by any links.
-  virtual bool same_file(const std::string& a, const std::string& b) = 0;
+  /// The text of a symbolic link; nothing if `path` is none.
+  virtual std::optional<std::string> link_target(const std::string& path) = 0;
+  /// On one host, equal for two paths exactly when they lead to one file or folder. Empty if there is none.
+  virtual std::string identity(const std::string& path) = 0;
 
-  virtual std::unique_ptr<File> open_to_read(const std::string& path) = 0;
-  virtual std::unique_ptr<File> open_to_write(const std::string& path) = 0;
-  /// Makes a new file and reserves its space, so that a full disk is found before the work.
-  virtual std::unique_ptr<File> create(const std::string& path, int64_t size) = 0;
-  /// Makes a file without a name, which vanishes with the process.
-  virtual std::unique_ptr<File> create_temporary(const std::string& folder) = 0;
-  /// Creates `path` if need be and locks it until the result is destroyed. Null if another process holds the lock.
-  virtual std::unique_ptr<File> try_lock(const std::string& path) = 0;
+  /// With a `version`, a file that has another is an error.
+  virtual std::unique_ptr<FileReader> open_to_read(const std::string& path, const std::string& version) = 0;
+  /// Writes all of a small file, in place of any that is there. Only in a bucket is that one step.
+  virtual void put(const std::string& path, std::string_view bytes, Durability durability) = 0;
+  /// Locks a folder of our own, which it makes if need be. Null if another process holds the lock.
+  virtual std::unique_ptr<Lock> try_lock(const std::string& folder) = 0;
 
   /// Makes the folder and any missing parents.
   virtual void make_folder(const std::string& path) = 0;
-  virtual void sync_folder(const std::string& path) = 0;
-  virtual void rename(const std::string& from, const std::string& to) = 0;
   /// Removes a file, or a folder with all that it holds. It is no error if there is none.
   virtual void remove(const std::string& path) = 0;
   virtual void remove_folder_if_empty(const std::string& path) = 0;
+
+  /// For paths on a file system, and for URLs.
+  virtual Disk& disk();
+  virtual Uploads& uploads();
 };
 
 /// Disks and mounted file systems.
@@ -78,5 +136,10 @@ class Storage {
 
 /// All of a small file.
 [[nodiscard]] std::string read_whole(Storage& storage, const std::string& path, int64_t size);
+/// The same, or nothing if there is no such file.
+[[nodiscard]] std::optional<std::string> read_if_there(Storage& storage, const std::string& path);
+
+/// What a reader throws for a file that is not the one that was listed.
+[[nodiscard]] Error changed_during_run(const std::string& path);
 
 }  // namespace reshard

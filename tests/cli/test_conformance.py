@@ -28,6 +28,7 @@ class Row:
 ROWS = [
     Row("safetensors"),
     Row("torch"),
+    Row("hdf5"),
     Row("xla-fsdp", options=("--shards", 3)),
     Row("dcp", options=("--shards", 3)),
     Row("deepspeed", "deepspeed/z3-fp32-w4-subgroups", ("--shards", 3)),

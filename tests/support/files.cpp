@@ -30,8 +30,7 @@ Window TemporaryFolder::window(std::string_view bytes) {
 
 void write_file(const std::string& path, std::string_view bytes) {
   local_storage().make_folder(parent_of(path));
-  local_storage().remove(path);
-  local_storage().create(path, std::ssize(bytes))->write(0, bytes);
+  local_storage().put(path, bytes, Durability::unsynced);
 }
 
 std::string read_file(const std::string& path) {

@@ -2,6 +2,7 @@
 
 #include "plan/partition.hpp"
 #include "plan/routing.hpp"
+#include "plan/sites.hpp"
 #include "plan/transfer.hpp"
 #include "support/checks.hpp"
 
@@ -97,24 +98,62 @@ TEST(Plan, every_output_element_is_written_exactly_once_with_the_right_value) {
   });
 }
 
+Partition::Team first_ranks(int count) {
+  Partition::Team team(count);
+  std::iota(team.begin(), team.end(), 0);
+  return team;
+}
+
 TEST(Plan, the_ranks_blocks_tile_the_files_in_equal_shares) {
   check_property([] {
-    std::vector<int64_t> sizes(pick(1, 6));
-    for (int64_t& size : sizes) size = pick(0, 5) * block_bytes + pick(0, 1) * pick(0, block_bytes);
+    constexpr int64_t block = disk_block_bytes;
+    std::vector<FileToWrite> files(pick(1, 6));
+    int64_t total = 0;
+    for (FileToWrite& file : files) total += file.size = pick(0, 5) * block + pick(0, 1) * pick(0, block);
     const auto ranks = static_cast<int>(pick(1, 9));
-    const Partition partition(sizes, ranks);
-    std::vector<int64_t> reached(sizes.size());
+    const Partition partition(files, {first_ranks(ranks)});
+    std::vector<int64_t> reached(files.size());
     for (int rank = 0; rank < ranks; ++rank) {
-      const Range blocks = partition.blocks_of_rank(rank);
-      for (int64_t number = blocks.begin; number < blocks.end; ++number) {
-        const auto [file, range] = partition.block(number);
-        require(range.begin == reached[file] && range.begin % block_bytes == 0, "the next block of the grid");
+      const Blocks blocks(partition, partition.shares_of_rank(rank));
+      for (size_t number = 0; number < blocks.count(); ++number) {
+        const auto [file, range] = blocks[number];
+        require(range.begin == reached[file] && range.begin % block == 0, "the next block of the grid");
         reached[file] = range.end;
       }
-      require(std::abs(partition.bytes_of_rank(rank) - partition.total_bytes() / ranks) <= block_bytes, "a fair share");
+      require(std::abs(blocks.bytes() - total / ranks) <= block, "a fair share");
     }
-    require(reached == sizes, "all of each file");
+    require(std::ranges::equal(reached, files, {}, {}, &FileToWrite::size), "all of each file");
   });
+}
+
+TEST(Plan, a_file_is_written_by_its_own_team_and_a_sequential_one_by_one_rank) {
+  const Partition partition({{.size = 9 * mib, .team = 1}, {.size = 9 * mib, .is_sequential = true}},
+                            {{0, 1, 2}, {3, 4}});
+  const auto ranks_of = [&](size_t file) {
+    std::vector<int> ranks;
+    for (const Partition::Share& share : partition.shares_of_file(file)) ranks.push_back(share.rank);
+    return ranks;
+  };
+  EXPECT_THAT(ranks_of(0), ElementsAre(3, 4));
+  EXPECT_THAT(ranks_of(1), ElementsAre(1));
+}
+
+TEST(Plan, an_object_of_any_size_keeps_to_the_limits_on_parts) {
+  for (const int64_t size : {int64_t{1}, 80'000 * mib, 80'000 * mib + 1, 48 * kib * gib}) {
+    EXPECT_LE(divide_up(size, part_bytes_for(size)), 10'000);
+    EXPECT_THAT(part_bytes_for(size), AllOf(testing::Ge(5 * mib), testing::Le(5 * gib)));
+  }
+}
+
+TEST(Plan, shards_are_dealt_to_sites_as_slurm_deals_tasks) {
+  Layout layout{.files = {{"for all"}}, .shards = 5};
+  for (int shard = 0; shard < 5; ++shard) layout.files.push_back({.shard = shard});
+  EXPECT_THAT(files_at(1, 3, layout, {}), ElementsAre(true, false, false, true, true, false));
+  EXPECT_THAT(files_at(2, 3, layout, {}), ElementsAre(true, false, false, false, false, true));
+  EXPECT_THAT(files_at(1, 3, layout, {.shards_per_site = 4}), ElementsAre(true, false, false, false, false, true));
+  EXPECT_THAT(files_at(2, 3, layout, {.shards_per_site = 4}), testing::Each(false));
+  EXPECT_THAT(error_of([&] { std::ignore = files_at(0, 3, layout, {.shards_per_site = 1}); }),
+              HasSubstr("needs 5 nodes"));
 }
 
 TEST(Plan, a_thousand_ranks_read_and_write_a_tensor_of_8_gib_once) {
@@ -138,7 +177,7 @@ TEST(Plan, a_thousand_ranks_read_and_write_a_tensor_of_8_gib_once) {
   const Routing routing(access, catalog, Transport::automatic, sources);
 
   EXPECT_EQ(routing.transport(), Transport::mpi);
-  for (const RankLoad& load : price(layout, Partition({8 * gib}, ranks), routing, ranks)) {
+  for (const RankLoad& load : price(layout, Partition({{8 * gib}}, {first_ranks(ranks)}), routing, ranks)) {
     ASSERT_THAT((std::array{load.read, load.sent, load.written}), testing::Each(8 * mib));
   }
 }

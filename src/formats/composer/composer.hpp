@@ -33,6 +33,10 @@ inline constexpr std::array settings{
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 
+/// `latest-rank{rank}.pt`: for each rank that has a file, or for rank 0 and a DCP folder.
+[[nodiscard]] std::optional<RunPointers> run_pointers(const std::string& folder_name,
+                                                      std::span<const std::string> files);
+
 /// Turns the Hugging Face config and tokenizer that the state may embed into side files.
 void take_embedded_files(Checkpoint& checkpoint, Catalog& catalog);
 

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "codec/tar.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/composer/composer.hpp"
 #include "formats/dcp/folder_writer.hpp"
 #include "pytorch/dropped.hpp"
+#include "pytorch/rank_files.hpp"
 #include "pytorch/trainer_tree.hpp"
 
 namespace reshard::composer {
@@ -110,7 +112,9 @@ void add_tars(Layout& layout, const Checkpoint& checkpoint, const Value& native,
       finish_tar(tar);
       return tar;
     };
-    layout.files.push_back({fmt::format("{}-rank{}.pt.tar", stem_of(state), rank), describe, rank, rank == 0});
+    // Every node unpacks rank 0's, for the model and the state.
+    layout.files.push_back({fmt::format("{}-rank{}.pt.tar", stem_of(state), rank), describe,
+                            rank == 0 ? std::nullopt : std::optional(rank), rank == 0});
   }
 }
 
@@ -120,7 +124,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   const Value* stored = checkpoint.native_of(format_name, native_version);
   const Value native = stored != nullptr ? *stored : Value();
   const std::string kind = layout_for(native, target);
-  Layout layout{.shards = target.shards};
+  Layout layout{.can_join_run = kind != "dcp", .shards = target.shards};
   const Value state = own_state(checkpoint, native, target.shards, layout.notes);
   if (kind != "dcp") layout.claims = {stem_of(state) + "-rank+([0-9]).pt?(.tar)"};
   if (kind == "deepspeed") {
@@ -143,6 +147,19 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   }
   dcp::add_folder(layout, "", std::move(tree), native.has("whole_items") ? native.at("whole_items") : Value::list());
   return layout;
+}
+
+std::optional<RunPointers> run_pointers(const std::string& folder_name, std::span<const std::string> files) {
+  RunPointers run{.lie_inside = true};
+  for (const std::string& name : files) {
+    if (!matches_glob("+([!/])-rank+([0-9])?(.*)", name) || name.ends_with(".json")) continue;
+    const std::optional<Range> rank = number_after(name, "rank");
+    const bool is_archive = contains(name.substr(rank->end), ".tar") || name.ends_with(".tgz");
+    run.pointers.push_back(
+        {fmt::format("latest-rank{}.pt{}", name.substr(rank->begin, rank->size()), is_archive ? ".tar" : ""), name,
+         true});
+  }
+  return run.pointers.empty() ? RunPointers{{{"latest-rank0.pt", folder_name, true}}} : run;
 }
 
 }  // namespace reshard::composer

@@ -90,12 +90,12 @@ std::optional<int64_t> rank_of_data_file(const std::string& name) {
 
 template <class Read, class Take>
 void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted, const Read& read, const Take& take) {
-  std::map<FileId, std::vector<Wanted>> wanted;
+  std::map<const SourceFile*, std::vector<Wanted>> wanted;
   SourceFiles files;
   for (const Item& item : metadata_.items) {
     if (!is_wanted(item)) continue;
     for (const Chunk& chunk : item.chunks) {
-      std::vector<Wanted>& of_file = wanted[data_files_[chunk.file]->id];
+      std::vector<Wanted>& of_file = wanted[data_files_[chunk.file]];
       if (of_file.empty()) files.push_back(data_files_[chunk.file]);
       of_file.push_back({&item, &chunk});
     }
@@ -103,13 +103,13 @@ void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted
   std::ranges::stable_sort(files, natural_less, &SourceFile::name);
   auto results = source_.scan(files, [&](const SourceFile& file, const Window& bytes) {
     std::vector<decltype(read(Item(), Chunk(), bytes))> of_file;
-    of_file.reserve(wanted.at(file.id).size());
-    for (const auto& [item, chunk] : wanted.at(file.id)) of_file.push_back(read(*item, *chunk, bytes));
+    of_file.reserve(wanted.at(&file).size());
+    for (const auto& [item, chunk] : wanted.at(&file)) of_file.push_back(read(*item, *chunk, bytes));
     return of_file;
   });
   for (size_t i = 0; i < files.size(); ++i) {
     auto of_file = std::move(results[i]);
-    const std::vector<Wanted>& chunks = wanted.at(files[i]->id);
+    const std::vector<Wanted>& chunks = wanted.at(files[i]);
     for (size_t k = 0; k < chunks.size(); ++k) take(*chunks[k].item, *chunks[k].chunk, std::move(of_file[k]));
   }
 }

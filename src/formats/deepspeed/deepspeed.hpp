@@ -52,6 +52,10 @@ inline constexpr std::array settings{
 /// Reads the files of a tag folder, wherever they lie. Others among them are passed over.
 [[nodiscard]] Checkpoint read_files(Source& source, const SourceFiles& files, const ReadOptions& options);
 
+/// For a tag folder: the text file `latest`.
+[[nodiscard]] std::optional<RunPointers> run_pointers(const std::string& folder_name,
+                                                      std::span<const std::string> files);
+
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 
 struct TagFile {

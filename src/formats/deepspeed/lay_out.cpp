@@ -222,4 +222,9 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   return layout;
 }
 
+std::optional<RunPointers> run_pointers(const std::string& folder_name, std::span<const std::string> files) {
+  const auto is_at_top = [](const std::string& name) { return matches_glob("*([!/])model_states.pt", name); };
+  return std::ranges::any_of(files, is_at_top) ? std::optional(RunPointers{{{"latest", folder_name}}}) : std::nullopt;
+}
+
 }  // namespace reshard::deepspeed

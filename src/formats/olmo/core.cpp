@@ -119,7 +119,7 @@ void take_optimizer(Folder folder, Optimizer& optimizer) {
 
 Checkpoint read_dcp_layout(Source& source, const std::string& folder, const ReadOptions& options) {
   Checkpoint checkpoint = dcp::read_folders(source, {folder}, options);
-  if (const Value files = take_trainer_files(source, checkpoint, std::nullopt); !files.is_none())
+  if (const Value files = take_trainer_files(source, checkpoint); !files.is_none())
     checkpoint.native.set("rank_files", files);
   if (const SourceFile* version = source.find(".metadata.json"))
     add_side_file(checkpoint, source, *version, version->name);
@@ -137,7 +137,7 @@ std::optional<Checkpoint> read_core(Source& source, const ReadOptions& options) 
   Checkpoint checkpoint{.shards = model.shards, .model = std::move(model.tensors)};
   for (Tensor& tensor : checkpoint.model) tensor.name = without_wrappers(tensor.name);
   if (options.parts != Parts::model) take_optimizer(read_folder(source, "optim"), checkpoint.optimizer);
-  take_trainer_files(source, checkpoint, std::nullopt);
+  take_trainer_files(source, checkpoint);
   take_config(source, checkpoint);
   return checkpoint;
 }

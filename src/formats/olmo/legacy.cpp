@@ -35,29 +35,33 @@ bool is_olmo(Source& source, const SourceFile& file) {
   return !source.filter({&file}, has_olmos_tree).empty();
 }
 
-std::vector<ShardArchive> read_all_ranks(Source& source) {
-  std::vector<ShardArchive> shards = read_shard_archives(source, files_of_all_ranks(source, file_name()), split);
-  for (size_t rank = 0; rank < shards.size(); ++rank) {
-    const ShardArchive& shard = shards[rank];
-    if (shard.saved_by && shard.saved_by->rank != static_cast<int64_t>(rank)) {
+std::vector<ShardArchive> read_all_ranks(Source& source, Survivors& survivors) {
+  const SourceFiles files = files_named(source, file_name());
+  std::vector<int64_t> ranks;
+  for (const SourceFile* file : files) ranks.push_back(*file_name().rank_in(file->name));
+  std::vector<ShardArchive> shards = read_shard_archives(source, files, split);
+  const auto world_of = [](const ShardArchive& shard) {
+    return shard.saved_by ? Value(shard.saved_by->world) : shard.own.at("state").get("world_size");
+  };
+  const Value first = world_of(shards.front());
+  const int64_t world = first.is_integer() ? first.as_integer() : std::ranges::max(ranks) + 1;
+  std::ignore = survivors.in_order(files, ranks, world, "rankN.pt");
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const ShardArchive& shard = shards[i];
+    if (shard.saved_by && shard.saved_by->rank != ranks[i])
       throw file_error(shard.file->path, "was saved by rank {}, not {}; restore the right file", shard.saved_by->rank,
-                       rank);
+                       ranks[i]);
+    if (const Value recorded = world_of(shard); recorded.is_integer() && recorded != world) {
+      throw file_error(shard.file->path, "is one of {} shards, but {} is one of {}; is it from another run?",
+                       recorded.as_integer(), shards[0].file->name, world);
     }
-    const Value recorded = shard.saved_by ? Value(shard.saved_by->world) : shard.own.at("state").get("world_size");
-    if (!recorded.is_integer() || recorded == shards.size()) continue;
-    if (rank == 0) std::ignore = files_of_all_ranks(source, file_name(), recorded.as_integer());
-    throw file_error(shard.file->path, "is one of {} shards, but {} is one of {}; is it from another run?",
-                     recorded.as_integer(), shards[0].file->name, shards.size());
   }
+  std::ranges::sort(shards, {}, [](const ShardArchive& shard) { return file_name().rank_in(shard.file->name); });
   return shards;
 }
 
-}  // namespace
-
-std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options) {
-  const SourceFiles files = files_named(source, file_name());
-  if (files.empty() || !is_olmo(source, *files.front())) return std::nullopt;
-  const ShardSet shards(source, read_all_ranks(source), split);
+Checkpoint read_ranks(Source& source, const ReadOptions& options, Survivors& survivors) {
+  const ShardSet shards(source, read_all_ranks(source, survivors), split);
   Checkpoint checkpoint{.shards = static_cast<int>(shards.size())};
   shards.take_state(checkpoint, "state");
   const TensorTree tree = join_shards(shards, checkpoint.notes);
@@ -66,6 +70,14 @@ std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options
   if (options.parts != Parts::model) reader.take_optimizer(tree.root.at("optim"), options);
   take_config(source, checkpoint);
   return checkpoint;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options) {
+  const SourceFiles files = files_named(source, file_name());
+  if (files.empty() || !is_olmo(source, *files.front())) return std::nullopt;
+  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, options, survivors); });
 }
 
 Layout lay_out_legacy(const Checkpoint& checkpoint, const Target& target) {

@@ -51,10 +51,11 @@ ShardSplit split_optimizer(const Value& root) { return {root.without({"state"}),
 
 class Reader {
  public:
-  Reader(Source& source, int64_t world) : source_(source), world_(world), held_(world) {}
+  Reader(Source& source, Survivors& survivors) : source_(source), survivors_(survivors) {}
 
   void read_model(Checkpoint& checkpoint) {
     const ShardSet shards = open("model/rank", split_model);
+    held_.resize(shards.size());
     for (size_t unit = 0; unit < shards.common().items().size(); ++unit) {
       const Value& handle = shards.common().item(unit);
       const size_t first = checkpoint.model.size();
@@ -101,7 +102,9 @@ class Reader {
   using Held = std::map<std::string, Range>;  ///< The elements of each parameter that one rank has.
 
   ShardSet open(const char* prefix, const ShardSplitter& split) {
-    return {source_, read_shard_archives(source_, files_of_all_ranks(source_, {prefix, ".pt"}, world_), split), split};
+    return {source_,
+            read_shard_archives(source_, survivors_.files_of(source_, {prefix, ".pt"}, survivors_.world()), split),
+            split};
   }
 
   void finish(std::vector<Tensor>& tensors, Notes& notes) {
@@ -110,8 +113,8 @@ class Reader {
     note_differing_copies(notes, differing);
   }
 
-  static void add_slice(std::span<Tensor> members, const View& slice, const Value& parts, std::vector<int64_t>& reached,
-                        Held& held) {
+  void add_slice(std::span<Tensor> members, const View& slice, const Value& parts, std::vector<int64_t>& reached,
+                 Held& held) const {
     for (const Value& part : parts.items()) {
       const Dims numbers = part.as_dims();
       const auto [member, first, count, offset] =
@@ -123,7 +126,7 @@ class Reader {
       }
       Tensor& tensor = members[member];
       // Nothing else records the rank. With hybrid sharding, each replica starts again at the first element.
-      if (first != reached[member]) {
+      if (first != reached[member] && survivors_.are_all()) {
         throw input_error("should hold '{}' from element {}, but holds it from {}; is it another rank's file?",
                           tensor.name, reached[member], first);
       }
@@ -158,7 +161,7 @@ class Reader {
   }
 
   Source& source_;
-  int64_t world_;
+  Survivors& survivors_;
   std::vector<Held> held_;
 };
 
@@ -169,7 +172,21 @@ int64_t world_size(Source& source, const RankedName& model_files) {
   const Value size = blame(file->path, [&] { return parse_yaml(source.read(*file)).get("world_size"); });
   if (!size.is_integer() || size.as_integer() < 1)
     throw file_error(file->path, "expected a positive world_size, found {}", describe(size));
-  return std::ssize(files_of_all_ranks(source, model_files, size.as_integer()));
+  return size.as_integer();
+}
+
+Checkpoint read_ranks(Source& source, const RankedName& model_files, const ReadOptions& options, Survivors& survivors) {
+  const int64_t world = world_size(source, model_files);
+  Checkpoint checkpoint{.shards = static_cast<int>(survivors.files_of(source, model_files, world).size())};
+  Reader reader(source, survivors);
+  reader.read_model(checkpoint);
+  if (options.parts != Parts::model) reader.read_optimizer(checkpoint);
+  take_trainer_files(source, checkpoint, &survivors);
+  take_config(source, checkpoint);
+  if (world > 1)
+    checkpoint.notes.unchecked(
+        "the model's files record no step, so one from another save of this run would not be noticed");
+  return checkpoint;
 }
 
 }  // namespace
@@ -177,17 +194,7 @@ int64_t world_size(Source& source, const RankedName& model_files) {
 std::optional<Checkpoint> read_local(Source& source, const ReadOptions& options) {
   const RankedName model_files{"model/rank", ".pt"};
   if (files_named(source, model_files).empty()) return std::nullopt;
-  const int64_t world = world_size(source, model_files);
-  Checkpoint checkpoint{.shards = static_cast<int>(world)};
-  Reader reader(source, world);
-  reader.read_model(checkpoint);
-  if (options.parts != Parts::model) reader.read_optimizer(checkpoint);
-  take_trainer_files(source, checkpoint, world);
-  take_config(source, checkpoint);
-  if (world > 1)
-    checkpoint.notes.unchecked(
-        "the model's files record no step, so one from another save of this run would not be noticed");
-  return checkpoint;
+  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, model_files, options, survivors); });
 }
 
 }  // namespace reshard::olmo

@@ -30,4 +30,9 @@ inline constexpr std::array unsharded_settings{
 /// What OLMo's `unshard.py` writes. It has the same setting.
 extern const Format unshard_output;
 
+[[nodiscard]] inline std::optional<RunPointers> unsharded_pointers(const std::string& folder_name,
+                                                                   std::span<const std::string> /*files*/) {
+  return RunPointers{{{"latest-unsharded", folder_name, true}}};
+}
+
 }  // namespace reshard::olmo

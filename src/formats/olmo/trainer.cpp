@@ -19,13 +19,15 @@ void take_config(Source& source, Checkpoint& checkpoint) {
   }
 }
 
-Value take_trainer_files(Source& source, Checkpoint& checkpoint, std::optional<int64_t> world) {
+Value take_trainer_files(Source& source, Checkpoint& checkpoint, Survivors* survivors) {
   const RankedName name{"train/rank", ".pt"};
   if (files_named(source, name).empty()) return {};
   const auto split = [](const Value& root) { return ShardSplit{Value(), Value::dict({{"state", root}})}; };
-  const ShardSet shards(source, read_shard_archives(source, files_of_all_ranks(source, name, world), split), split);
+  const SourceFiles files =
+      survivors != nullptr ? survivors->files_of(source, name, survivors->world()) : files_of_all_ranks(source, name);
+  const ShardSet shards(source, read_shard_archives(source, files, split), split);
   const Value first = shards.own(0).at("state");
-  if (first.get("world_size").is_integer())
+  if (first.get("world_size").is_integer() && (survivors == nullptr || first.at("world_size") != survivors->world()))
     std::ignore = files_of_all_ranks(source, name, first.at("world_size").as_integer());
   shards.take_state(checkpoint, "state");
   checkpoint.shards = static_cast<int>(shards.size());

@@ -4,6 +4,7 @@
 #include "pytorch/rank_files.hpp"
 #include "pytorch/shard_set.hpp"
 #include "pytorch/state_dict_writer.hpp"
+#include "pytorch/survivors.hpp"
 
 namespace reshard::olmo {
 
@@ -11,7 +12,7 @@ namespace reshard::olmo {
 void take_config(Source& source, Checkpoint& checkpoint);
 
 /// Reads `train/rank<r>.pt`, if there are any, and returns an entry `rank_files` for DCP's `native`, or None.
-Value take_trainer_files(Source& source, Checkpoint& checkpoint, std::optional<int64_t> world);
+Value take_trainer_files(Source& source, Checkpoint& checkpoint, Survivors* survivors = nullptr);
 
 /// The state that all ranks share, with whatever OLMo's loader insists on.
 [[nodiscard]] Value trainer_state(const Checkpoint& checkpoint, Notes& notes);

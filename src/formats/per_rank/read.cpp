@@ -5,6 +5,7 @@
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/side_files.hpp"
+#include "pytorch/survivors.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
 
@@ -24,7 +25,7 @@ std::pair<std::string, Dims> take_numbers(const std::string& name) {
 }
 
 /// The source's torch files in the order of their ranks, if their names differ in one number alone.
-SourceFiles ranked_files(Source& source) {
+SourceFiles ranked_files(Source& source, Survivors& survivors) {
   SourceFiles files = source.files();
   std::erase_if(files, [](const SourceFile* file) {
     return is_side_file(file->name) || !matches_glob("*.@(pt|pth|ckpt)", file->name);
@@ -44,11 +45,8 @@ SourceFiles ranked_files(Source& source) {
   // The steps of a run are numbered too, but seldom from 0.
   if (first[varying] != 0 && !matches_glob("*@(rank|shard|tp)*", text)) return {};
   const bool names_world = matches_glob("*#?of?#*", text) && varying + 1 < first.size();
-  SourceFiles ordered;
-  for (const size_t i :
-       order_by_rank(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1, "the checkpoint"))
-    ordered.push_back(files[i]);
-  return ordered;
+  return survivors.in_order(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1,
+                            "the checkpoint");
 }
 
 TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
@@ -57,7 +55,8 @@ TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes
   return places;
 }
 
-Checkpoint read_distributed(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options) {
+Checkpoint read_distributed(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options,
+                            const Survivors& survivors) {
   Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
   const TreePlaces places = places_in(first, options, checkpoint.notes);
   const auto split = [&](const Value& root) {
@@ -71,6 +70,8 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
     return parts;
   };
   const ShardSet shards(source, read_shard_archives(source, files, split), split);
+  // Ranks outside the mesh, such as those of another pipeline stage, may have had other tensors.
+  if (shards.archive(0).widest_mesh < survivors.world()) survivors.require_all();
   shards.take_state(checkpoint, "state");
   const TensorTree tree = join_shards(shards, checkpoint.notes);
   take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
@@ -100,17 +101,22 @@ Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& fi
   return checkpoint;
 }
 
-}  // namespace
-
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  const SourceFiles files = ranked_files(source);
+std::optional<Checkpoint> read_ranks(Source& source, const ReadOptions& options, Survivors& survivors) {
+  const SourceFiles files = ranked_files(source, survivors);
   if (files.empty()) return std::nullopt;
   const TorchArchive first = source.scan_one(*files.front(), [](const SourceFile&, const Window& bytes) {
     BatchMeter meter;
     return read_without_shard_lists(bytes, meter);
   });
-  return has_distributed_tensors(first) ? read_distributed(source, files, first.root, options)
-                                        : read_slices(source, files, first.root, options);
+  if (has_distributed_tensors(first)) return read_distributed(source, files, first.root, options, survivors);
+  survivors.require_all();
+  return read_slices(source, files, first.root, options);
+}
+
+}  // namespace
+
+std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, options, survivors); });
 }
 
 }  // namespace reshard::per_rank

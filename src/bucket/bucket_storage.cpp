@@ -1,0 +1,183 @@
+/// A folder is a prefix that some key has. So folders need no making, and vanish with their last object.
+#include <algorithm>
+
+#include "base/process.hpp"
+#include "bucket/object_reader.hpp"
+#include "bucket/xml.hpp"
+#include "storage/lease.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+using namespace bucket;
+using Path = const std::string&;
+
+constexpr const char* mark_header = "x-amz-meta-reshard-run";
+
+std::string key_of(Path path) { return path_under(root_of(path), path).value_or(""); }
+std::string prefix_of(Path folder) { return key_of(folder).empty() ? "" : key_of(folder) + "/"; }
+
+auto has_root(const char* name) {
+  return [name](const HttpResponse& response) { return root_in(response.body) == name; };
+}
+
+Headers headers_for_new_object() {
+  Headers headers{{"content-type", "application/octet-stream"}};
+  if (std::string acl = environment("S3_CANNED_ACL"); !acl.empty()) headers["x-amz-acl"] = std::move(acl);
+  return headers;
+}
+
+class BucketStorage final : public Storage, Uploads {
+ public:
+  explicit BucketStorage(BucketOptions options) : options_(std::move(options)) {}
+
+  /// By listing, since the answer to a HEAD request cannot tell why it was refused.
+  std::optional<FolderEntry> look_up(Path path) override {
+    const std::string key = key_of(path);
+    std::vector<FolderEntry> found = objects(path, {{"prefix", key}, {"max-keys", "1"}}, 1);
+    if (!key.empty() && found.empty()) return std::nullopt;
+    if (!key.empty() && found.front().name == key) {
+      found.front().name = base_name(path);
+      return found.front();
+    }
+    const bool is_folder = key.empty() || found.front().name.starts_with(key + "/") ||
+                           !objects(path, {{"prefix", key + "/"}, {"max-keys", "1"}}, 1).empty();
+    return is_folder ? std::optional(FolderEntry{base_name(path), 0, true}) : std::nullopt;
+  }
+
+  std::vector<FolderEntry> list(Path folder) override {
+    const std::string prefix = prefix_of(folder);
+    std::vector<FolderEntry> entries = objects(folder, {{"prefix", prefix}, {"delimiter", "/"}});
+    for (FolderEntry& entry : entries)
+      entry.name = entry.name.starts_with(prefix) ? without_trailing_slashes(entry.name.substr(prefix.size())) : "";
+    // A key may be anything, such as `a/../b`, or the empty object by which a console shows a folder.
+    std::erase_if(entries, [](const FolderEntry& entry) { return !stays_inside(entry.name); });
+    return entries;
+  }
+
+  std::string resolve(Path path) override { return path; }
+  std::optional<std::string> link_target(Path /*path*/) override { return std::nullopt; }
+  std::string identity(Path path) override { return path; }
+
+  std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
+    return open_object(client(path), path, key_of(path), version);
+  }
+
+  void put(Path path, std::string_view bytes, Durability /*durability*/) override {
+    send(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes});
+  }
+
+  std::unique_ptr<Lock> try_lock(Path folder) override { return try_lease(*this, folder); }
+  void make_folder(Path /*path*/) override {}
+  void remove_folder_if_empty(Path /*path*/) override {}
+
+  void remove(Path path) override {
+    ensure(!key_of(path).empty(), "never to remove a whole bucket");
+    const std::vector<FolderEntry> inside = objects(path, {{"prefix", prefix_of(path)}});
+    for (const FolderEntry& object : inside) remove_object(join_path(root_of(path), object.name));
+    if (inside.empty()) remove_object(path);
+  }
+
+  Uploads& uploads() override { return *this; }
+
+ private:
+  std::string begin_upload(Path path, const std::string& mark) override {
+    Request request{.method = "POST", .query = {{"uploads", ""}}, .headers = headers_for_new_object()};
+    request.headers[mark_header] = mark;
+    int attempts = 0;
+    request.on_attempt = [&] { ++attempts; };
+    request.is_whole = [](const HttpResponse& response) { return !text_in(response.body, "UploadId").empty(); };
+    std::string id = text_in(send(path, "begin an upload", request).body, "UploadId");
+    // An attempt whose answer was lost has begun one too, which would be billed for ever.
+    for (const std::string& other : attempts > 1 ? uploads_to(path) : std::vector<std::string>()) {
+      if (other != id) abort_upload({path, other});
+    }
+    return id;
+  }
+
+  std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) override {
+    const auto has_receipt = [](const HttpResponse& response) { return !response.header("etag").empty(); };
+    return send(upload.path, "upload a part",
+                {.method = "PUT",
+                 .query = {{"partNumber", std::to_string(part + 1)}, {"uploadId", upload.id}},
+                 .body = bytes,
+                 .is_whole = has_receipt})
+        .header("etag");
+  }
+
+  bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
+    const std::string body = completion_of(receipts);
+    return send(upload.path, "complete the upload",
+                {.method = "POST",
+                 .query = {{"uploadId", upload.id}},
+                 .headers = {{"content-type", "application/xml"}},
+                 .body = body,
+                 .is_whole = has_root("CompleteMultipartUploadResult"),
+                 .expected = {"NoSuchUpload", "404"}})
+        .is_success();
+  }
+
+  void abort_upload(const Upload& upload) override {
+    send(upload.path, "abort the upload",
+         {.method = "DELETE", .query = {{"uploadId", upload.id}}, .expected = {"404"}});
+  }
+
+  std::vector<std::string> uploads_to(Path path) override {
+    std::vector<std::string> ids;
+    Request request{.query = {{"uploads", ""}, {"prefix", key_of(path)}, {"encoding-type", "url"}},
+                    .is_whole = has_root("ListMultipartUploadsResult")};
+    for (bool has_more = true; has_more;) {
+      const UploadPage page = parse_upload_page(client(path).send(request, path, "list its uploads").body);
+      for (const Upload& upload : page.uploads) {
+        if (upload.path == key_of(path)) ids.push_back(upload.id);
+        request.query["key-marker"] = upload.path;
+        request.query["upload-id-marker"] = upload.id;
+      }
+      has_more = page.has_more && page.uploads.back().path == key_of(path);  // Longer keys come after it.
+    }
+    return ids;
+  }
+
+  std::string mark_of(Path path) override {
+    return send(path, "look up", {.method = "HEAD", .expected = {"404"}}).header(mark_header);
+  }
+
+  void remove_object(Path path) { send(path, "remove", {.method = "DELETE", .expected = {"404"}}); }
+
+  /// Stops once it has `enough`.
+  std::vector<FolderEntry> objects(Path path, std::map<std::string, std::string> query, size_t enough = SIZE_MAX) {
+    Request request{.query = std::move(query), .is_whole = has_root("ListBucketResult")};
+    request.query.insert({{"list-type", "2"}, {"encoding-type", "url"}});
+    std::vector<FolderEntry> entries;
+    for (;;) {
+      ObjectPage page = blame(path, [&] { return parse_object_page(client(path).send(request, path, "list").body); });
+      std::ranges::move(page.entries, std::back_inserter(entries));
+      if (page.next.empty() || entries.size() >= enough) return entries;
+      if (std::exchange(request.query["continuation-token"], page.next) == page.next)
+        throw Error(ErrorKind::system, path, "cannot list: the service gives the same page again and again");
+    }
+  }
+
+  HttpResponse send(Path path, std::string_view action, Request request) {
+    request.key = key_of(path);
+    return client(path).send(request, path, action);
+  }
+
+  Client& client(Path path) {
+    const std::lock_guard lock(mutex_);
+    return clients_.try_emplace(root_of(path), root_of(path), options_).first->second;
+  }
+
+  BucketOptions options_;
+  std::mutex mutex_;
+  std::map<std::string, Client> clients_;
+};
+
+}  // namespace
+
+std::unique_ptr<Storage> make_bucket_storage(const BucketOptions& options) {
+  return std::make_unique<BucketStorage>(options);
+}
+
+}  // namespace reshard

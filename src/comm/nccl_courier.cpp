@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <thread>
+
+#include <dlfcn.h>
+
+#include "base/process.hpp"
+#include "comm/courier.hpp"
+#include "comm/gpu_link.hpp"
+
+namespace reshard {
+namespace {
+
+std::string path_of_plugin() {
+  if (std::string named = environment("RESHARD_NCCL_PLUGIN"); !named.empty()) return named;
+  std::error_code unknown;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", unknown);
+  return (program.parent_path() / RESHARD_PLUGINS_FROM_PROGRAM / "libreshard_nccl.so").lexically_normal();
+}
+
+/// The library stays loaded, since CUDA does not take kindly to being unloaded.
+OpenGpuLink load_plugin() {
+  void* library = ::dlopen(path_of_plugin().c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library == nullptr ? nullptr : ::dlsym(library, open_gpu_link_symbol);
+  if (symbol != nullptr) return reinterpret_cast<OpenGpuLink>(symbol);
+  throw usage_error(
+      "--transport nccl cannot load its plug-in ({}); build reshard where the CUDA Toolkit and NCCL are installed, or "
+      "use --transport mpi",
+      ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread
+}
+
+class NcclCourier final : public Courier {
+ public:
+  NcclCourier(Group& group, Seconds patience) : group_(group), patience_(patience) {
+    const std::vector<int>& nodes = group.nodes();
+    const auto rank_on_node = std::count(nodes.begin(), nodes.begin() + group.rank(), nodes[group.rank()]);
+    link_.reset(load_plugin()(static_cast<int>(rank_on_node), group.ranks_on_node()));
+    link_->start_joining(from_rank(group, 0, [&] { return link_->make_id(); }), group.rank(), group.size());
+    wait("join the other ranks");
+  }
+
+  char* buffer(int index, std::int64_t size) override { return link_->pinned_buffer(index, size); }
+
+  std::unique_ptr<Exchange> start(ExchangeBuffer send, ExchangeBuffer receive) override {
+    link_->start_exchange(send.bytes, send.sizes, receive.bytes, receive.sizes);
+    return std::make_unique<Round>(*this);
+  }
+
+ private:
+  struct Round final : Exchange {
+    explicit Round(NcclCourier& owner) : courier(owner) {}
+    void wait() override { courier.wait("exchange slices"); }
+    NcclCourier& courier;
+  };
+
+  /// The ranks keep in touch over MPI meanwhile, so an error on one stops those that NCCL would leave waiting for it.
+  void wait(std::string_view purpose) {
+    const auto start = std::chrono::steady_clock::now();
+    for (bool is_done = false;; std::this_thread::sleep_for(std::chrono::microseconds(20))) {
+      is_done = is_done || link_->poll();
+      if (!is_done && std::chrono::steady_clock::now() - start > patience_) {
+        throw Error(ErrorKind::system, "",
+                    fmt::format("rank {} has waited {} s for NCCL to {}; NCCL_DEBUG=INFO may tell why, and "
+                                "--transport mpi does without it",
+                                group_.rank(), patience_.count(), purpose));
+      }
+      std::int64_t waiting = is_done ? 0 : 1;
+      group_.sum({&waiting, 1});
+      if (waiting == 0) return;
+    }
+  }
+
+  Group& group_;
+  Seconds patience_;
+  std::unique_ptr<GpuLink> link_;
+};
+
+}  // namespace
+
+std::unique_ptr<Courier> make_nccl_courier(Group& group, Seconds patience) {
+  return std::make_unique<NcclCourier>(group, patience);
+}
+
+}  // namespace reshard

@@ -1,0 +1,24 @@
+/// Makes a site's files ready to be written: afresh, or as an interrupted run has left them.
+#pragma once
+
+#include "pipeline/site.hpp"
+#include "run/staging.hpp"
+
+namespace reshard {
+
+struct Beginning {
+  std::string folder;
+  std::string journal_folder;
+  JournalHead head;
+  std::vector<size_t> numbers;  ///< In the layout, of the head's files.
+  Progress earlier;
+
+  auto fields() { return std::tie(folder, journal_folder, head, numbers, earlier); }
+};
+
+/// Collective. `staging` is the leader's, and null elsewhere and where no file is chosen. If an earlier run's work
+/// cannot be used, a note says why.
+[[nodiscard]] Beginning begin_or_resume(const Site& site, const std::vector<bool>& chosen, Staging* staging,
+                                        Notes& notes);
+
+}  // namespace reshard

@@ -1,0 +1,62 @@
+#include "pipeline/diagnosis.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.hpp"
+#include "pytorch/rank_files.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr const char* downloads =
+    "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|h5|metadata)?(.*).@(part|partial|crdownload|download|incomplete|aria2|"
+    "filepart|gstmp)";
+constexpr const char* data_files = "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|gz|h5|metadata)";
+
+void check_world_sizes(const SourceFiles& files) {
+  std::map<std::string, std::set<int64_t>> sizes_by_folder;
+  for (const SourceFile* file : files) {
+    const std::string name = base_name(file->name);
+    const std::optional<Range> digits = matches_glob(data_files, name) ? number_after(name, "of") : std::nullopt;
+    if (!digits) continue;
+    auto& sizes = sizes_by_folder[parent_of(file->name)];
+    sizes.insert(parse_count(name.substr(digits->begin, digits->size())).value_or(0));
+    if (sizes.size() == 1) continue;
+    throw input_error(
+        "has files of two saves, in {} and in {} shards; remove those that are left from the other world size, or name "
+        "one save's with a glob",
+        *sizes.begin(), *sizes.rbegin());
+  }
+}
+
+}  // namespace
+
+void check_downloads(Source& source) {
+  for (const SourceFile* file : source.is_folder() ? source.known() : SourceFiles()) {
+    if (matches_glob(downloads, file->name))
+      throw file_error(file->path, "belongs to a download that has not finished; let it finish, or delete this file");
+  }
+}
+
+void diagnose(Source& source, const Error& refusal) {
+  check_downloads(source);
+  SourceFiles suspects = source.known();
+  std::erase_if(suspects, [&](const SourceFile* file) {
+    return file->path != refusal.path() && (file->size > kib || !matches_glob(data_files, file->name));
+  });
+  const std::vector<std::string> heads = source.heads(suspects);
+  for (size_t i = 0; i < suspects.size(); ++i) {
+    const std::string& path = suspects[i]->path;
+    if (heads[i].starts_with("version https://git-lfs"))
+      throw file_error(path, "is a Git LFS pointer, and not the file itself; run 'git lfs pull'");
+    if (matches_glob("<@(!DOCTYPE|!doctype|html|?xml)*", std::string(trimmed(heads[i]))))
+      throw file_error(path, "is a web page, as a failed download leaves; download it again");
+    if (heads[i].size() >= 16 && heads[i].find_first_not_of('\0') == std::string::npos)
+      throw file_error(path, "starts with zeros, as a download or copy that has not finished does; fetch it again");
+  }
+  if (refusal.kind() == ErrorKind::input && contains(refusal.problem(), "shard")) check_world_sizes(source.files());
+}
+
+}  // namespace reshard

@@ -1,0 +1,14 @@
+/// Names the cause when files are not what they seem: a reader can only say that they are malformed.
+#pragma once
+
+#include "source/source.hpp"
+
+namespace reshard {
+
+/// Throws if a download into a folder that was listed has not finished. The files may open well all the same.
+void check_downloads(Source& source);
+
+/// Collective. Throws a better error than a reader's, if it can tell one.
+void diagnose(Source& source, const Error& refusal);
+
+}  // namespace reshard

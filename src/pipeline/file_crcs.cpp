@@ -1,0 +1,74 @@
+#include "pipeline/file_crcs.hpp"
+
+#include "base/checksums.hpp"
+#include "pipeline/damage.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+
+std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome) {
+  Workspace& workspace = site.workspace;
+  const Conversion& conversion = site.conversion;
+  const Routing routing = workspace.routing_for({&conversion.checkpoint});
+  Executor executor = workspace.executor_for(routing, parts.partition.largest_block_bytes(), conversion.is_copy());
+  if (parts.earlier != nullptr && site.is_leader()) executor.add_readings(parts.earlier->readings);
+  WriteJob job(parts, site.group);
+  const Progress result = blame(conversion.label(), [&] { return job.run(executor, workspace.inputs.threads); });
+  const auto damage =
+      explain_damage(executor.check_records(Executor::Scope::used), workspace.inputs, {&conversion.checkpoint});
+  if (!damage.empty()) throw Error(damage.front());
+
+  outcome.transport = routing.transport();
+  outcome.bytes_sent += executor.traffic().sent;
+  for (const auto& [file, bytes] : executor.traffic().from_other_nodes) outcome.bytes_crossed[file] += bytes;
+  if (parts.journal != nullptr) outcome.bytes_written += job.bytes_written();
+  return gather(site.group, result);
+}
+
+std::vector<uint32_t> crcs_from(const std::vector<Progress>& by_rank, const std::vector<int>& ranks, size_t files) {
+  std::vector<uint32_t> crcs(files);
+  for (const int rank : ranks) {
+    for (const FileProgress& file : by_rank[rank].files) crcs[file.file] ^= file.crc_share;
+  }
+  return crcs;
+}
+
+std::vector<uint32_t> crcs_as_planned(const Site& site, const std::vector<bool>& chosen, Outcome& outcome) {
+  const auto nowhere = files_nowhere();
+  return crcs_from(move_data(site, {site.conversion.layout, site.partition(chosen), *nowhere}, outcome), site.ranks(),
+                   chosen.size());
+}
+
+std::vector<uint32_t> crcs_as_stored(const Site& site, const std::vector<bool>& chosen, const std::string& folder) {
+  const Inputs& inputs = site.workspace.inputs;
+  const Partition partition = site.partition(chosen);
+  const Blocks blocks(partition, partition.shares_of_rank(site.group.rank()));
+  struct Reader {
+    size_t file = SIZE_MAX;
+    std::unique_ptr<FileReader> open;
+    Buffer buffer;
+    Progress sums;
+  };
+  std::vector<Reader> readers(inputs.threads);
+  parallel_for(blocks.count(), inputs.threads, [&](size_t number, int thread) {
+    inputs.check_for_stop();
+    const auto [file, block] = blocks[number];
+    Reader& reader = readers[thread];
+    if (std::exchange(reader.file, file) != file) {
+      reader.open = site.storage.open_to_read(join_path(folder, site.conversion.layout.files[file].name), "");
+      reader.open->forget_cached();
+    }
+    for (int64_t at = block.begin; at < block.end; at += bucket_block_bytes) {
+      const Range part = block.within({at, at + bucket_block_bytes});
+      const std::span<char> bytes(reader.buffer.at_least(part.size()), static_cast<size_t>(part.size()));
+      reader.open->read(part.begin, {&bytes, 1});
+      reader.sums.of(file).crc_share ^=
+          crc32_share(crc32_of({bytes.data(), bytes.size()}), partition.files()[file].size - part.end);
+    }
+  });
+  Progress mine;
+  for (Reader& reader : readers) mine.add(std::move(reader.sums));
+  return crcs_from(gather(site.group, mine), site.ranks(), chosen.size());
+}
+
+}  // namespace reshard

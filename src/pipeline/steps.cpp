@@ -1,0 +1,152 @@
+#include "pipeline/steps.hpp"
+
+#include <algorithm>
+#include <ctime>
+#include <set>
+
+#include "base/text.hpp"
+#include "pipeline/pointers.hpp"
+#include "pipeline/step_names.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr const char* saved_files = "*.@(pt|pth|ckpt|bin|safetensors|tar|tgz)?(.*)";
+/// What trainers call a checkpoint that they are still writing.
+constexpr const char* unfinished = "@(.*|tmp[-_]*|*[-_.]@(tmp|partial|unfinished|incomplete))";
+
+std::vector<Step> steps_in(Source& source) {
+  std::vector<Step> steps;
+  std::set<std::string> names;
+  const auto add = [&](const std::string& name, bool is_folder) {
+    const std::optional<int64_t> number = step_in_name(name);
+    if (number && !matches_glob(unfinished, name) && names.insert(name).second)
+      steps.push_back({*number, name, is_folder});
+  };
+  for (const std::string& folder : source.folders()) add(folder, true);
+  for (const SourceFile* file : source.files()) {
+    const bool is_saved = matches_glob(saved_files, file->name) || matches_glob("ep*-rank+([0-9])", file->name);
+    if (is_saved && !file->name.ends_with(manifest_name)) add(with_rank_placeholder(file->name), false);
+  }
+  std::ranges::sort(steps, {}, [](const Step& step) { return std::tuple(step.number, step.name.size(), step.name); });
+  return steps;
+}
+
+/// The names that the run's pointers give, as this rank sees them.
+std::vector<std::string> pointed_at(Storage& storage, const std::string& run) {
+  std::vector<std::string> names;
+  for (const FolderEntry& entry : storage.list(run)) {
+    if (!entry.name.starts_with("latest")) continue;
+    const std::string path = join_path(run, entry.name);
+    std::optional<std::string> target = storage.link_target(path);
+    if (!target && !entry.is_folder && entry.size <= 4 * kib) target = trimmed(read_whole(storage, path, entry.size));
+    if (target) names.push_back(with_rank_placeholder(base_name(without_trailing_slashes(*target))));
+  }
+  return names;
+}
+
+}  // namespace
+
+Run::Run(const Workspace& workspace, SourceRequest request, Seconds settling)
+    : workspace_(workspace), request_(std::move(request)), settling_(settling) {
+  if (request_.paths.size() != 1) throw usage_error("expected one run folder, found {}", list_some(request_.paths));
+  request_.paths.front() = without_trailing_slashes(request_.paths.front());
+  refresh();
+}
+
+/// The pointers are read first, so that they never name a step that the listing lacks.
+void Run::refresh() {
+  Workspace fresh = workspace_.fresh();
+  const auto pointers = gather(fresh.group, pointed_at(fresh.inputs.storage, request_.paths.front()));
+  Source source(fresh.inputs, request_.paths);
+  steps_ = source.is_folder() ? steps_in(source) : std::vector<Step>();
+  latest_.reset();
+  for (const auto& names : pointers) {
+    for (const std::string& name : names) {
+      latest_ = std::max(latest_, step_in_name(name));
+      for (Step& step : steps_) step.is_latest = step.is_latest || step.name == name;
+    }
+  }
+}
+
+SourceRequest Run::request_for(const Step& step) const {
+  SourceRequest request = request_;
+  request.paths = {join_path(request_.paths.front(), step.name)};
+  return request;
+}
+
+const Step& Run::examine(size_t index) {
+  Step& step = steps_.at(index);
+  if (const auto known = complete_.find(step.name); known != complete_.end()) {
+    known->second.is_latest = step.is_latest;
+    return step = known->second;
+  }
+  if (!step.problem.empty()) return step;
+  Workspace fresh = workspace_.fresh();
+  SourceRequest request = request_for(step);
+  request.read.parts = Parts::all;
+  request.read.only_listed = true;
+  bool is_ours = false;
+  int64_t modified = 0;
+  try {
+    together(fresh.group, [&] {
+      const Opened opened = open_checkpoint(fresh.inputs, request);
+      step.format = opened.checkpoint.format;
+      step.shards = opened.checkpoint.shards;
+      step.has_optimizer = !opened.checkpoint.optimizer.empty();
+      is_ours = manifest_of(*opened.source) != nullptr;
+      for (const SourceFile* file : opened.source->used()) step.bytes += file->size;
+      for (const SourceFile* file : step.is_folder ? opened.source->known() : opened.source->used())
+        modified = std::max(modified, file->modified);
+    });
+  } catch (const Error& error) {
+    if (!is_bad_input(error)) throw;
+    step.problem = replace_all(error.what(), request_.paths.front() + "/", "");
+    return step;
+  }
+  if (!is_ours && !(latest_ >= step.number)) judge_by_neighbours(index, modified);
+  step.is_complete = step.problem.empty();
+  if (step.is_complete) complete_[step.name] = step;
+  return step;
+}
+
+/// A step can open well while its trainer has yet to write the optimizer, or some small file.
+void Run::judge_by_neighbours(size_t index, int64_t modified) {
+  Step& step = steps_[index];
+  if (latest_) {
+    step.problem = fmt::format("the run's pointer still names step {}", *latest_);
+    return;
+  }
+  const bool is_newest = steps_.back().number == step.number;
+  for (size_t before = index; is_newest && !step.has_optimizer && before-- > 0;) {
+    const Step& other = examine(before);
+    if (other.is_complete && other.has_optimizer && other.number != step.number)
+      step.problem = fmt::format("has no optimizer yet, which step {} has", other.number);
+    if (other.is_complete && other.number != step.number) break;
+  }
+  const auto age = static_cast<double>(from_rank(workspace_.group, 0, [] { return std::time(nullptr); }) - modified);
+  if (step.problem.empty() && settling_.count() > 0 && age <= settling_.count()) {
+    step.problem = "has only just been written";
+    step.is_settling = true;
+  }
+}
+
+const Step& Run::choose(const std::string& which) {
+  const std::optional<int64_t> number = parse_count(which);
+  if (!number && which != "newest-complete")
+    throw usage_error("--step expects a number or newest-complete, found '{}'", which);
+  std::optional<size_t> chosen;
+  for (size_t i = steps_.size(); i-- > 0 && (!chosen || steps_[i].number == steps_[*chosen].number);) {
+    if (number ? steps_[i].number == number : examine(i).is_complete) chosen = i;
+  }
+  if (chosen) return steps_[*chosen];
+  std::vector<std::string> newest_first;
+  for (size_t i = steps_.size(); i-- > 0;) newest_first.push_back(steps_[i].name);
+  throw file_error(request_.paths.front(), "expected {}, found {}", number ? "step " + which : "a complete step",
+                   steps_.empty() ? "no folder or file that is named for a step"
+                   : number       ? list_some(newest_first)
+                                  : "only " + steps_.back().problem);
+}
+
+}  // namespace reshard

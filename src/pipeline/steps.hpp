@@ -1,0 +1,62 @@
+/// The steps of a run folder, and which of them are whole.
+#pragma once
+
+#include <map>
+
+#include "pipeline/open.hpp"
+#include "pipeline/workspace.hpp"
+
+namespace reshard {
+
+struct Step {
+  int64_t number = 0;
+  std::string name;  ///< In the run folder. For files that lie side by side it has `{rank}` in it.
+  bool is_folder = true;
+  bool is_latest = false;  ///< The run's pointer names it.
+
+  // What `Run::examine` finds.
+  bool is_complete = false;
+  /// It is not complete, but may only have to be waited for.
+  bool is_settling = false;
+  std::string problem;
+  std::string format;
+  int shards = 0;
+  int64_t bytes = 0;
+  bool has_optimizer = false;
+};
+
+/// All calls are collective, and give the same answer on every rank.
+class Run {
+ public:
+  /// `request` says how to read the steps, and its one path is the run's folder. A step that nothing vouches for is
+  /// complete only when none of its files has changed for `settling`.
+  Run(const Workspace& workspace, SourceRequest request, Seconds settling = {});
+
+  /// Looks at the folder again. What was found of complete steps is remembered.
+  void refresh();
+  /// By their numbers. Where a step was saved twice, as sharded and unsharded, the shorter name comes first.
+  [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
+  [[nodiscard]] bool has_pointer() const { return latest_.has_value(); }
+  /// Whether the run has gone on past the step, or has called it whole.
+  [[nodiscard]] bool is_behind(const Step& step) const {
+    return latest_ ? step.number <= *latest_ : step.number < steps_.back().number;
+  }
+  [[nodiscard]] SourceRequest request_for(const Step& step) const;
+
+  /// Opens the step's metadata.
+  const Step& examine(size_t index);
+  /// `which` is a number or "newest-complete". Throws if there is no such step, and says which there are.
+  const Step& choose(const std::string& which);
+
+ private:
+  void judge_by_neighbours(size_t index, int64_t modified);
+
+  const Workspace& workspace_;
+  SourceRequest request_;
+  Seconds settling_;
+  std::vector<Step> steps_;
+  std::optional<int64_t> latest_;
+  std::map<std::string, Step> complete_;
+};
+
+}  // namespace reshard

@@ -1,0 +1,134 @@
+/// In a bucket, files grow as unfinished uploads to their final keys, and are published by completing those. The
+/// staging folder holds only the lease and the journal, whose head names the uploads before any is begun.
+#include <algorithm>
+#include <atomic>
+#include <set>
+
+#include "base/parallel.hpp"
+#include "run/journal.hpp"
+#include "run/staging.hpp"
+#include "storage/path.hpp"
+
+namespace reshard {
+namespace {
+
+std::string journal_folder_of(const std::string& destination) {
+  return join_path(staging_roots_of(destination).front(), "journal");
+}
+
+std::vector<std::string> objects_of(Storage& storage, const std::string& destination, const JournalHead& head,
+                                    int threads) {
+  std::vector<std::string> names(head.files.size());
+  parallel_for(names.size(), threads, [&](size_t i, int /*thread*/) {
+    if (storage.uploads().mark_of(join_path(destination, head.files[i].name)) == head.mark)
+      names[i] = head.files[i].name;
+  });
+  std::erase(names, "");
+  return names;
+}
+
+class BucketStaging final : public Staging {
+ public:
+  BucketStaging(Storage& storage, std::string destination, int threads)
+      : storage_(storage),
+        bucket_(storage.uploads()),
+        destination_(std::move(destination)),
+        threads_(threads),
+        lock_(lock_or_refuse(storage, staging_roots_of(destination_).front(), destination_)) {}
+  BucketStaging(const BucketStaging&) = delete;
+  BucketStaging& operator=(const BucketStaging&) = delete;
+
+  ~BucketStaging() override {
+    if (!is_settled_) attempt([&] { discard(); });
+  }
+
+  [[nodiscard]] std::string folder() const override { return destination_; }
+  [[nodiscard]] std::string journal_folder() const override { return journal_folder_of(destination_); }
+  void keep() override { is_settled_ = true; }
+
+  /// A bucket's lifecycle rules may have aborted the uploads.
+  bool can_resume(const JournalHead& head, const std::vector<bool>& /*is_begun*/) override {
+    std::atomic<bool> all_are_there = true;
+    for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
+      if (std::ranges::count(bucket_.uploads_to(upload.path), file.upload) == 0 &&
+          bucket_.mark_of(upload.path) != head.mark)
+        all_are_there = false;
+    });
+    return all_are_there;
+  }
+
+  /// Objects that make up a whole checkpoint stay, unless this run has just completed them and found them wanting.
+  void discard() override {
+    check_still_locked(*lock_, destination_);
+    if (const std::optional<JournalHead> head = read_journal_head(storage_, journal_folder())) {
+      const std::vector<std::string> completed = objects_of(storage_, destination_, *head, threads_);
+      if (completed.size() < head->files.size() || is_unchecked_) {
+        for (const std::string& name : completed) storage_.remove(join_path(destination_, name));
+      }
+      // The head lacks the ids if its run died while it was beginning them.
+      for_each_file(*head, [&](const JournalHead::File& /*file*/, const Upload& upload) {
+        for (const std::string& id : bucket_.uploads_to(upload.path)) bucket_.abort_upload({upload.path, id});
+      });
+    }
+    storage_.remove(journal_folder());
+  }
+
+  void finish_files(const JournalHead& head, const Publication& publication) override {
+    const std::set<std::string> markers(publication.markers.begin(), publication.markers.end());
+    is_unchecked_ = true;
+    for (const bool wants_markers : {false, true}) {
+      check_still_locked(*lock_, destination_);
+      for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
+        if (markers.contains(file.name) == wants_markers)
+          complete(upload, publication.receipts[&file - head.files.data()], head.mark);
+      });
+    }
+  }
+
+  void publish(const Publication& publication) override {
+    is_unchecked_ = false;
+    for (const auto& [name, text] : publication.last)
+      storage_.put(join_path(destination_, name), text, Durability::synced);
+    is_settled_ = true;
+    attempt([&] { storage_.remove(journal_folder()); });
+  }
+
+ private:
+  void for_each_file(const JournalHead& head,
+                     const std::function<void(const JournalHead::File&, const Upload&)>& work) {
+    parallel_for(head.files.size(), threads_, [&](size_t i, int /*thread*/) {
+      work(head.files[i], {join_path(destination_, head.files[i].name), head.files[i].upload});
+    });
+  }
+
+  void complete(const Upload& upload, std::vector<std::string> receipts, const std::string& mark) {
+    if (receipts.empty()) {  // An empty file is one empty part.
+      if (bucket_.mark_of(upload.path) == mark) return;
+      receipts.push_back(bucket_.put_part(upload, 0, ""));
+    }
+    // It may be complete already, by an earlier run or by a request whose answer was lost.
+    if (bucket_.complete_upload(upload, receipts) || bucket_.mark_of(upload.path) == mark) return;
+    throw Error(ErrorKind::system, upload.path, "its upload was aborted, by another run or the bucket's rules");
+  }
+
+  Storage& storage_;
+  Uploads& bucket_;
+  std::string destination_;
+  int threads_;
+  std::unique_ptr<Lock> lock_;
+  bool is_settled_ = false;
+  bool is_unchecked_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Staging> stage_in_bucket(Storage& storage, const std::string& destination, int threads) {
+  return std::make_unique<BucketStaging>(storage, destination, threads);
+}
+
+std::vector<std::string> objects_of_unfinished_run(Storage& storage, const std::string& destination, int threads) {
+  const std::optional<JournalHead> head = read_journal_head(storage, journal_folder_of(destination));
+  return head ? objects_of(storage, destination, *head, threads) : std::vector<std::string>();
+}
+
+}  // namespace reshard
