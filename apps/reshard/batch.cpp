@@ -96,6 +96,23 @@ std::vector<size_t> choose(const Arguments& arguments, const std::vector<Step>& 
   return chosen;
 }
 
+Exit list_steps(const Call& call, const std::string& pattern) {
+  const Workspace workspace = workspace_of(call);
+  Run run(workspace, source_request(call, {call.arguments.operands().front()}));
+  std::string text;
+  Value steps = Value::list();
+  for (const size_t index : choose(call.arguments, run.steps())) {
+    const Step& step = run.examine(index);
+    if (!step.is_complete || step.number > call.arguments.whole_number("until", 0).value_or(INT64_MAX)) continue;
+    const std::string source = run.request_for(step).paths.front();
+    text += fmt::format("{}\t{}\t{}\n", step.number, printable(source), printable(destination_for(pattern, step)));
+    steps.push_back(
+        Value::dict({{"step", step.number}, {"source", source}, {"destination", destination_for(pattern, step)}}));
+  }
+  call.arguments.has("json") ? call.console.answer(Value::dict({{"steps", steps}}), {}) : call.console.help(text);
+  return Exit::done;
+}
+
 Exit run(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2)
@@ -104,6 +121,7 @@ Exit run(const Call& call) {
   if (destination_for(pattern, {0, "a"}) == destination_for(pattern, {1, "b"}) && !arguments.has("latest"))
     throw usage_error(
         "expected {{step}} in the destination, or --latest for a run folder that takes them all; found '{}'", pattern);
+  if (arguments.has("list")) return list_steps(call, pattern);
   std::ignore = choose(arguments, {});
   if (arguments.has("exec")) std::ignore = split_command(arguments.text("exec"));
   const OutputRequest output = output_request(call);
@@ -136,6 +154,7 @@ Command batch_command() {
       {{"every", "N", "only the steps that are multiples of N"},
        {"task", "I/N", "take share I of N, from 0; by default as the Slurm job array has it"},
        {"exec", "COMMAND", "run after each conversion, without a shell; {dst}, {src} and {step} are filled in"},
+       {"list", "", "only print the number, source and destination of each complete step, with tabs between"},
        {"watch", "", "go on, and convert new steps as they become complete"}}};
   std::ranges::move(watch_options(), std::back_inserter(own.options));
   return {.name = "batch",

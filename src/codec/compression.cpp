@@ -12,6 +12,8 @@ namespace reshard {
 namespace {
 
 constexpr int64_t chunk_bytes = 256 * kib;
+/// Weights hardly shrink, and moments that are all zero are at most two thirds of a checkpoint.
+constexpr int64_t most_expansion = 1000;
 
 void inflate_stream(const Window& packed, int64_t size, const std::function<void(std::string_view)>& emit) {
   z_stream stream{};
@@ -93,7 +95,11 @@ Window decompress_to_scratch(const Window& file) {
   stream.check(::archive_read_next_header(stream.get(), &entry));
   return to_scratch(file, [&](const auto& emit) {
     std::string part(static_cast<size_t>(chunk_bytes), '\0');
+    int64_t produced = 0;
     for (int64_t size = 0; (size = stream.check(::archive_read_data(stream.get(), part.data(), part.size()))) > 0;) {
+      if ((produced += size) > 256 * mib && produced / most_expansion > file.length)
+        throw input_error("unpacks to over {} times its size, which is the limit; unpack it first if that is right",
+                          most_expansion);
       emit({part.data(), static_cast<size_t>(size)});
     }
   });

@@ -38,11 +38,14 @@ class Waiter {
   /// MPI's own wait spins, which would take a core from the threads that move data.
   void wait(MPI_Request& request) const {
     using namespace std::chrono_literals;
-    const auto start = Clock::now();
+    Seconds waited{};
+    auto last = Clock::now();
     for (int done = 0;;) {
       check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
       if (done != 0) return;
-      const auto waited = Clock::now() - start;
+      // A long gap means that the job was suspended, which is no stall.
+      const auto before = std::exchange(last, Clock::now());
+      waited += std::min<Seconds>(last - before, 100ms);
       if (give_up_ && waited > patience_ + grace) name_the_absent();
       if (waited < 100us) {
         std::this_thread::yield();

@@ -67,15 +67,20 @@ Checkpoint make_sample(const SampleRequest& request, Catalog& catalog) {
   const int64_t layers = request.layers.value_or(std::max<int64_t>(layer_share / (16 * mib), 2));
   const int64_t layer_bytes = layer_share / (layers + (request.largest_bytes ? 0 : 1));
 
-  Checkpoint checkpoint{.format = "sample", .step = sample_step};
-  Noise noise(catalog);
-  checkpoint.model.push_back(noise.next("embed.weight", matrix_of(request.largest_bytes.value_or(layer_bytes))));
+  std::vector<NamedShape> weights{{"embed.weight", matrix_of(request.largest_bytes.value_or(layer_bytes))}};
   const Dims shape = matrix_of(layer_bytes);
   for (int64_t layer = 0; layer < layers; ++layer) {
-    checkpoint.model.push_back(noise.next(fmt::format("layers.{}.weight", layer), shape));
-    checkpoint.model.push_back(noise.next(fmt::format("layers.{}.bias", layer), {shape[0]}));
+    weights.push_back({fmt::format("layers.{}.weight", layer), shape});
+    weights.push_back({fmt::format("layers.{}.bias", layer), {shape[0]}});
   }
-  if (request.with_optimizer) add_adamw(checkpoint, noise, catalog);
+  return make_sample(weights, request.with_optimizer, catalog);
+}
+
+Checkpoint make_sample(const std::vector<NamedShape>& weights, bool with_optimizer, Catalog& catalog) {
+  Checkpoint checkpoint{.format = "sample", .step = sample_step};
+  Noise noise(catalog);
+  for (const auto& [name, shape] : weights) checkpoint.model.push_back(noise.next(name, shape));
+  if (with_optimizer) add_adamw(checkpoint, noise, catalog);
   return checkpoint;
 }
 

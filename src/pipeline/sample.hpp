@@ -15,4 +15,12 @@ struct SampleRequest {
 /// An embedding and a stack of linear layers, in float32. The same request always gives the same values.
 [[nodiscard]] Checkpoint make_sample(const SampleRequest& request, Catalog& catalog);
 
+struct NamedShape {
+  std::string name;
+  Dims shape;
+};
+
+/// The same for any list of weights.
+[[nodiscard]] Checkpoint make_sample(const std::vector<NamedShape>& weights, bool with_optimizer, Catalog& catalog);
+
 }  // namespace reshard

@@ -33,12 +33,12 @@ std::vector<RegionPair> whole_tensors_of(const Checkpoint& checkpoint) {
 }
 
 /// Frameworks keep a step count in different types, so only its value counts.
-Digest digest_from(const Scan& scan, const Checkpoint& checkpoint, const Catalog& catalog) {
+Digest digest_from(const Scan& scan, const Checkpoint& checkpoint) {
   Digest digest{checkpoint.step};
   for (size_t i = 0; i < scan.pairs.size(); ++i) {
     const Tensor& tensor = *scan.pairs[i].a.tensor;
     const bool is_model = i < checkpoint.model.size();
-    const std::optional<double> number = is_model ? std::nullopt : tensor.number(catalog);
+    const std::optional<double> number = is_model || !tensor.shape.empty() ? std::nullopt : scan.tallies[i].number;
     const Hash128 hash = scan.tallies[i].hash;
     (is_model ? digest.model : digest.optimizer)[tensor.key()] =
         number && std::isfinite(*number) ? Value::dict({{"value", *number}})
@@ -124,7 +124,7 @@ Verdict verify(Workspace& workspace, const Checkpoint& a, const Checkpoint& b, c
 Verdict verify(Workspace& workspace, const Checkpoint& checkpoint, const Digest& digest, Parts parts,
                const VerifyOptions& options) {
   const Scan scan(workspace, {&checkpoint}, whole_tensors_of(checkpoint), {.hashes = true}, Executor::Scope::used);
-  const Digest found = digest_from(scan, checkpoint, workspace.inputs.catalog);
+  const Digest found = digest_from(scan, checkpoint);
   Verdict verdict;
   if (found.step && digest.step && found.step != digest.step)
     verdict.findings.push_back(
@@ -161,7 +161,7 @@ Digest digest_of(Workspace& workspace, const Checkpoint& checkpoint, Notes& note
   Verdict verdict;
   scan.report({}, verdict);
   notes.add(verdict.notes);
-  return digest_from(scan, checkpoint, workspace.inputs.catalog);
+  return digest_from(scan, checkpoint);
 }
 
 }  // namespace reshard

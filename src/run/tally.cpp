@@ -82,11 +82,13 @@ void Tally::add(const Tally& more) {
   non_finite_in_a += more.non_finite_in_a;
   non_finite_in_b += more.non_finite_in_b;
   hash += more.hash;
+  if (more.number) number = more.number;
 }
 
 Tally tally_of(const ScanChunk& chunk, DType dtype, const TallyOptions& options) {
   Tally tally{.non_finite_in_a = count_non_finite(chunk.a, dtype)};
   if (options.hashes) tally.hash = hash128_of(chunk.a, chunk.elements.begin * item_bytes(dtype) / scan_chunk_bytes);
+  if (options.hashes) tally.number = decode_number(dtype, chunk.a);
   if (chunk.b.empty()) return tally;
   const bool is_equal = chunk.a == chunk.b;
   tally.non_finite_in_b = is_equal ? tally.non_finite_in_a : count_non_finite(chunk.b, dtype);

@@ -27,7 +27,8 @@ struct Tally {
   Difference largest;
   int64_t non_finite_in_a = 0;
   int64_t non_finite_in_b = 0;
-  Hash128 hash;  ///< Of a.
+  Hash128 hash;                  ///< Of a.
+  std::optional<double> number;  ///< With the hash: the value of a chunk that is one counter.
 
   void add(const Tally& more);
 };

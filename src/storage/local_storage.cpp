@@ -223,10 +223,18 @@ class LocalStorage final : public Storage, Disk {
     return status.st_nlink == 0 ? nullptr : std::make_unique<FileLock>(std::move(file));
   }
 
+  /// Another run may remove an empty parent again just after it was made.
   void make_folder(const std::string& path) override {
-    std::error_code error;
-    std::filesystem::create_directories(c_path(path), error);
-    if (error) fail(path, "make the folder", error.value());
+    for (int tries = 0; ::mkdir(c_path(path), 0777) != 0; ++tries) {
+      const int code = errno;
+      if (code == ENOENT && tries < 3 && path != parent_of(path)) {
+        make_folder(parent_of(path));
+      } else if (const auto status = status_of(path); status && S_ISDIR(status->st_mode)) {
+        return;
+      } else {
+        fail(path, "make the folder", code);
+      }
+    }
   }
 
   void sync_folder(const std::string& path) override {

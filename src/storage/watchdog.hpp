@@ -22,7 +22,7 @@ class Watchdog final : public StorageObserver {
   struct Call {
     std::string_view name;
     const std::string* path;
-    std::chrono::steady_clock::time_point start;
+    Seconds age{};  ///< Counted by rounds, so that time in which the job was suspended is not.
   };
 
   std::mutex mutex_;

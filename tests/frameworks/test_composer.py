@@ -4,6 +4,7 @@ import bz2
 import copy
 import json
 import lzma
+import os
 import tarfile
 
 import fsdp2
@@ -143,3 +144,17 @@ def test_an_embedded_file_cannot_leave_the_destination(tmp_path):
     torch.save(tree, tmp_path / "in.pt")
     convert(tmp_path / "in.pt", tmp_path / "out", "--to", "hf")
     assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_composer_resumes_from_the_pointer_that_we_published_in_a_bucket(saved_on_4, bucket, tmp_path):
+    def resume_from_bucket():
+        os.environ.update(bucket.environment, S3_ENDPOINT_URL=bucket.endpoint)
+        return resume(f"{bucket}/run/latest-rank{{rank}}.pt")
+
+    source, middle, end = saved_on_4
+    bucket.put("run/ep0-ba1-rank0.pt", b"an older step")
+    bucket.put("run/latest-rank0.pt.symlink", b"run/ep0-ba1-rank0.pt")
+    bucket.run("convert", source, f"{bucket}/run", "--shards", 3, "--latest", ranks=2)
+    loaded, finished = run_job(3, resume_from_bucket)
+    assert_same(loaded, middle)
+    torch.testing.assert_close(finished, end, rtol=1e-3, atol=1e-5)

@@ -40,3 +40,15 @@ def test_a_job_saved_on_4_ranks_goes_on_training_on_3(stage, tmp_path):
     loaded, finished = run_job(3, train, settings, 1, {"load_path": str(out / ARCHIVES)})
     assert_same(loaded, middle)
     torch.testing.assert_close(finished, end, rtol=1e-3, atol=1e-5)
+
+
+def test_the_job_resumes_on_3_ranks_from_the_pointers_that_we_published_in_a_bucket(bucket, tmp_path):
+    def resume():
+        os.environ.update(bucket.environment, S3_ENDPOINT_URL=bucket.endpoint)
+        return train(settings, 1, {"load_path": f"{bucket}/run/latest-rank{{rank}}.pt.tar"})[0]
+
+    settings = {"zero_optimization": zero.config(2)["zero_optimization"]}
+    run_job(2, train, settings, 0, {"save_folder": str(tmp_path / "in"), "save_interval": "3ba"})
+    middle, _ = run_job(2, train, settings, 1, {"load_path": str(tmp_path / "in" / ARCHIVES)})
+    bucket.run("convert", tmp_path / "in", f"{bucket}/run", "--step", 3, "--shards", 3, "--latest")
+    assert_same(run_job(3, resume), middle)

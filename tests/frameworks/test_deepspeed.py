@@ -143,7 +143,7 @@ def test_a_run_folder_gains_a_step_and_keeps_the_others(tmp_path):
     folder = case("deepspeed/z2-bf16-w4").copy_to(tmp_path / "run")
     before = contents(folder / "global_step3")
     assert "belongs to the source" in refusal(folder, folder, "--shards", 2, "--overwrite", status=2)
-    convert(folder, folder, "--shards", 2, "--tag", "global_step3-w2")
+    convert(folder, folder, "--shards", 2, "--tag", "global_step3-w2", "--latest")
     assert contents(folder / "global_step3") == before
     assert (folder / "latest").read_text() == "global_step3-w2"
     assert report("inspect", folder)["shards"] == 2

@@ -1,12 +1,13 @@
 """Real torch jobs save one file per rank, and torch's own slices are the judge."""
 
 import json
+import shutil
 
 import pytest
 import torch
 import torch.distributed as dist
 from jobs import run_job
-from program import convert, refusal
+from program import convert, refusal, report
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
@@ -90,3 +91,22 @@ def test_flat_parameters_of_fsdp1_are_expanded_by_their_shapes(tmp_path):
     out = convert(tmp_path / "in", tmp_path / "out", "--to", "torch", "--param-shapes", tmp_path / "shapes.json")
     assert_same(dict(torch.load(out / "model.pt")), weights)
     assert_same(torch.load(out / "optimizer.pt")["state"], state)
+
+
+def save_hsdp(folder):
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+    model = fully_shard(network(), mesh=mesh)
+    weights, optimizer = get_state_dict(model, one_step(model))
+    torch.save({"model": weights, "optimizer": optimizer}, folder / f"rank{dist.get_rank()}.pt")
+
+
+def test_an_hsdp_job_survives_the_loss_of_one_replica_and_no_more(tmp_path):
+    (tmp_path / "in").mkdir()
+    run_job(4, save_hsdp, tmp_path / "in")
+    whole = convert(tmp_path / "in", tmp_path / "whole")
+    for rank in (0, 1):
+        (tmp_path / f"in/rank{rank}.pt").unlink()
+    assert report("verify", tmp_path / "in", whole)["tensors"] == 16
+    (tmp_path / "in/rank2.pt").rename(tmp_path / "aside.pt")
+    shutil.copyfile(tmp_path / "in/rank3.pt", tmp_path / "in/rank1.pt")
+    assert "shards 0, 2" in refusal(tmp_path / "in", tmp_path / "out")

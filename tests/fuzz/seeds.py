@@ -7,8 +7,21 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import h5py
+
 DATA = Path(__file__).parents[1] / "data"
 LARGEST = 48_000
+TEXTS = [
+    b'{"version":1,"source":"a","options":"b","layout":"c","mark":"d","ready":true,"files":[["a.pt",9,""]]}',
+    b'{"version":1,"files":[[0,7,[[0,4]],[[0,1,4]],[[4,8,3,[[0,6,6,4]]]],[[0,"e"]]]],"readings":[[0,1,0,4]]}',
+    b"[profile a]\nregion = b\ns3 =\n  endpoint_url = c\n",
+    b"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken><Contents>"
+    b"<Key>a%20b</Key><Size>1</Size><LastModified>2031-05-04T12:00:00.5Z</LastModified></Contents></ListBucketResult>",
+    b"2031-05-04T12:00:00+01:00",
+    b"ep2-ba1000-rank0.pt",
+    b"1.5GiB",
+    *(path.read_bytes() for path in (DATA.parents[1] / "src/transform/rules/sets").iterdir()),
+]
 
 
 def from_test_data():
@@ -31,11 +44,15 @@ def from_outputs(program):
         for source in ("hf/safetensors-tied-bf16", "deepspeed/z2-bf16-w4"):
             out = Path(folder, source)
             subprocess.run([program, "convert", DATA / source / "input", out, "--quiet", "--no-sync"], check=True)
-            yield "manifest", (out / "reshard.json").read_bytes()
+            yield "text", (out / "reshard.json").read_bytes()
+            yield "text", subprocess.run([program, "digest", out], check=True, capture_output=True).stdout
+            subprocess.run([program, "convert", out, out / "h5", "--to", "hdf5", "--quiet", "--no-sync"], check=True)
+            with h5py.File(out / "h5/checkpoint.h5") as file:
+                yield "hdf5-description", file["description"][:].tobytes()
 
 
 def main(folder, program):
-    for target, data in [*from_test_data(), *from_outputs(program)]:
+    for target, data in [*from_test_data(), *from_outputs(program), *(("text", text) for text in TEXTS)]:
         if len(data) <= LARGEST:
             Path(folder, target).mkdir(parents=True, exist_ok=True)
             Path(folder, target, hashlib.sha1(data).hexdigest()).write_bytes(data)

@@ -3,18 +3,36 @@
 #include <cstdlib>
 #include <map>
 
+#include "base/checksums.hpp"
+#include "base/text.hpp"
+#include "bucket/profile.hpp"
+#include "bucket/xml.hpp"
+#include "codec/base64.hpp"
+#include "codec/digest.hpp"
 #include "codec/json.hpp"
 #include "codec/manifest.hpp"
 #include "codec/pickle_scan.hpp"
 #include "codec/safetensors.hpp"
-#include "codec/tar.hpp"
 #include "codec/torch_tensors.hpp"
 #include "codec/zip.hpp"
+#include "formats/hdf5/description.hpp"
 #include "model/value_walk.hpp"
+#include "pipeline/step_names.hpp"
+#include "run/journal_codec.hpp"
 #include "support/files.hpp"
+#include "transform/rules/rules.hpp"
 
 namespace reshard::test {
 namespace {
+
+/// A refusal is the right answer to bad input. A broken invariant is not.
+void allow_refusal(const std::function<void()>& parse) {
+  try {
+    parse();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::system) throw;
+  }
+}
 
 void pickle_target(std::string_view bytes) {
   TensorCollector tensors;
@@ -49,8 +67,28 @@ void safetensors_target(std::string_view bytes) {
   check_views(read_safetensors(TemporaryFolder().window(bytes)).stored);
 }
 
-void manifest_target(std::string_view bytes) {
-  std::ignore = parse_manifest(to_json(to_value(parse_manifest(to_json(parse_python_json(bytes))))));
+/// Parsers of small texts share a target: each gets every input, and may refuse it.
+void text_target(std::string_view bytes) {
+  const std::string text(bytes);
+  const std::string with_crc = fmt::format("{}\n{:08x}\n", text, crc32_of(text));
+  const std::initializer_list<std::function<void()>> parsers{
+      [&] { std::ignore = parse_manifest(to_json(to_value(parse_manifest(to_json(parse_python_json(text)))))); },
+      [&] { std::ignore = parse_digest(text); },
+      [&] { std::ignore = std::pair(decode_head(with_crc), decode_entry(with_crc)); },
+      [&] { Rules(Value()).add(parse_json(text)); },
+      [&] { std::ignore = std::pair(bucket::parse_ini(text), bucket::parse_time(text)); },
+      [&] { std::ignore = std::pair(bucket::parse_object_page(text), bucket::parse_upload_page(text)); },
+      [&] { std::ignore = std::tuple(parse_size(text), from_base64_url(text), step_in_name(text.substr(0, 255))); },
+      [&] { ensure(is_utf8(printable(text)) && !contains(printable(text), "\x1b"), "text that is safe to print"); }};
+  for (const auto& parse : parsers) allow_refusal(parse);
+}
+
+void hdf5_description_target(std::string_view bytes) {
+  const Value description = hdf5::unpickle_description(bytes);
+  std::vector<Tensor> tensors;
+  for (const Value& entry : description.at("tensors").items()) tensors.push_back(hdf5::tensor_of_entry(entry));
+  const Checkpoint checkpoint = hdf5::checkpoint_of(description, std::move(tensors));
+  std::ignore = hdf5::datasets_of(checkpoint);
 }
 
 using Target = void (*)(std::string_view);
@@ -60,7 +98,8 @@ Target chosen_target() {
                                                    {"pickle-scan", pickle_scan_target},
                                                    {"torch-archive", torch_archive_target},
                                                    {"safetensors", safetensors_target},
-                                                   {"manifest", manifest_target}};
+                                                   {"hdf5-description", hdf5_description_target},
+                                                   {"text", text_target}};
   const char* name = std::getenv("RESHARD_FUZZ_TARGET");
   return targets.at(name == nullptr ? "" : name);
 }
@@ -70,11 +109,6 @@ Target chosen_target() {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const auto target = reshard::test::chosen_target();
-  try {
-    target({reinterpret_cast<const char*>(data), size});
-  } catch (const reshard::Error& error) {
-    // A refusal is the right answer to bad input. A broken invariant is not.
-    if (error.kind() == reshard::ErrorKind::system) throw;
-  }
+  reshard::test::allow_refusal([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;
 }

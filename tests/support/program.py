@@ -1,21 +1,57 @@
 """Runs the program under test, which $RESHARD names."""
 
+import contextlib
 import json
 import os
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = os.environ.get("RESHARD", str(ROOT / "build/release/bin/reshard"))
+PLUGINS = Path(PROGRAM).parents[1] / "lib/reshard"
 
 
-def run(*words, ranks=None, status=0, **options):
+def command_for(words, ranks=None, launcher=(), wrapper=()):
+    if ranks:
+        launcher = ["env", "ASAN_OPTIONS=detect_leaks=0", "mpirun", "-q", "-n", ranks]
+    return [str(word) for word in (*launcher, *wrapper, PROGRAM, *words)]
+
+
+def run(*words, ranks=None, launcher=(), status=0, **options):
     """Fails unless it exits with `status`. The time limit turns a hang into a failure."""
-    launcher = ["env", "ASAN_OPTIONS=detect_leaks=0", "mpirun", "-q", "-n", str(ranks)] if ranks else []
-    command = [*launcher, PROGRAM, *map(str, words)]
+    command = command_for(words, ranks, launcher)
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL, **options)
     assert result.returncode == status, f"{command} exited {result.returncode}:\n{result.stdout}{result.stderr}"
     return result
+
+
+@contextlib.contextmanager
+def start(*words, ranks=None, wrapper=(), **options):
+    """Runs it in the background. It is ended after a while, so that reading from it cannot hang a test."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command_for(words, ranks, wrapper=wrapper), **pipes, **options) as process:
+        end = process.terminate if ranks else process.kill  # mpirun then ends its ranks.
+        limit = threading.Timer(120, end)
+        limit.start()
+        try:
+            yield process
+        finally:
+            limit.cancel()
+            end()
+
+
+def wait_until(is_so, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not is_so():
+        assert time.monotonic() < deadline, "it never came to pass"
+        time.sleep(0.05)
+
+
+def sample(destination, size, format, shards=None, *words, **options):
+    run("sample", destination, "--no-sync", "--size", size, "--to", format, *(["--shards", shards] if shards else []), *words, **options)
+    return destination
 
 
 def report(*words, **options):

@@ -1,0 +1,40 @@
+/// plan_as_one_rank SOURCE SHARDS RANKS
+///
+/// Does all the planning of the middle one of RANKS ranks, down to the transfers of its last block, on one thread.
+/// Having no other ranks, it also parses and measures their files, so its time and memory are upper bounds. It
+/// exchanges no messages.
+#include <numeric>
+
+#include "pipeline/conversion.hpp"
+#include "plan/transfer.hpp"
+
+namespace reshard {
+namespace {
+
+void plan(const std::string& source, int shards, int ranks) {
+  const auto alone = make_lone_group();
+  Workspace workspace(*alone, {.threads = 1});
+  const Conversion conversion(workspace, open_checkpoint(workspace.inputs, {.paths = {source}}), {.shards = shards});
+  std::vector<FileToWrite> files;
+  for (const int64_t size : conversion.file_sizes()) files.push_back({size});
+  Partition::Team everyone(ranks);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const Partition partition(std::move(files), {everyone});
+
+  size_t transfers = 0;
+  for (const FileRange& share : partition.shares_of_rank(ranks / 2)) {
+    const FileContent content = conversion.layout.files[share.file].describe();
+    const Blocks blocks(partition, {share});
+    for (size_t i = 0; i < blocks.count(); ++i) transfers += transfers_for(content, blocks[i].range).size();
+  }
+  fmt::print("{} transfers\n", transfers);
+}
+
+}  // namespace
+}  // namespace reshard
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the message of an uncaught exception will do here
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  reshard::plan(words.at(1), std::stoi(words.at(2)), std::stoi(words.at(3)));
+}

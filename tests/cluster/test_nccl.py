@@ -1,0 +1,44 @@
+"""The NCCL plug-in: built against the real libraries, and run over a stand-in. tests/mpi checks its bytes."""
+
+import os
+import shutil
+import time
+
+import pytest
+from program import PLUGINS, refusal, sample
+
+STAND_IN = {"RESHARD_NCCL_PLUGIN": str(PLUGINS / "libnccl_stand_in.so")}
+
+
+@pytest.fixture
+def refuse(tmp_path):
+    source = sample(tmp_path / "in", "48M", "xla-fsdp", 4)
+
+    def refuse(variables, *more, status=4, ranks=3):
+        words = "--shards", 3, "--transport", "nccl", "--memory", "8M", "--no-sync", *more
+        return refusal(source, tmp_path / "out", *words, status=status, ranks=ranks, env=os.environ | variables)
+
+    return refuse
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_the_real_plugin_says_that_there_is_no_gpu(refuse, ranks):
+    assert "needs a GPU" in refuse({"CUDA_VISIBLE_DEVICES": ""}, ranks=ranks)
+
+
+def test_a_missing_plugin_says_how_to_get_it(refuse):
+    assert "CUDA Toolkit" in refuse({"RESHARD_NCCL_PLUGIN": "/nowhere.so"}, status=2)
+
+
+def test_two_ranks_are_not_put_on_one_gpu(refuse):
+    assert "3 ranks and 2 GPUs" in refuse(STAND_IN | {"STAND_IN_GPUS": "2"})
+
+
+@pytest.mark.parametrize("kind", ["init", "send", "async"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_an_error_on_one_rank_stops_all_at_once(refuse, kind, rank):
+    assert f"rank {rank} failed: NCCL could not" in refuse(STAND_IN | {"STAND_IN_FAULT": f"{kind} {rank}"})
+
+
+def test_an_exchange_that_never_ends_is_given_up(refuse):
+    assert "for NCCL to exchange" in refuse(STAND_IN | {"STAND_IN_FAULT": "hang 1"}, "--stall-timeout", 2)

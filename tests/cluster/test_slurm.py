@@ -1,0 +1,117 @@
+"""The scripts of slurm/, on a real Slurm with two simulated nodes."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from nodes import SUPPORT, Nodes, files_in
+from program import PROGRAM, ROOT, convert, flip_bit, sample, wait_until
+
+JOB = ROOT / "slurm/reshard.sbatch"
+
+
+class Slurm:
+    def __init__(self, folder):
+        self.nodes = Nodes(folder, 2)
+        self.environment = self.nodes.environment | {"SLURM_CONF": str(folder / "slurm.conf"), "RESHARD": PROGRAM}
+        self.environment["ASAN_OPTIONS"] = "detect_leaks=0"
+        start = [SUPPORT / "isolated", SUPPORT / "slurm-cluster"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.daemons = subprocess.Popen(start, cwd=folder, env=self.environment, **pipes)
+        assert self.daemons.stdout.readline() == "ready\n"
+        self.folder = folder
+
+    def call(self, *words, check=True, **variables):
+        same_user = [] if Path(f"/proc/{self.daemons.pid}/ns/user").samefile("/proc/self/ns/user") else ["-U"]
+        command = ["nsenter", "-t", self.daemons.pid, "-n", *same_user, "--preserve-credentials", *words]
+        options = {"cwd": self.folder, "env": self.environment | variables, "timeout": 120, "check": check}
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+
+    def submit(self, *words):
+        return self.call("sbatch", "--parsable", *words).stdout.strip()
+
+    def fields(self, job, name):
+        return re.findall(rf"\b{name}=(\S+)", self.call("scontrol", "show", "job", job).stdout)
+
+    def finish(self, job):
+        wait_until(lambda: set(self.fields(job, "JobState")) <= {"COMPLETED", "FAILED", "CANCELLED"}, 180)
+        return set(self.fields(job, "JobState"))
+
+    def output(self, job):
+        return "".join(path.read_text() for path in self.folder.glob(f"slurm-{job}[._]*out"))
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with tempfile.TemporaryDirectory() as folder:  # The paths of its sockets must be short.
+        cluster = Slurm(Path(folder))
+        yield cluster
+        cluster.daemons.communicate(timeout=60)
+
+
+@pytest.fixture
+def run_folder(tmp_path):
+    for step in range(100, 800, 100):
+        sample(tmp_path / f"run/step{step}", f"{step}K", "xla-fsdp", 2)
+    return tmp_path / "run"
+
+
+def test_one_conversion_runs_on_two_nodes_with_their_own_disks(slurm, tmp_path):
+    source = sample(tmp_path / "in", "8M", "xla-fsdp", 4)
+    local = slurm.nodes.deal(source, "in", lambda name: None if "rank" not in name else int(name[5]) // 2)
+    job = slurm.submit("--nodes=2", JOB, "convert", local, slurm.nodes.local / "out", "--shards", 2)
+    assert slurm.finish(job) == {"COMPLETED"}, slurm.output(job)
+    assert "by 4 ranks" in slurm.output(job)
+    alone = files_in(convert(source, tmp_path / "alone", "--shards", 2))
+    for rank, disk in enumerate(slurm.nodes.disks):
+        assert files_in(disk / "out") == {name: alone[name] for name in alone if f"rank-{1 - rank}" not in name}
+
+
+@pytest.mark.parametrize("array", ["0-2", "10-30:10", "1,2,7"])
+def test_an_array_converts_each_step_once_and_a_job_after_it_checks_them(slurm, run_folder, array, tmp_path):
+    words = array, run_folder, tmp_path / "evals/step{step}", "--only", "model", "--", "--to", "torch"
+    job, check = slurm.call(ROOT / "slurm/submit-run", *words, RESHARD_STEPS="--since 200").stdout.split()
+    assert slurm.finish(check) == slurm.finish(job) == {"COMPLETED"}, slurm.output(job) + slurm.output(check)
+    assert sorted(map(int, re.findall(r"step (\d+): written", slurm.output(job)))) == list(range(200, 800, 100))
+    assert slurm.output(check).count("equal:") == 6
+    assert ("skipped:" in slurm.output(job)) <= (array == "1,2,7")
+
+
+def test_the_check_fails_for_a_damaged_or_missing_output(slurm, run_folder, tmp_path):
+    convert(run_folder / "step600", tmp_path / "evals/600")
+    flip_bit(tmp_path / "evals/600/model.safetensors")
+    script = ROOT / "slurm/verify-run.sbatch"
+    job = slurm.call("sbatch", "--parsable", script, run_folder, tmp_path / "evals/{step}", RESHARD_STEPS="--since 600")
+    assert slurm.finish(job.stdout.strip()) == {"FAILED"}
+    for step in (600, 700):
+        assert ElementTree.parse(slurm.folder / f"reshard-reports/step{step}.xml").findall(".//failure")
+
+
+def test_srun_without_mpi_is_refused_and_no_mpi_works_inside_a_job(slurm, run_folder, tmp_path):
+    words = PROGRAM, "convert", run_folder / "step100"
+    refused = slurm.call("srun", "--mpi=none", "-n2", *words, tmp_path / "out", check=False)
+    assert (refused.returncode, "srun --mpi=pmix" in refused.stderr) == (2, True)
+    assert not (tmp_path / "out").exists()
+    hook = 'test "$SLURM_PROCID" != 0 || "$@"'
+    done = slurm.call("srun", "--mpi=pmix", "-N2", "-n2", "sh", "-c", hook, "-", *words, tmp_path / "out", "--no-mpi")
+    assert "by 1 rank" in done.stdout
+
+
+@pytest.mark.parametrize("how", ["warned", "cancelled"])
+def test_a_warning_requeues_the_job_and_scancel_does_not(slurm, how, tmp_path):
+    source = sample(tmp_path / "in", "48M", "xla-fsdp", 4)
+    job = slurm.submit("--nodes=2", JOB, "convert", source, tmp_path / "out", "--shards", 3, "--bwlimit", "8M")
+    wait_until(lambda: len(list(tmp_path.glob(".out.reshard-partial/journal/*"))) > 4)
+    slurm.call("scancel", *(["--batch", "--signal=USR1"] if how == "warned" else []), job)
+    if how == "cancelled":
+        assert (slurm.finish(job), slurm.fields(job, "Restarts")) == ({"CANCELLED"}, ["0"])
+        assert not (tmp_path / "out").exists()
+        return
+    wait_until(lambda: slurm.fields(job, "Restarts") == ["1"])
+    assert slurm.finish(job) == {"COMPLETED"}, slurm.output(job)
+    assert "stopped on request" in slurm.output(job) and "resumed after" in slurm.output(job)
+    assert files_in(tmp_path / "out") == files_in(convert(source, tmp_path / "alone", "--shards", 3))
