@@ -85,14 +85,15 @@ class BucketStorage final : public Storage, Uploads {
   std::string begin_upload(Path path, const std::string& mark) override {
     Request request{.method = "POST", .query = {{"uploads", ""}}, .headers = headers_for_new_object()};
     request.headers[mark_header] = mark;
-    int attempts = 0;
-    request.on_attempt = [&] { ++attempts; };
     request.is_whole = [](const HttpResponse& response) { return !text_in(response.body, "UploadId").empty(); };
     std::string id = text_in(send(path, "begin an upload", request).body, "UploadId");
-    // An attempt whose answer was lost has begun one too, which would be billed for ever.
-    for (const std::string& other : attempts > 1 ? uploads_to(path) : std::vector<std::string>()) {
-      if (other != id) abort_upload({path, other});
-    }
+    // An attempt whose answer was lost has begun one too, which would be billed for ever. We cannot tell whether there
+    // was any, since libcurl silently repeats a request whose reused connection dies. The listing may be denied.
+    attempt([&] {
+      for (const std::string& other : uploads_to(path)) {
+        if (other != id) abort_upload({path, other});
+      }
+    });
     return id;
   }
 

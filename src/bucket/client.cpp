@@ -100,7 +100,6 @@ HttpResponse Client::send(const Request& request, const std::string& path, std::
     const Call call{request.method, place.origin, place.path + request.key, request.query, headers, request.body};
     HttpRequest sent = signed_request(call, credentials, place.region, "s3", std::time(nullptr));
     sent.into = request.into;
-    if (request.on_attempt) request.on_attempt();
     HttpResponse response = http_.exchange(sent);
 
     const std::string code = code_of(request, response);

@@ -17,7 +17,6 @@ struct Request {
   std::function<bool(const HttpResponse&)> is_whole;
   /// Error codes, or statuses as text, that the caller deals with.
   std::vector<std::string_view> expected;
-  std::function<void()> on_attempt;
 };
 
 class Client {

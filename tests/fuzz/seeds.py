@@ -18,7 +18,6 @@ TEXTS = [
     b"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken><Contents>"
     b"<Key>a%20b</Key><Size>1</Size><LastModified>2031-05-04T12:00:00.5Z</LastModified></Contents></ListBucketResult>",
     b"2031-05-04T12:00:00+01:00",
-    b"ep2-ba1000-rank0.pt",
     b"1.5GiB",
     *(path.read_bytes() for path in (DATA.parents[1] / "src/transform/rules/sets").iterdir()),
 ]

@@ -17,7 +17,6 @@
 #include "codec/zip.hpp"
 #include "formats/hdf5/description.hpp"
 #include "model/value_walk.hpp"
-#include "pipeline/step_names.hpp"
 #include "run/journal_codec.hpp"
 #include "support/files.hpp"
 #include "transform/rules/rules.hpp"
@@ -78,7 +77,7 @@ void text_target(std::string_view bytes) {
       [&] { Rules(Value()).add(parse_json(text)); },
       [&] { std::ignore = std::pair(bucket::parse_ini(text), bucket::parse_time(text)); },
       [&] { std::ignore = std::pair(bucket::parse_object_page(text), bucket::parse_upload_page(text)); },
-      [&] { std::ignore = std::tuple(parse_size(text), from_base64_url(text), step_in_name(text.substr(0, 255))); },
+      [&] { std::ignore = std::tuple(parse_size(text), from_base64_url(text)); },
       [&] { ensure(is_utf8(printable(text)) && !contains(printable(text), "\x1b"), "text that is safe to print"); }};
   for (const auto& parse : parsers) allow_refusal(parse);
 }

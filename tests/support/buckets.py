@@ -101,4 +101,9 @@ class Bucket:
         return f"{self}/{folder}"
 
     def uploads(self):
-        return [upload["Key"] for upload in self.s3.list_multipart_uploads(Bucket=self.name).get("Uploads", [])]
+        """MinIO answers for a whole bucket from a cache, which keeps some dead uploads. For one key it looks."""
+
+        def keys(**which):
+            return [one["Key"] for one in self.s3.list_multipart_uploads(Bucket=self.name, **which).get("Uploads", [])]
+
+        return [found for key in sorted(set(keys())) for found in keys(Prefix=key) if found == key]
