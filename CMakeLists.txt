@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
+# The kernels ask for -O3 themselves. For the rest it only makes the build slower.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of a release build")
 project(reshard VERSION 0.1.0 DESCRIPTION "Rewrites sharded training checkpoints" LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -13,16 +15,21 @@ endif()
 
 option(BUILD_TESTING "Build the tests" ON)
 option(RESHARD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
-option(RESHARD_REQUIRE_NCCL "Fail if the NCCL plug-in cannot be built" OFF)
+option(RESHARD_PYTHON "Build the Python module, which needs pybind11" OFF)
 option(RESHARD_FUZZ "Build the fuzzer, which needs clang" OFF)
 set(RESHARD_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 add_subdirectory(src)
 add_subdirectory(apps/reshard)
+include(cmake/Install.cmake)
+if(RESHARD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(RESHARD_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()

@@ -20,15 +20,37 @@ if(RESHARD_SANITIZERS)
   target_link_options(reshard_settings INTERFACE -fsanitize=${RESHARD_SANITIZERS})
 endif()
 
-# reshard_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...])
+# reshard_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...] [SHARED])
 #
 # Makes the library reshard_NAME from all that lies under src/NAME but a plug-in. Its files may include only their own
 # headers and those of the layers in USES: scripts/check_layers.py reads these calls and holds the code to them.
+#
+# A folder with an absent.cpp is optional, under the switch RESHARD_<FOLDER>, or RESHARD_<FOLDER>S. Either that file is
+# compiled, or all its others.
 function(reshard_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "SHARED" "" "USES;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/src/${name}/plugin/")
+  file(GLOB_RECURSE stand_ins ${name}/absent.cpp)
+  foreach(stand_in ${stand_ins})
+    cmake_path(GET stand_in PARENT_PATH folder)
+    cmake_path(GET folder FILENAME part)
+    string(TOUPPER ${part} part)
+    file(GLOB unwanted ${folder}/*.cpp)
+    list(REMOVE_ITEM unwanted ${stand_in})
+    if(RESHARD_${part} OR RESHARD_${part}S)
+      set(unwanted ${stand_in})
+    endif()
+    list(REMOVE_ITEM sources ${unwanted})
+  endforeach()
   list(TRANSFORM layer_USES PREPEND reshard_)
-  add_library(reshard_${name} STATIC ${sources})
-  target_link_libraries(reshard_${name} PUBLIC reshard_settings ${layer_USES} ${layer_PUBLIC} PRIVATE ${layer_PRIVATE})
+  if(layer_SHARED)
+    add_library(reshard_${name} SHARED ${sources})
+    target_link_libraries(reshard_${name} PRIVATE reshard_settings ${layer_USES} ${layer_PRIVATE})
+  else()
+    add_library(reshard_${name} STATIC ${sources})
+    target_link_libraries(reshard_${name} PUBLIC reshard_settings ${layer_USES} ${layer_PUBLIC} PRIVATE ${layer_PRIVATE})
+  endif()
+  set_target_properties(reshard_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                        VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

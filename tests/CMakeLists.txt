@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
-find_program(RESHARD_TEST_PYTHON python3 REQUIRED DOC "A Python that has the packages of tests/requirements.txt")
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter) # With the packages of tests/requirements.txt.
 set(RESHARD_CORPUS ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH "More cases like those in tests/data")
 
 # Open MPI does not free all that it allocates, so leaks are looked for only in runs without it.
@@ -27,7 +27,14 @@ if(TARGET nccl_headers)
   set(with_stand_in RESHARD_NCCL_PLUGIN=$<TARGET_FILE:nccl_stand_in>)
 endif()
 
-# Preloaded into the program, to fail or kill it at a chosen call.
+add_executable(api_tests api/api_test.cpp)
+target_link_libraries(api_tests PRIVATE reshard_api reshard_settings MPI::MPI_CXX GTest::gmock_main)
+target_compile_options(api_tests PRIVATE -O0)
+add_test(NAME api COMMAND api_tests --gtest_brief=1)
+set_tests_properties(api PROPERTIES LABELS api)
+
+# Preloaded into the program: to count its allocations, and to fail or kill it at a chosen call.
+add_library(allocation_shim MODULE support/shim/allocations.cpp)
 add_library(fault_shim MODULE support/shim/faults.cpp)
 target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})
 
@@ -41,16 +48,19 @@ foreach(ranks 1 2 3 5)
   set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600 ENVIRONMENT "${without_leak_check};${with_stand_in}")
 endforeach()
 
+set(with_package PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+
 # Each Python file is one test, labelled with its folder.
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 foreach(script ${scripts})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1.\\2" name ${script})
   cmake_path(GET script PARENT_PATH label)
-  if((label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS}) OR (name STREQUAL "cluster.nccl" AND NOT with_stand_in))
+  if((label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS}) OR (name STREQUAL "cluster.nccl" AND NOT with_stand_in)
+     OR (label STREQUAL "lean" AND NOT RESHARD_SANITIZERS STREQUAL "thread"))
     continue()
   endif()
-  add_test(NAME ${name} COMMAND ${RESHARD_TEST_PYTHON} -m pytest -q tests/${script}
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q tests/${script}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
-                       ENVIRONMENT "RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS}")
+                       ENVIRONMENT "RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS};${with_package}")
 endforeach()

@@ -2,9 +2,13 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "bucket/bucket.hpp"
+#include "comm/courier.hpp"
 #include "comm/launch.hpp"
-#include "command.hpp"
+#include "formats/hdf5/hdf5.hpp"
+#include "help.hpp"
 #include "signals.hpp"
+#include "terminal.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -26,24 +30,17 @@ std::vector<Command> all_commands() {
   return commands;
 }
 
-std::string overview(const std::vector<Command>& commands) {
-  std::vector<std::vector<std::string>> rows;
-  for (const Command& command : commands) rows.push_back({"  " + command.name, command.summary});
-  return fmt::format(
-      "reshard rewrites a sharded training checkpoint for another world size or framework.\n\n"
-      "Usage: [mpirun -n R | srun] reshard COMMAND [options]\n\nCommands:\n{}\n\nExamples:\n"
-      "  reshard inspect step1000\n  mpirun -n 8 reshard convert step1000 step1000-w48 --shards 48\n\n"
-      "'reshard COMMAND --help' shows a command's options, and 'reshard --version' the version.\n"
-      "Exit codes: 0 done, 1 verify found a difference, 2 wrong usage, 3 bad input, 4 a storage, network or MPI "
-      "failure,\n"
-      "75 stopped by a signal; the same command resumes.\n",
-      join(table(rows), "\n"));
-}
-
-std::string help_of(const Command& command) {
-  return fmt::format("Usage: reshard {} {}{}[options]\n\nTo {}.\n{}\n\nExamples:\n  {}\n{}", command.name,
-                     command.operands, command.operands.empty() ? "" : " ", command.summary, command.details,
-                     join(command.examples, "\n  "), describe_options(command.options));
+void show_version(Console& console) {
+  Value parts = Value::dict();
+  Lines text{fmt::format("reshard {} ({})", RESHARD_VERSION, mpi_library_version())};
+  for (const auto& [name, is_built] :
+       {std::pair("hdf5", hdf5::is_built()), {"buckets", has_buckets()}, {"nccl", has_nccl_plugin()}}) {
+    parts.set(name, is_built);
+    text.push_back(fmt::format("{}: {}", name, is_built ? "built" : "not built"));
+  }
+  parts.set("libtorch", true);
+  text.emplace_back("libtorch: a header, which needs no build");
+  console.answer(Value::dict({{"version", RESHARD_VERSION}, {"mpi", mpi_library_version()}, {"parts", parts}}), text);
 }
 
 bool has_flag(const Words& words, std::string_view flag) {
@@ -54,9 +51,8 @@ bool has_flag(const Words& words, std::string_view flag) {
 Exit dispatch(Words words, Group& group, Console& console) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) throw usage_error("expected a command; 'reshard --help' lists them");
-  if (words.front() == "--version") {
-    console.answer(Value::dict({{"version", RESHARD_VERSION}, {"mpi", mpi_library_version()}}),
-                   {fmt::format("reshard {} ({})", RESHARD_VERSION, mpi_library_version())});
+  if (words.front() == "--version" || words.front() == "--man") {
+    words.front() == "--man" ? console.document(man_page_of(commands)) : show_version(console);
     return Exit::done;
   }
   if (words.front() == "help") {
@@ -68,7 +64,7 @@ Exit dispatch(Words words, Group& group, Console& console) {
     if (words.size() < name.size() || !std::equal(name.begin(), name.end(), words.begin())) continue;
     const Arguments arguments(command.options, {words.begin() + std::ssize(name), words.end()});
     if (!arguments.has("help")) return command.run({arguments, group, console});
-    console.help(help_of(command));
+    console.document(help_of(command));
     return Exit::done;
   }
   if (!has_flag(words, "--help") && !has_flag(words, "-h")) {
@@ -76,22 +72,22 @@ Exit dispatch(Words words, Group& group, Console& console) {
     throw usage_error("there is no command '{}'; 'reshard --help' lists them",
                       join(std::span(words).first(names_tool ? 2 : 1), " "));
   }
-  console.help(overview(commands));
+  console.document(overview_of(commands));
   return Exit::done;
 }
 
 Exit run(const Words& words) {
-  Console::Mode mode{.quiet = has_flag(words, "--quiet"), .json = has_flag(words, "--json")};
+  Terminal::Mode mode{.quiet = has_flag(words, "--quiet"), .json = has_flag(words, "--json")};
   catch_stop_signals();
   std::unique_ptr<Group> group;
   try {
     group = has_flag(words, "--no-mpi") ? make_lone_group() : join_launched_ranks();
   } catch (const Error& error) {
-    Console(mode).error(error);
+    Terminal(mode).error(error);
     return exit_for(error.kind());
   }
   mode.speaks = group->rank() == 0;
-  Console console(mode);
+  Terminal console(mode);
   Exit exit = Exit::done;
   try {
     together(*group, [&] { exit = dispatch(words, *group, console); });
@@ -104,16 +100,6 @@ Exit run(const Words& words) {
 }
 
 }  // namespace
-
-Exit exit_for(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::usage: return Exit::usage;
-    case ErrorKind::input:
-    case ErrorKind::checksum: return Exit::input;
-    case ErrorKind::stopped: return Exit::stopped;
-    default: return Exit::system;
-  }
-}
 
 }  // namespace reshard::cli
 

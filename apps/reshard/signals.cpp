@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "command.hpp"
+#include "commands/command.hpp"
 
 namespace reshard::cli {
 namespace {

@@ -1,10 +1,11 @@
 /// plan_as_one_rank SOURCE SHARDS RANKS
 ///
-/// Does all the planning of the middle one of RANKS ranks, down to the transfers of its last block, on one thread.
-/// Having no other ranks, it also parses and measures their files, so its time and memory are upper bounds. It
-/// exchanges no messages.
+/// Does all the planning of one of RANKS ranks, down to the transfers of its last block, on one thread. Under mpirun
+/// with fewer ranks than that, each parses and measures more files than its share, so its time and memory are upper
+/// bounds.
 #include <numeric>
 
+#include "comm/launch.hpp"
 #include "pipeline/conversion.hpp"
 #include "plan/transfer.hpp"
 
@@ -12,8 +13,8 @@ namespace reshard {
 namespace {
 
 void plan(const std::string& source, int shards, int ranks) {
-  const auto alone = make_lone_group();
-  Workspace workspace(*alone, {.threads = 1});
+  const auto group = join_launched_ranks();
+  Workspace workspace(*group, {.threads = 1});
   const Conversion conversion(workspace, open_checkpoint(workspace.inputs, {.paths = {source}}), {.shards = shards});
   std::vector<FileToWrite> files;
   for (const int64_t size : conversion.file_sizes()) files.push_back({size});
@@ -22,7 +23,7 @@ void plan(const std::string& source, int shards, int ranks) {
   const Partition partition(std::move(files), {everyone});
 
   size_t transfers = 0;
-  for (const FileRange& share : partition.shares_of_rank(ranks / 2)) {
+  for (const FileRange& share : partition.shares_of_rank(group->rank() * ranks / group->size())) {
     const FileContent content = conversion.layout.files[share.file].describe();
     const Blocks blocks(partition, {share});
     for (size_t i = 0; i < blocks.count(); ++i) transfers += transfers_for(content, blocks[i].range).size();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace reshard {
@@ -17,7 +18,18 @@ enum class ErrorKind : std::uint8_t {
   stopped,   ///< It was asked to stop. The same request goes on from where it got to.
 };
 
-class Error : public std::runtime_error {
+[[nodiscard]] constexpr std::string_view name_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::usage: return "usage";
+    case ErrorKind::input: return "input";
+    case ErrorKind::checksum: return "checksum";
+    case ErrorKind::busy: return "busy";
+    case ErrorKind::stopped: return "stopped";
+    default: return "system";
+  }
+}
+
+class [[gnu::visibility("default")]] Error : public std::runtime_error {
  public:
   /// `path` names the file at fault, and is empty when there is none.
   Error(ErrorKind kind, std::string path, std::string problem)

@@ -76,9 +76,11 @@ void ParallelLoop::wait() {
   }
 }
 
-void parallel_for(size_t count, int threads, const ParallelLoop::Body& body) {
+void parallel_for(size_t count, int threads, const ParallelLoop::Body& body, const std::function<void()>& tick) {
   if (threads > 1 && count > 1) {
-    ParallelLoop(count, threads, body).wait();
+    for (ParallelLoop loop(count, threads, body); !loop.wait_for(std::chrono::milliseconds(50));) {
+      if (tick) tick();
+    }
     return;
   }
   for (size_t index = 0; index < count; ++index) body(index, 0);

@@ -32,6 +32,8 @@ class ParallelLoop {
 };
 
 /// The same loop, waited for.
-void parallel_for(std::size_t count, int threads, const ParallelLoop::Body& body);
+/// The calling thread meanwhile calls `tick` now and then, which may throw to end the loop.
+void parallel_for(std::size_t count, int threads, const ParallelLoop::Body& body,
+                  const std::function<void()>& tick = nullptr);
 
 }  // namespace reshard

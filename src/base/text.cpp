@@ -103,6 +103,19 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
+/// XML has no way to write control characters, or the two code points that end the first plane.
+std::string escape_markup(std::string_view text) {
+  std::string safe = printable(text);
+  for (const auto& [from, to] : {std::pair("&", "&amp;"),
+                                 {"<", "&lt;"},
+                                 {">", "&gt;"},
+                                 {"\"", "&quot;"},
+                                 {"\xef\xbf\xbe", "?"},
+                                 {"\xef\xbf\xbf", "?"}})
+    safe = replace_all(safe, from, to);
+  return safe;
+}
+
 bool natural_less(std::string_view a, std::string_view b) {
   std::string_view left = a;
   std::string_view right = b;

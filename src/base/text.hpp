@@ -28,6 +28,9 @@ namespace reshard {
 /// Spells out control characters and invalid UTF-8, so that text from a checkpoint cannot drive a terminal.
 [[nodiscard]] std::string printable(std::string_view text);
 
+/// The same, and so that it stays text in XML or HTML, also inside double quotes.
+[[nodiscard]] std::string escape_markup(std::string_view text);
+
 [[nodiscard]] bool is_utf8(std::string_view text);
 
 /// Orders runs of digits by value: "rank2" comes before "rank10".

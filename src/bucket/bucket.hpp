@@ -19,6 +19,9 @@ struct BucketOptions {
   Seconds timeout{60};  ///< For a connection on which nothing moves.
 };
 
+/// Whether this build has them.
+[[nodiscard]] bool has_buckets();
+
 /// It reads no file and sends no request until it is used.
 [[nodiscard]] std::unique_ptr<Storage> make_bucket_storage(const BucketOptions& options);
 

@@ -177,6 +177,8 @@ class BucketStorage final : public Storage, Uploads {
 
 }  // namespace
 
+bool has_buckets() { return true; }
+
 std::unique_ptr<Storage> make_bucket_storage(const BucketOptions& options) {
   return std::make_unique<BucketStorage>(options);
 }

@@ -24,4 +24,6 @@ class Courier {
 /// Collective. Loads the plug-in, takes a GPU and joins the other ranks. An exchange may take up to `patience`.
 [[nodiscard]] std::unique_ptr<Courier> make_nccl_courier(Group& group, Seconds patience);
 
+[[nodiscard]] bool has_nccl_plugin();
+
 }  // namespace reshard

@@ -13,6 +13,9 @@ namespace reshard {
 /// Throws if srun has started several copies that cannot find each other.
 [[nodiscard]] std::unique_ptr<Group> join_launched_ranks();
 
+/// The ranks of a caller's communicator, by its Fortran handle. Throws unless the caller has initialised MPI.
+[[nodiscard]] std::unique_ptr<Group> borrow_ranks(int communicator);
+
 /// The first line of the MPI library's own description.
 [[nodiscard]] std::string mpi_library_version();
 

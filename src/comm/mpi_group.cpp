@@ -16,13 +16,21 @@
 namespace reshard {
 namespace {
 
-/// After an MPI failure the ranks can agree on nothing, so the launcher has to end them.
-void check(int code) {
-  if (code == MPI_SUCCESS) return;
+std::string describe_failure(int code) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
-  fmt::print(stderr, "reshard: error: MPI failed: {}\n", text.data());
+  return fmt::format("MPI failed: {}", text.data());
+}
+
+/// It comes to this only on a borrowed communicator. The other ranks cannot be told, so it counts as shared.
+void check(int code) {
+  if (code != MPI_SUCCESS) throw SharedError({ErrorKind::system, "", describe_failure(code)});
+}
+
+/// After an MPI failure the ranks can agree on nothing, so the launcher has to end them.
+void abort_all_ranks(MPI_Comm* /*communicator*/, int* code, ...) {
+  fmt::print(stderr, "reshard: error: {}\n", describe_failure(*code));
   MPI_Abort(MPI_COMM_WORLD, 4);
 }
 
@@ -126,7 +134,9 @@ class MpiExchange final : public Exchange {
       : waiter_(waiter), from_(send.bytes), into_(receive.bytes), sent_(send.sizes), received_(receive.sizes) {}
   MpiExchange(const MpiExchange&) = delete;
   MpiExchange& operator=(const MpiExchange&) = delete;
-  ~MpiExchange() override { waiter_.wait(request_); }
+  ~MpiExchange() override {
+    attempt([&] { waiter_.wait(request_); });
+  }
 
   void start(MPI_Comm communicator) {
     // An empty buffer may be null, and MPI takes two equal pointers for a request to work in place.
@@ -146,13 +156,19 @@ class MpiExchange final : public Exchange {
   MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
+bool is_running() {
+  int has_begun = 0;
+  int has_ended = 0;
+  MPI_Initialized(&has_begun);
+  MPI_Finalized(&has_ended);
+  return has_begun != 0 && has_ended == 0;
+}
+
 class MpiGroup final : public Group {
  public:
-  MpiGroup() {
-    int granted = 0;
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted));
-    check(MPI_Comm_dup(MPI_COMM_WORLD, &communicator_));
-    check(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
+  MpiGroup(MPI_Comm ranks, bool owns_mpi) : owns_mpi_(owns_mpi) {
+    check(MPI_Comm_dup(ranks, &communicator_));
+    if (!owns_mpi) check(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
     check(MPI_Comm_rank(communicator_, &rank_));
     check(MPI_Comm_size(communicator_, &size_));
     MPI_Comm node = MPI_COMM_NULL;
@@ -166,8 +182,8 @@ class MpiGroup final : public Group {
   MpiGroup(const MpiGroup&) = delete;
   MpiGroup& operator=(const MpiGroup&) = delete;
   ~MpiGroup() override {
-    MPI_Comm_free(&communicator_);
-    MPI_Finalize();
+    if (is_running()) MPI_Comm_free(&communicator_);
+    if (owns_mpi_) MPI_Finalize();
   }
 
   [[nodiscard]] int rank() const override { return rank_; }
@@ -257,6 +273,7 @@ class MpiGroup final : public Group {
     return {message.kind, std::move(message.path), std::move(message.problem)};
   }
 
+  bool owns_mpi_;
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
@@ -264,12 +281,32 @@ class MpiGroup final : public Group {
   Waiter waiter_;
 };
 
+std::unique_ptr<Group> start_mpi() {
+  int granted = 0;
+  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted));
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  check(MPI_Comm_create_errhandler(abort_all_ranks, &handler));
+  check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler));
+  check(MPI_Errhandler_free(&handler));
+  return std::make_unique<MpiGroup>(MPI_COMM_WORLD, true);
+}
+
 }  // namespace
+
+std::unique_ptr<Group> borrow_ranks(int communicator) {
+  if (!is_running()) {
+    throw usage_error(
+        "was given a communicator, but {} is not initialised; call MPI_Init first, with that same library",
+        mpi_library_version());
+  }
+  if (MPI_Comm_f2c(communicator) == MPI_COMM_NULL) throw usage_error("expected a communicator, found MPI_COMM_NULL");
+  return std::make_unique<MpiGroup>(MPI_Comm_f2c(communicator), false);
+}
 
 std::unique_ptr<Group> join_launched_ranks() {
   // SLURM_PROCID proves nothing: a batch script has it too.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}) {
-    if (!environment(name).empty()) return std::make_unique<MpiGroup>();
+    if (!environment(name).empty()) return start_mpi();
   }
   if (const int64_t tasks = parse_count(environment("SLURM_STEP_NUM_TASKS")).value_or(1); tasks > 1) {
     throw usage_error(

@@ -78,6 +78,11 @@ class NcclCourier final : public Courier {
 
 }  // namespace
 
+bool has_nccl_plugin() {
+  std::error_code unknown;
+  return std::filesystem::exists(path_of_plugin(), unknown);
+}
+
 std::unique_ptr<Courier> make_nccl_courier(Group& group, Seconds patience) {
   return std::make_unique<NcclCourier>(group, patience);
 }

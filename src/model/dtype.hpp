@@ -35,6 +35,10 @@ struct DTypeInfo {
 
 /// The real floating types of 16 bits or more: those that a cast reads and writes.
 [[nodiscard]] inline bool is_castable(DType dtype) { return dtype <= DType::bfloat16; }
+/// A cast reads these too. It never writes them, since they are of little use without scales.
+[[nodiscard]] inline bool is_float8(DType dtype) {
+  return dtype >= DType::float8_e4m3fn && dtype <= DType::float8_e5m2fnuz;
+}
 [[nodiscard]] inline bool is_integral(DType dtype) { return dtype >= DType::int64 && dtype <= DType::boolean; }
 [[nodiscard]] inline bool is_complex(DType dtype) { return dtype >= DType::complex128 && dtype <= DType::complex32; }
 

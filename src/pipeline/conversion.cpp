@@ -155,6 +155,7 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
   blame(label(), [&] {
     Opened pattern = open_template(workspace.inputs, request);
     like = std::move(pattern.source);
+    workspace.laps.end("open");
     const Checkpoint& arranged = like ? pattern.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
     const Target target{request.shards.value_or(arranged.shards), request.settings, workspace.inputs.catalog,
@@ -204,6 +205,7 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
       if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
     }
   });
+  workspace.laps.end("lay_out");
 }
 
 SourceFiles Conversion::source_files() const {

@@ -124,6 +124,7 @@ Outcome convert(Workspace& workspace, Conversion& conversion, Destination destin
     write_and_publish(site, {left, look_again}, conversion.manifest, outcome);
   }
   move_latest(site, outcome.notes);
+  workspace.laps.end("publish");
   sum_over_ranks(site, outcome);
   if (outcome.bytes_resumed != 0) outcome.notes.remark("resumed after {}", format_size(outcome.bytes_resumed));
   if (outcome.sites > 1) {
@@ -146,7 +147,7 @@ void check_destination(Workspace& workspace, const Conversion& conversion, Desti
   site.group.barrier();
 }
 
-Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks) {
+Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks, const FlowVisitor& visit) {
   FileAccess imagined(ranks);
   std::vector<int64_t> sizes(workspace.inputs.files.count());
   for (const SourceFile* file : conversion.source_files()) sizes[file->id] = file->size;
@@ -155,10 +156,11 @@ Estimate estimate(const Workspace& workspace, const Conversion& conversion, int 
   const Routing routing(ranks == workspace.group.size() ? workspace.inputs.access : imagined, workspace.inputs.catalog,
                         workspace.transport(), checkpoints);
   std::vector<FileToWrite> files;
-  for (const int64_t size : conversion.file_sizes()) files.push_back({size});
+  for (const int64_t size : conversion.file_sizes()) files.push_back({size, workspace.block_bytes()});
   Partition::Team everyone(ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
-  return {routing.transport(), price(conversion.layout, Partition(std::move(files), {everyone}), routing, ranks)};
+  return {routing.transport(),
+          price(conversion.layout, Partition(std::move(files), {everyone}), routing, ranks, visit)};
 }
 
 }  // namespace reshard

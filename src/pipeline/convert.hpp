@@ -20,6 +20,7 @@ struct Estimate {
 
 /// What each rank would do for one shared destination. With another number of `ranks` than this run has, all are taken
 /// to see every file.
-[[nodiscard]] Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks);
+[[nodiscard]] Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks,
+                                const FlowVisitor& visit = nullptr);
 
 }  // namespace reshard

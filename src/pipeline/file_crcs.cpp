@@ -9,15 +9,18 @@ namespace reshard {
 std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome) {
   Workspace& workspace = site.workspace;
   const Conversion& conversion = site.conversion;
+  workspace.laps.end("prepare");
   const Routing routing = workspace.routing_for({&conversion.checkpoint});
   Executor executor = workspace.executor_for(routing, parts.partition.largest_block_bytes(), conversion.is_copy());
   if (parts.earlier != nullptr && site.is_leader()) executor.add_readings(parts.earlier->readings);
   WriteJob job(parts, site.group);
   const Progress result = blame(conversion.label(), [&] { return job.run(executor, workspace.inputs.threads); });
+  workspace.laps.end("move");
   const auto damage =
       explain_damage(executor.check_records(Executor::Scope::used), workspace.inputs, {&conversion.checkpoint});
   if (!damage.empty()) throw Error(damage.front());
 
+  workspace.laps.end("check");
   outcome.transport = routing.transport();
   outcome.bytes_sent += executor.traffic().sent;
   for (const auto& [file, bytes] : executor.traffic().from_other_nodes) outcome.bytes_crossed[file] += bytes;

@@ -26,6 +26,7 @@ Scan::Scan(Workspace& workspace, std::initializer_list<const Checkpoint*> checkp
            const TallyOptions& options, Executor::Scope scope)
     : pairs(std::move(regions)), tallies(pairs.size()) {
   Group& group = workspace.group;
+  workspace.laps.end("open");
   struct Found {
     size_t pair;
     Tally tally;
@@ -50,6 +51,7 @@ Scan::Scan(Workspace& workspace, std::initializer_list<const Checkpoint*> checkp
   }
   bytes_read = workspace.inputs.files.bytes_read();
   group.sum({&bytes_read, 1});
+  workspace.laps.end("read");
 }
 
 std::string Scan::difference_in(size_t pair) const {

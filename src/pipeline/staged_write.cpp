@@ -38,6 +38,8 @@ class StagedWrite {
     const std::vector<Progress> results =
         move_data(site_, {site_.conversion.layout, partition_, *files_, &*journal_, &start_->earlier}, outcome_);
     make_durable(results[site_.group.rank()]);
+    site_.group.barrier();
+    site_.workspace.laps.end("sync");
     record_crcs(results);
 
     const Occupancy occupancy = order_.look_again();  // Files may have appeared in the meantime.
@@ -165,7 +167,9 @@ class StagedWrite {
   }
 
   void read_back() {
+    site_.workspace.laps.end("publish");
     const std::vector<uint32_t> found = crcs_as_stored(site_, order_.chosen, start_->folder);
+    site_.workspace.laps.end("read_back");
     const auto is_wrong = [&](size_t file) { return found[file] != manifest_.files[file].crc; };
     const auto wrong = std::ranges::find_if(start_->numbers, is_wrong);
     is_spoilt_ = site_.anywhere(wrong != start_->numbers.end());

@@ -16,6 +16,7 @@ constexpr int64_t default_memory_bytes = 48 * mib;
 /// As many as the default memory has buffers for.
 constexpr int most_default_threads = 12;
 constexpr int64_t memory_bytes_for_buckets = 208 * mib;
+constexpr int64_t largest_block_bytes = 64 * mib;
 constexpr int threads_for_buckets = 16;
 constexpr Seconds default_nccl_patience{600};
 
@@ -44,13 +45,21 @@ struct Workspace::Lasting {
     }
     const Allowance allowance = allowance_of_this_process();
     threads = options.threads.value_or(options.uses_buckets ? threads_for_buckets : default_threads(group, allowance));
-    memory_bytes = options.memory_bytes.value_or(
-        default_memory(group, allowance, options.uses_buckets ? memory_bytes_for_buckets : default_memory_bytes));
+    const int64_t block_bytes = options.block_bytes.value_or(disk_block_bytes);
+    if (block_bytes % mib != 0 || block_bytes > largest_block_bytes)
+      throw usage_error("--block-size expects a multiple of 1M up to 64M, found {}", format_size(block_bytes));
+    const int64_t usual = options.uses_buckets ? memory_bytes_for_buckets : default_memory_bytes;
+    memory_bytes = options.memory_bytes.value_or(default_memory(group, allowance, std::max(usual, 16 * block_bytes)));
     if (memory_bytes < least_memory_bytes) {
       throw usage_error("--memory must be at least {}, found {}", format_size(least_memory_bytes),
                         format_size(memory_bytes));
     }
     if (options.scratch.empty()) options.scratch = environment("TMPDIR").empty() ? "/tmp" : environment("TMPDIR");
+    if (options.uses_buckets && !has_buckets()) {
+      throw usage_error(
+          "this reshard was built without buckets; install libcurl4-openssl-dev, libssl-dev and libpugixml-dev, and "
+          "build with -DRESHARD_BUCKETS=ON");
+    }
     source = make_routed_storage(make_bucket_storage(options.source_buckets), options.observer);
     destination = make_routed_storage(make_bucket_storage(options.destination_buckets), options.observer);
   }
@@ -92,6 +101,7 @@ bool Workspace::reads_buckets() const {
 }
 
 int64_t Workspace::block_bytes() const {
+  if (lasting_->options.block_bytes) return *lasting_->options.block_bytes;
   return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes ? bucket_block_bytes : disk_block_bytes;
 }
 

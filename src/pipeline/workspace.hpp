@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/laps.hpp"
 #include "bucket/bucket.hpp"
 #include "plan/routing.hpp"
 #include "run/executor.hpp"
@@ -15,6 +16,7 @@ namespace reshard {
 /// None of these changes a byte of the output.
 struct RunOptions {
   std::optional<int64_t> memory_bytes;  ///< For each rank's buffers.
+  std::optional<int64_t> block_bytes;   ///< Of the writes to a file system.
   std::optional<int> threads;           ///< Of each rank.
   Transport transport = Transport::automatic;
   std::string scratch;
@@ -49,16 +51,17 @@ class Workspace {
   [[nodiscard]] Routing routing_for(std::initializer_list<const Checkpoint*> checkpoints) const {
     return {inputs.access, inputs.catalog, transport(), {checkpoints.begin(), checkpoints.size()}};
   }
+  [[nodiscard]] bool reads_buckets() const;
   /// The size of block that suits the files that are known by now.
   [[nodiscard]] int64_t block_bytes() const;
   [[nodiscard]] Executor executor_for(const Routing& routing, int64_t block_bytes, bool only_copies = false);
 
   Group& group;
   Inputs inputs;
+  Laps laps;
 
  private:
   Workspace(Group& ranks, std::shared_ptr<Lasting> lasting);
-  [[nodiscard]] bool reads_buckets() const;
 };
 
 }  // namespace reshard

@@ -57,7 +57,8 @@ int Routing::checker_of(RecordId record) const {
   return reader_of(record, static_cast<int>(record % static_cast<RecordId>(access_.ranks())));
 }
 
-std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing, int ranks) {
+std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing, int ranks,
+                            const FlowVisitor& visit) {
   std::vector<RankLoad> loads(ranks);
   for (size_t file = 0; file < layout.files.size(); ++file) {
     const FileContent content = layout.files[file].describe();
@@ -67,6 +68,7 @@ std::vector<RankLoad> price(const Layout& layout, const Partition& partition, co
         const int reader = routing.reader_of(transfer.record, share.rank);
         loads[reader].read += transfer.packed_bytes();
         if (reader != share.rank) loads[reader].sent += transfer.packed_bytes();
+        if (visit) visit({transfer.record, file, reader, share.rank, transfer.packed_bytes()});
       }
     }
   }

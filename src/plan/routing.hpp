@@ -49,8 +49,18 @@ struct RankLoad {
   int64_t written = 0;
 };
 
+/// Some bytes on their way from a record to a file of the layout.
+struct Flow {
+  RecordId record;
+  size_t file;
+  int reader;
+  int writer;
+  int64_t bytes;
+};
+using FlowVisitor = std::function<void(const Flow&)>;
+
 /// Expands every share, one file at a time, to find what each of `ranks` ranks would do.
 [[nodiscard]] std::vector<RankLoad> price(const Layout& layout, const Partition& partition, const Routing& routing,
-                                          int ranks);
+                                          int ranks, const FlowVisitor& visit = nullptr);
 
 }  // namespace reshard

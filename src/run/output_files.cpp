@@ -68,7 +68,10 @@ class FilesOnDisk final : public OutputFiles {
     const std::lock_guard stay_open(slot.syncing);
     File* open = slot.open.get();
     lock.unlock();
-    open != nullptr ? open->sync() : disk_.open_to_write(paths_[file])->sync();
+    const std::unique_ptr<File> reopened = open == nullptr ? disk_.open_to_write(paths_[file]) : nullptr;
+    File& written = open != nullptr ? *open : *reopened;
+    written.sync();
+    written.forget_cached();  // Or a large output would push everything else out of the page cache.
   }
 
   Disk& disk_;

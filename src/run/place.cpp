@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "run/cast.hpp"
+#include "kernels/cast.hpp"
+#include "kernels/plane.hpp"
 
 namespace reshard {
 namespace {
@@ -40,24 +41,6 @@ void run_loops(std::span<const Loop> loops, const char* source, char* target, co
   }
 }
 
-/// Copies a plane in tiles, so that both the lines read and the lines written stay in the first-level cache.
-template <size_t item>
-void copy_tiled(const char* source, char* target, Loop rows, Loop columns) {
-  constexpr int64_t tile = std::max<int64_t>(64 / item, 8);
-  for (int64_t row0 = 0; row0 < rows.count; row0 += tile) {
-    const int64_t row_end = std::min(row0 + tile, rows.count);
-    for (int64_t column0 = 0; column0 < columns.count; column0 += tile) {
-      const int64_t width = std::min(tile, columns.count - column0);
-      for (int64_t row = row0; row < row_end; ++row) {
-        const char* from = source + row * rows.source_stride + column0 * columns.source_stride;
-        char* to = target + row * rows.target_stride + column0 * columns.target_stride;
-        for (int64_t i = 0; i < width; ++i)
-          std::memcpy(to + i * columns.target_stride, from + i * columns.source_stride, item);
-      }
-    }
-  }
-}
-
 /// For when the innermost loop is not contiguous in the block.
 void transpose(Loops loops, int64_t item, const char* source, char* target) {
   const Loop rows = loops.back();
@@ -68,13 +51,8 @@ void transpose(Loops loops, int64_t item, const char* source, char* target) {
     loops.erase(densest);
   }
   run_loops({loops.data(), loops.size()}, source, target, [&](const char* from, char* to) {
-    switch (item) {
-      case 1: copy_tiled<1>(from, to, rows, columns); break;
-      case 2: copy_tiled<2>(from, to, rows, columns); break;
-      case 4: copy_tiled<4>(from, to, rows, columns); break;
-      case 8: copy_tiled<8>(from, to, rows, columns); break;
-      default: copy_tiled<16>(from, to, rows, columns);
-    }
+    copy_plane(from, to, item, {rows.count, rows.source_stride, rows.target_stride},
+               {columns.count, columns.source_stride, columns.target_stride});
   });
 }
 

@@ -1,9 +1,9 @@
 #include "run/slice_reader.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/checksums.hpp"
+#include "kernels/plane.hpp"
 
 namespace reshard {
 namespace {
@@ -23,16 +23,11 @@ std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes, int64_t gap_by
   return span;
 }
 
-template <size_t run_bytes>
-void copy_runs(const char* from, Slice::Loop loop, char* into) {
-  for (int64_t i = 0; i < loop.count; ++i) std::memcpy(into + i * run_bytes, from + i * loop.stride_bytes, run_bytes);
-}
-
 void pack_runs(const char* from, Loops loops, int64_t run_bytes, char*& into) {
   if (loops.empty()) {
     into = std::copy_n(from, run_bytes, into);
-  } else if (loops.size() == 1 && (run_bytes == 2 || run_bytes == 4)) {
-    (run_bytes == 2 ? copy_runs<2> : copy_runs<4>)(from, loops[0], into);
+  } else if (loops.size() == 1) {
+    copy_plane(from, into, run_bytes, {loops[0].count, loops[0].stride_bytes, run_bytes}, {1, 0, 0});
     into += loops[0].count * run_bytes;
   } else {
     for (int64_t i = 0; i < loops[0].count; ++i)

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/endian.hpp"
-#include "run/cast.hpp"
+#include "kernels/cast.hpp"
 
 namespace reshard {
 namespace {
@@ -13,10 +13,14 @@ namespace {
 /// How many words have all the bits of `mask`. It is written for the vectoriser.
 template <class Word>
 int64_t count_with(std::string_view bytes, Word mask) {
-  uint32_t count = 0;
-  for (size_t i = 0; i < bytes.size() / sizeof(Word); ++i)
-    count += (load<Word>(bytes.data() + i * sizeof(Word)) & mask) == mask ? 1 : 0;
-  return count;
+  uint32_t total = 0;
+  run_with(best_isa(), [&](auto /*vector_bytes*/) {
+    uint32_t count = 0;
+    for (size_t i = 0; i < bytes.size() / sizeof(Word); ++i)
+      count += (load<Word>(bytes.data() + i * sizeof(Word)) & mask) == mask ? 1 : 0;
+    total = count;
+  });
+  return total;
 }
 
 /// Of a complex number, each part counts.

@@ -248,11 +248,14 @@ void Source::spread(const SourceFiles& files, const std::function<void(size_t, c
   std::vector<std::vector<size_t>> by_owner(group.size());
   for (size_t i = 0; i < files.size(); ++i) by_owner[inputs_.access.owner(files[i]->id)].push_back(i);
   const std::vector<size_t>& mine = by_owner[group.rank()];
-  parallel_for(mine.size(), inputs_.threads, [&](size_t k, int /*thread*/) {
-    inputs_.check_for_stop();
-    const SourceFile& file = *files[mine[k]];
-    blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, file.base, file.size}); });
-  });
+  parallel_for(
+      mine.size(), inputs_.threads,
+      [&](size_t k, int /*thread*/) {
+        inputs_.check_for_stop();
+        const SourceFile& file = *files[mine[k]];
+        blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, file.base, file.size}); });
+      },
+      inputs_.check_for_stop);
   if (group.size() == 1) return;
 
   WireOut out;

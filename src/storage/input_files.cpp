@@ -42,6 +42,11 @@ FileId InputFiles::add(std::string path, std::string version, Storage* storage) 
   return static_cast<FileId>(files_.size() - 1);
 }
 
+FileId InputFiles::add_open(std::string label, std::shared_ptr<FileReader> reader) {
+  files_.push_back({std::move(label), "", nullptr, std::move(reader)});
+  return static_cast<FileId>(files_.size() - 1);
+}
+
 std::string InputFiles::path(FileId file) const {
   return file < files_.size() ? files_[file].path : "data unpacked into the scratch folder";
 }
@@ -53,6 +58,7 @@ std::shared_ptr<FileReader> InputFiles::opened(FileId file) {
     return scratch_.at(scratch->index).file;
   }
   Input& input = files_.at(file);
+  if (input.storage == nullptr) return input.open;
   if (!input.open) {
     lock.unlock();  // Opening is slow on a network file system.
     std::shared_ptr<FileReader> fresh = input.storage->open_to_read(input.path, input.version);

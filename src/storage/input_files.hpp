@@ -26,6 +26,8 @@ class InputFiles {
 
   /// Reading fails if the file no longer has this version. It lies on the run's own storage unless another is given.
   FileId add(std::string path, std::string version = "", Storage* storage = nullptr);
+  /// One that lies on no storage, and stays open.
+  FileId add_open(std::string label, std::shared_ptr<FileReader> reader);
   [[nodiscard]] size_t count() const { return files_.size(); }
   /// For messages. Scratch files have a description in place of a path.
   [[nodiscard]] std::string path(FileId file) const;

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/text.hpp"
+#include "storage/drop_behind.hpp"
 #include "storage/lease.hpp"
 #include "storage/path.hpp"
 #include "storage/storage.hpp"
@@ -44,15 +45,19 @@ class LocalFile final : public File {
   LocalFile(const LocalFile&) = delete;
   LocalFile& operator=(const LocalFile&) = delete;
   ~LocalFile() override {
+    drop_behind_.reset();
     if (descriptor_ >= 0) ::close(descriptor_);
   }
 
   void read(int64_t offset, std::span<const std::span<char>> buffers) override {
     std::vector<iovec> parts;
     parts.reserve(buffers.size());
+    int64_t end = offset;
     for (const std::span<char> buffer : buffers) {
       if (!buffer.empty()) parts.push_back({buffer.data(), buffer.size()});
+      end += std::ssize(buffer);
     }
+    if (drop_behind_) drop_behind_->will_read({offset, end});
     for (std::span<iovec> rest = parts; !rest.empty();) {
       const int count = static_cast<int>(std::min<size_t>(rest.size(), IOV_MAX));
       const ssize_t got = retry_if_interrupted([&] { return ::preadv(descriptor_, rest.data(), count, offset); });
@@ -96,11 +101,14 @@ class LocalFile final : public File {
     if (!unsupported || ::ftruncate(descriptor_, size) != 0) fail(path_, "reserve " + format_size(size));
   }
 
+  void spare_the_cache() { drop_behind_.emplace(descriptor_); }
+
   [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
   std::string path_;
   int descriptor_;
+  std::optional<DropBehind> drop_behind_;
 };
 
 std::unique_ptr<LocalFile> open_file(const std::string& path, int flags, std::string_view action) {
@@ -175,6 +183,7 @@ class LocalStorage final : public Storage, Disk {
 
   std::unique_ptr<FileReader> open_to_read(const std::string& path, const std::string& version) override {
     auto file = open_file(path, O_RDONLY, "open");
+    file->spare_the_cache();
     if (version.empty()) return file;
     struct stat status{};
     if (::fstat(file->descriptor(), &status) != 0) fail(path, "look up");

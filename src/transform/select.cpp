@@ -60,7 +60,7 @@ void rename(Checkpoint& checkpoint, const std::string& text) {
 
 void cast_model(Checkpoint& checkpoint, DType dtype) {
   for (Tensor& tensor : checkpoint.model) {
-    if (is_castable(tensor.dtype)) tensor.dtype = dtype;
+    if (is_castable(tensor.dtype) || is_float8(tensor.dtype)) tensor.dtype = dtype;
   }
 }
 

@@ -10,47 +10,15 @@ from xml.etree import ElementTree
 import pytest
 from nodes import SUPPORT, Nodes, files_in
 from program import PROGRAM, ROOT, convert, flip_bit, sample, wait_until
+from slurm import Slurm
 
 JOB = ROOT / "slurm/reshard.sbatch"
 
 
-class Slurm:
-    def __init__(self, folder):
-        self.nodes = Nodes(folder, 2)
-        self.environment = self.nodes.environment | {"SLURM_CONF": str(folder / "slurm.conf"), "RESHARD": PROGRAM}
-        self.environment["ASAN_OPTIONS"] = "detect_leaks=0"
-        start = [SUPPORT / "isolated", SUPPORT / "slurm-cluster"]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.daemons = subprocess.Popen(start, cwd=folder, env=self.environment, **pipes)
-        assert self.daemons.stdout.readline() == "ready\n"
-        self.folder = folder
-
-    def call(self, *words, check=True, **variables):
-        same_user = [] if Path(f"/proc/{self.daemons.pid}/ns/user").samefile("/proc/self/ns/user") else ["-U"]
-        command = ["nsenter", "-t", self.daemons.pid, "-n", *same_user, "--preserve-credentials", *words]
-        options = {"cwd": self.folder, "env": self.environment | variables, "timeout": 120, "check": check}
-        return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-
-    def submit(self, *words):
-        return self.call("sbatch", "--parsable", *words).stdout.strip()
-
-    def fields(self, job, name):
-        return re.findall(rf"\b{name}=(\S+)", self.call("scontrol", "show", "job", job).stdout)
-
-    def finish(self, job):
-        wait_until(lambda: set(self.fields(job, "JobState")) <= {"COMPLETED", "FAILED", "CANCELLED"}, 180)
-        return set(self.fields(job, "JobState"))
-
-    def output(self, job):
-        return "".join(path.read_text() for path in self.folder.glob(f"slurm-{job}[._]*out"))
-
-
 @pytest.fixture(scope="module")
 def slurm():
-    with tempfile.TemporaryDirectory() as folder:  # The paths of its sockets must be short.
-        cluster = Slurm(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, Slurm(Path(folder)) as cluster:  # Its sockets need a short path.
         yield cluster
-        cluster.daemons.communicate(timeout=60)
 
 
 @pytest.fixture

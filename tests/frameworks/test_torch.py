@@ -96,6 +96,8 @@ def test_a_cast_gives_the_bits_that_torch_gives(target, tmp_path):
         "single": torch.cat([ties, noise]).view(torch.float32),
         "double": torch.randn(9999, dtype=torch.float64, generator=generator),
     }
+    for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"):
+        model[name] = torch.arange(256).to(torch.uint8).view(getattr(torch, f"float8_{name}"))
     found = torch.load(through(tmp_path, {**model, "count": torch.tensor(3)}, "--dtype", target) / "model.pt")
     assert_same(found["count"], torch.tensor(3))
     for name, tensor in model.items():

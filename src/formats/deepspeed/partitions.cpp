@@ -183,7 +183,10 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
 
   Masters masters;
   for (size_t i = 0; i < flats.size(); ++i) {
-    for (Tensor& tensor : unflatten(shards, leaves.item(i), flats[i], is_stage_3)) masters.emplace(tensor.name, tensor);
+    for (Tensor& tensor : unflatten(shards, leaves.item(i), flats[i], is_stage_3)) {
+      const std::string key = tensor.name;
+      masters.emplace(key, std::move(tensor));
+    }
     const Value slots = inner.is_sequence() ? inner.item(i) : inner.at("state").get(i);
     if (!slots.is_none()) take_slots(shards, slots, flats[i], is_stage_3, checkpoint, catalog);
   }

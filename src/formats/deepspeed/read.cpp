@@ -143,7 +143,7 @@ class Reader {
       const View& copy = models_.view(0, value);
       if (!is_stage_3 && copy.shape == master->second.shape)
         checkpoint_.working_copies.push_back(Tensor::of(without_wrappers(key), copy));
-      return master->second;
+      return std::move(master->second);
     }
     if (const Value fragment = saved_.get("frozen_param_fragments").get(key); is_stage_3 && fragment.is_tensor()) {
       return unflatten(models_, fragment, std::array{Member{key, saved_.at("frozen_param_shapes").at(key).as_dims()}},

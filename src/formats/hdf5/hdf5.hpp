@@ -17,6 +17,9 @@ inline constexpr const char* version_attribute = "reshard_version";
 inline constexpr const char* description_path = "/description";
 inline constexpr const char* crcs_path = "/crc32";
 
+/// In a build without HDF5, the other two say how to get it.
+[[nodiscard]] bool is_built();
+
 [[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 

@@ -176,6 +176,8 @@ class Reader {
 
 }  // namespace
 
+bool is_built() { return true; }
+
 std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
   SourceFiles files = source.files();
   if (source.is_folder()) std::erase_if(files, [](const SourceFile* file) { return file->name != "checkpoint.h5"; });

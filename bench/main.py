@@ -1,0 +1,59 @@
+"""Times reshard beside cp and its peers, and writes results.json, table.md and chart.svg.
+
+Rows that were not asked for keep their results from an earlier run into the same folder.
+"""
+
+import argparse
+import fnmatch
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from measure import measure
+from report import write_report
+from rows import ROWS, Row
+
+BENCH = Path(__file__).parent.resolve()
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=["*"], help="patterns for names of rows; all by default")
+    parser.add_argument("--list", action="store_true", help="only print the names")
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
+    parser.add_argument("--folder", help="where the data goes for a while; $TMPDIR by default")
+    parser.add_argument("--gib", type=float, default=2, help="the size of most sources")
+    parser.add_argument("--turns", type=int, default=7, help="rows with a Python peer take at most 3")
+    parser.add_argument("--torchacc", help="a checkout of TorchAcc")
+    parser.add_argument("--olmo", help="a checkout of OLMo 0.6.0, for scripts/unshard.py")
+    parser.add_argument("--ckpt", help="the Rust program ckpt")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    chosen = [row for row in ROWS if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows)]
+    if options.list or not chosen:
+        raise SystemExit("\n".join(row.name for row in ROWS))
+    peers = {name.upper(): os.path.abspath(path) for name in ("torchacc", "olmo", "ckpt") if (path := vars(options)[name])}
+    os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))
+    by_source: dict[str, list[Row]] = {}
+    for row in chosen:
+        if row.needs and row.needs not in peers:
+            print(f"{row.name}: left out, since it needs --{row.needs.lower()}")
+        else:
+            by_source.setdefault(row.source, []).append(row)
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    stored = options.output / "results.json"
+    results = json.loads(stored.read_text()) if stored.exists() else {}
+    for rows in by_source.values():
+        with tempfile.TemporaryDirectory(prefix="reshard-bench-", dir=options.folder) as folder:
+            results |= measure(rows, Path(folder), options.turns)
+        stored.write_text(json.dumps(results, indent=1))
+    print(write_report(results, options.output))
+
+
+if __name__ == "__main__":
+    main()

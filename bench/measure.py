@@ -1,0 +1,78 @@
+"""Lets the commands of some rows take turns on one source."""
+
+import contextlib
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from minio import running_minio
+from rows import Command, Row
+
+
+class Runs(TypedDict):
+    seconds: list[float]
+    peak_kib: int
+
+
+def touch_free_memory(size: int) -> None:
+    """A virtual machine gives free pages back to its host, and whoever uses them next can take three times as long."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)  # The page cache draws on the same large blocks.
+        for offset in range(0, size, 16 * mmap.PAGESIZE):
+            memory[offset] = 1
+
+
+def shell(line: str, folder: Path) -> None:
+    result = subprocess.run(["bash", "-ec", line], cwd=folder, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"{line}\nexited with {result.returncode}:\n{result.stdout}{result.stderr}")
+
+
+def set_cache(files: list[Path], is_cold: bool) -> None:
+    for path in files:
+        with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            if is_cold:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while not is_cold and os.sendfile(nowhere.fileno(), file.fileno(), None, 2**30):
+                pass
+
+
+def run_once(command: Command, folder: Path, runs: Runs, checks: bool) -> None:
+    """GNU time wraps each rank, so that the memory is the largest rank's and not the launcher's."""
+    log = folder / "memory"
+    log.write_text("")
+    launcher = f"mpirun --bind-to none -n {command.ranks}" if command.ranks > 1 else ""
+    start = time.perf_counter()
+    shell(f"{launcher} /usr/bin/time --append --output={log} --format=%M {command.line}", folder)
+    runs["seconds"].append(time.perf_counter() - start)
+    runs["peak_kib"] = max(runs["peak_kib"], *map(int, log.read_text().split()))
+    if checks and command.check:
+        shell(command.check, folder)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    if command.tidy:
+        shell(command.tidy, folder)
+
+
+def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Runs]]:
+    """The first turn warms the programs up and has its output checked. Only the slow peers count it."""
+    print(f"{', '.join(row.name for row in rows)} ...", file=sys.stderr)
+    runs = {command: Runs(seconds=[], peak_kib=0) for row in rows for command in row.commands().values()}
+    with running_minio(folder) if "s3://" in rows[0].source else contextlib.nullcontext():
+        shell(rows[0].source + "; sync", folder)
+        files = [path for path in folder.glob("in*/**/*") if path.is_file()]
+        size = sum(path.stat().st_size for path in files)
+        for turn in range(turns + 1):
+            for command, own in runs.items():
+                if command.is_slow and turn >= 3:
+                    continue
+                set_cache(files, command.is_cold)
+                touch_free_memory(min(size, 3 * 2**30) * 5 // 4)
+                run_once(command, folder, own, checks=turn == 0)
+                if turn == 0 and not command.is_slow:
+                    own["seconds"].clear()
+    return {row.name: {role: runs[command] for role, command in row.commands().items()} for row in rows}

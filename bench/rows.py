@@ -1,0 +1,198 @@
+"""What is measured. Commands are shell lines, run in a folder with the source `in`; they write `out`."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str
+    check: str = ""
+    tidy: str = ""
+    ranks: int = 1
+    is_cold: bool = False
+    is_slow: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    section: str
+    name: str
+    source: str  # The line that makes it.
+    ours: Command
+    theirs: Command
+    target: float | None  # The largest ratio of the two that is good enough.
+    start_up: Command | None = None  # What their command costs before it does any work.
+    needs: str = ""
+
+    def commands(self) -> dict[str, Command]:
+        return {"ours": self.ours, "theirs": self.theirs} | ({"start_up": self.start_up} if self.start_up else {})
+
+
+def sample(options: str, folder: str = "in", size: str = "$SIZE") -> str:
+    return f"reshard sample {folder} --no-sync --size {size} {options}"
+
+
+def convert(options: str, selection: str = "", source: str = "in", sync: str = "--no-sync") -> Command:
+    return Command(f"reshard convert {source} out {sync} {options} {selection}", f"reshard verify {source} out {selection}")
+
+
+def peer(line: str, check: str) -> Command:
+    return Command(line, check, is_slow=True)
+
+
+CP = Command("cp -r --reflink=never in out")
+CP_AND_SYNC = Command("sh -c 'cp -r --reflink=never in out && sync --file-system out'")
+TRANSPOSED = "--rules $BENCH/sources/transpose.json"
+
+XLA = sample("--to xla-fsdp --shards 8")
+ZERO = sample("--to deepspeed --shards 8")
+DCP = "python $BENCH/sources/dcp.py in $SIZE"
+TORCH = sample("--to torch")
+OLMO = "python $BENCH/sources/olmo_legacy.py in"
+BUCKET = XLA + "; reshard copy in s3://bench/in"
+
+PLAIN = "Consolidate or reshard, beside cp"
+DURABLE = "Durable, beside cp and sync"
+REARRANGED = "Columns, transposes and casts, beside cp"
+HARD = "Hard shapes, beside cp"
+SCALING = "Ten times as much, beside one time"
+OTHERS = "Other commands"
+PEERS = "Beside the frameworks' tools"
+BUCKETS = "Copies with MinIO, beside rclone and s5cmd"
+
+
+def durable(name: str, options: str, is_cold: bool) -> Row:
+    ours, theirs = (replace(command, is_cold=is_cold) for command in (convert(options, sync=""), CP_AND_SYNC))
+    return Row(DURABLE, name, XLA, ours, theirs, 1.0)
+
+
+def scaling(name: str, small: str, large: str) -> Row:
+    commands = convert("--to torch", source="in10"), convert("--to torch")
+    return Row(SCALING, name, f"{small}; {large.replace(' in ', ' in10 ')}", *commands, 11)
+
+
+def transport(name: str, options: str) -> Row:
+    mpi, direct = (replace(convert(f"{options} --transport {kind}"), ranks=2) for kind in ("mpi", "direct"))
+    return Row(OTHERS, name, XLA, mpi, direct, 1.3, Command("reshard formats", ranks=2))
+
+
+def torchacc(name: str, shards: int, options: str) -> Row:
+    line = f"python $BENCH/peers/run_torchacc.py --ckpt_dir in --save_dir out --reshard_num {shards}"
+    theirs = peer(line, "reshard verify in out --only model")
+    imports = peer("python $BENCH/peers/run_torchacc.py --help", "")
+    return Row(PEERS, name, XLA, convert(options), theirs, 0.1, imports, "TORCHACC")
+
+
+def module_peer(name: str, source: str, ours: Command, module: str, words: str, check: str) -> Row:
+    theirs = peer(f"sh -c 'mkdir out; python -m {module} {words}'", check)
+    return Row(PEERS, name, source, ours, theirs, 0.1, peer(f"python -m {module} --help", ""))
+
+
+def copies(name: str, source: str, target: str) -> list[Row]:
+    is_upload = target.startswith("s3://")
+    tidy = f"s5cmd rm '{target}/*'" if is_upload else ""
+    lines = {
+        "rclone": f"rclone copy {source} {target}".replace("s3://", ":s3:"),
+        "s5cmd": f"s5cmd cp '{source}/*' {target}/",
+        "": f"reshard copy {source} {target} --no-sync",
+    }
+    *theirs, ours = (Command(line, f"reshard verify in {target}", tidy) for line in lines.values())
+    return [Row(BUCKETS, f"{name}: {tool}", BUCKET, ours, one, 1.25) for tool, one in zip(lines, theirs, strict=False)]
+
+
+MODEL = "--only model"
+ROWS = [
+    Row(PLAIN, "XLA FSDP, 8 shards to torch", XLA, convert("--to torch"), CP, 0.8),
+    Row(PLAIN, "XLA FSDP, 8 shards to 4", XLA, convert("--shards 4"), CP, 0.8),
+    Row(PLAIN, "XLA FSDP, 8 shards to HDF5", XLA, convert("--to hdf5"), CP, 0.8),
+    Row(PLAIN, "ZeRO-3, 8 shards to 6", ZERO, convert("--shards 6"), CP, 0.8),
+    Row(PLAIN, "ZeRO-3, 8 shards to safetensors", ZERO, convert(""), CP, 0.8),
+    Row(PLAIN, "DCP, 8 shards to torch", DCP + " 0", convert("--to torch"), CP, 0.8),
+    Row(PLAIN, "DCP, 8 shards to 6", DCP + " 0", convert("--shards 6"), CP, 0.8),
+    Row(PLAIN, "OLMo legacy, 8 shards to 6", sample("--to olmo-legacy --shards 8"), convert("--shards 6"), CP, 0.8),
+    Row(
+        PLAIN,
+        "Composer, 8 shards to one file",
+        sample("--to composer --layout dcp --shards 8 --optimizer-class AdamW"),
+        convert("--to composer --layout mono"),
+        CP,
+        0.8,
+    ),
+    Row(PLAIN, "SMP's full model to safetensors", sample(f"--to smp {MODEL}"), convert(""), CP, 0.8),
+    Row(PLAIN, "torch to DCP, 8 shards", TORCH, convert("--to dcp --shards 8"), CP, 0.8),
+    durable("Durable, to torch", "--to torch", is_cold=False),
+    durable("Durable, 8 shards to 4", "--shards 4", is_cold=False),
+    durable("Durable and cold, to torch", "--to torch", is_cold=True),
+    durable("Durable and cold, 8 shards to 4", "--shards 4", is_cold=True),
+    Row(REARRANGED, "DCP, 8 column shards to torch", DCP + " 1", convert("--to torch"), CP, 1.25),
+    Row(REARRANGED, "Transposed, torch to torch", TORCH, convert("--to torch", TRANSPOSED), CP, 1.25),
+    Row(REARRANGED, "Transposed, XLA FSDP to torch", XLA, convert("--to torch", TRANSPOSED), CP, 1.25),
+    Row(REARRANGED, "Cast to bfloat16", sample(f"--to torch {MODEL}"), convert("", "--dtype bf16"), CP, 1.25),
+    Row(REARRANGED, "Cast to float16", sample(f"--to torch {MODEL}"), convert("", "--dtype fp16"), CP, 1.25),
+    Row(HARD, "One huge tensor, 8 shards to 4", f"{XLA} {MODEL} --largest $((SIZE / 2))", convert("--shards 4"), CP, None),
+    Row(HARD, "100,000 tensors", sample(f"--to safetensors {MODEL} --layers 50000"), convert("--to torch"), CP, None),
+    Row(HARD, "1,024 files of OLMo", OLMO + " 1024", convert("--to olmo"), CP, None),
+    Row(HARD, "100,000 DCP bytes items", DCP + " 0 100000", convert("--to torch"), CP, None),
+    scaling("10 times the bytes", sample("--to dcp --shards 8 --layers 12", size="$((SIZE / 10))"), sample("--to dcp --shards 8 --layers 12")),
+    scaling("10 times the tensors", *(sample(f"--to dcp --shards 2 {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20))),
+    scaling("10 times the shards", *(sample(f"--to xla-fsdp --shards {n}00 --layers 12", size=f"{n}00M") for n in (1, 10))),
+    transport("mpi beside direct, to torch", "--to torch"),
+    transport("mpi beside direct, 8 shards to 4", "--shards 4"),
+    Row(
+        OTHERS,
+        "verify beside cmp",
+        XLA + "; cp -r in in2",
+        Command("reshard verify in in2"),
+        Command("""sh -ec 'cd in; for file in *; do cmp "$file" "../in2/$file"; done'"""),
+        1.0,
+    ),
+    Row(OTHERS, "inspect beside a sleep of 50 ms, XLA FSDP", XLA, Command("reshard inspect in"), Command("sleep 0.05"), 1.0),
+    Row(OTHERS, "inspect beside a sleep of 50 ms, DCP", DCP + " 0", Command("reshard inspect in"), Command("sleep 0.05"), 1.0),
+    torchacc("TorchAcc, consolidating", 1, "--to torch"),
+    torchacc("TorchAcc, 8 shards to 4", 4, "--shards 4"),
+    module_peer(
+        "dcp_to_torch_save",
+        DCP + " 0",
+        convert("--to torch"),
+        "torch.distributed.checkpoint.format_utils",
+        "dcp_to_torch in out/all.pt",
+        "reshard verify in out/all.pt",
+    ),
+    module_peer(
+        "ds_to_universal",
+        ZERO,
+        convert(""),
+        "deepspeed.checkpoint.ds_to_universal",
+        "--input_folder in/global_step1000 --output_folder out/global_step1000",
+        "reshard verify in out/global_step1000 --only model",
+    ),
+    module_peer(
+        "zero_to_fp32.py",
+        ZERO,
+        convert("--to torch", MODEL),
+        "deepspeed.utils.zero_to_fp32",
+        "in out",
+        "reshard verify in out --only model",
+    ),
+    Row(
+        PEERS,
+        "OLMo's unshard.py, 64 shards",
+        OLMO + " 64",
+        convert("--to olmo"),
+        peer("python $OLMO/scripts/unshard.py in out --type torch_legacy", "reshard verify in out"),
+        0.01,
+        peer("python $OLMO/scripts/unshard.py --help", ""),
+        "OLMO",
+    ),
+    Row(
+        PEERS,
+        "ckpt, DCP to safetensors",
+        DCP + " 0",
+        convert(""),
+        Command("sh -c 'mkdir out; $CKPT convert in -o out/model.safetensors'"),
+        1 / 1.5,
+        needs="CKPT",
+    ),
+    *copies("Up", "in", "s3://bench/out"),
+    *copies("Down", "s3://bench/in", "out"),
+]

@@ -1,0 +1,47 @@
+"""The commands. Keywords are their options, and each returns what it prints with --json."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from reshard import _core
+from reshard._arguments import Communicator, Option, Path, handle_of, pairs_of
+
+Progress = Callable[[int, int], object]
+
+
+def _run(
+    name: str, paths: list[Path], options: Mapping[str, Option], comm: Communicator | None, progress: Progress | None
+) -> dict[str, Any]:
+    answer = _core.run(name, [os.fsencode(path) for path in paths], pairs_of(options), handle_of(comm), progress)
+    return dict(json.loads(answer))
+
+
+def inspect(source: Path, *, comm: Communicator | None = None, **options: Option) -> dict[str, Any]:
+    """Describes a checkpoint or a run."""
+    return _run("inspect", [source], options, comm, None)
+
+
+def convert(
+    source: Path,
+    destination: Path,
+    *,
+    comm: Communicator | None = None,
+    progress: Progress | None = None,
+    **options: Option,
+) -> dict[str, Any]:
+    """Rewrites a checkpoint. `progress` gets the bytes that are done, and those of the whole."""
+    return _run("convert", [source, destination], options, comm, progress)
+
+
+def verify(
+    a: Path,
+    b: Path | None = None,
+    *,
+    comm: Communicator | None = None,
+    progress: Progress | None = None,
+    **options: Option,
+) -> dict[str, Any]:
+    """Checks one checkpoint, or compares two. A difference raises nothing: look at `ok` and `findings`."""
+    return _run("verify", [a] if b is None else [a, b], options, comm, progress)

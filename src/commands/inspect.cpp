@@ -1,0 +1,205 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "commands/requests.hpp"
+#include "pipeline/steps.hpp"
+
+namespace reshard::cli {
+namespace {
+
+/// A tied weight counts once.
+struct Totals {
+  explicit Totals(const std::vector<Tensor>& all) : tensors(std::ssize(all)) {
+    for (const Tensor& tensor : all) {
+      if (!tensor.tied_to.empty()) continue;
+      elements += tensor.count();
+      bytes += tensor.size_bytes();
+    }
+  }
+  [[nodiscard]] Value json() const {
+    return Value::dict({{"tensors", tensors}, {"elements", elements}, {"bytes", bytes}});
+  }
+  [[nodiscard]] std::string text() const {
+    return tensors == 0 ? "none"
+                        : fmt::format("{}, {}, {}", counted(tensors, "tensor"), counted(elements, "element"),
+                                      format_size(bytes));
+  }
+
+  int64_t tensors;
+  int64_t elements = 0;
+  int64_t bytes = 0;
+};
+
+std::vector<std::string> keys_of(const Value& dict) {
+  std::vector<std::string> keys;
+  for (const auto& entry : dict.entries())
+    keys.push_back(entry.first.is_text() ? entry.first.as_text() : describe(entry.first));
+  return keys;
+}
+
+Value json_of(const Tensor& tensor, const Checkpoint& checkpoint) {
+  Value json = Value::dict({{"role", tensor.slot.empty() ? "model" : "optimizer"}, {"name", tensor.name}});
+  if (!tensor.slot.empty()) json.set("slot", tensor.slot);
+  json.set("dtype", name_of(tensor.dtype));
+  json.set("shape", Value::list_of(tensor.shape));
+  json.set("bytes", tensor.size_bytes());
+  json.set("pieces", tensor.pieces.size());
+  if (!tensor.tied_to.empty()) json.set("tied_to", tensor.tied_to);
+  if (checkpoint.rule_by_name.contains(tensor.name)) json.set("rule", checkpoint.rule_by_name.at(tensor.name));
+  return json;
+}
+
+Lines tensor_table(const Checkpoint& checkpoint) {
+  auto slots = slots_by_parameter(checkpoint.optimizer);
+  std::vector<std::vector<std::string>> rows{{"TENSOR", "DTYPE", "SHAPE", "SIZE", "OPTIMIZER STATE"}};
+  if (!checkpoint.rule_by_name.empty()) rows.front().emplace_back("RULE");
+  const auto add_row = [&](const Tensor& tensor, std::string name, std::string remark) {
+    rows.push_back({std::move(name), std::string(name_of(tensor.dtype)), to_string(tensor.shape),
+                    format_size(tensor.size_bytes()), std::move(remark)});
+    if (checkpoint.rule_by_name.contains(tensor.name)) rows.back().push_back(checkpoint.rule_by_name.at(tensor.name));
+  };
+  for (const Tensor& tensor : checkpoint.model) {
+    std::vector<std::string> names;
+    for (const Tensor* slot : slots[tensor.name]) names.push_back(slot->slot);
+    slots.erase(tensor.name);
+    add_row(tensor, tensor.name,
+            names.empty() && !tensor.tied_to.empty() ? "tied to " + tensor.tied_to : join(names, ", "));
+  }
+  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+    if (slots.contains(tensor.name)) add_row(tensor, tensor.key(), "");
+  }
+  return table(rows);
+}
+
+struct Answer {
+  Value json = Value::dict();
+  Lines text;
+};
+
+Answer describe_run(Run& run) {
+  Value steps = Value::list();
+  std::vector<std::vector<std::string>> rows{{"STEP", "NAME", "FORMAT", "SHARDS", "SIZE", "STATE"}};
+  for (size_t i = 0; i < run.steps().size(); ++i) {
+    const Step& step = run.examine(i);
+    const auto if_known = [&](const Value& value) { return step.format.empty() ? Value() : value; };
+    steps.push_back(Value::dict({{"step", step.number},
+                                 {"name", step.name},
+                                 {"complete", step.is_complete},
+                                 {"latest", step.is_latest},
+                                 {"format", if_known(step.format)},
+                                 {"shards", if_known(step.shards)},
+                                 {"bytes", if_known(step.bytes)},
+                                 {"problem", step.is_complete ? Value() : Value(step.problem)}}));
+    rows.push_back({std::to_string(step.number), step.name, step.format,
+                    step.format.empty() ? "" : std::to_string(step.shards),
+                    step.format.empty() ? "" : format_size(step.bytes),
+                    !step.is_complete ? "incomplete: " + step.problem
+                    : step.is_latest  ? "complete, latest"
+                                      : "complete"});
+  }
+  return {Value::dict({{"steps", steps}}), table(rows)};
+}
+
+Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceRequest& request) {
+  const Opened opened = open_checkpoint(workspace.inputs, request);
+  const Checkpoint& checkpoint = opened.checkpoint;
+  int64_t bytes_read = workspace.inputs.files.bytes_read();
+  call.group.sum({&bytes_read, 1});
+
+  Value files = Value::list();
+  int64_t file_bytes = 0;
+  for (const SourceFile* file : opened.source->used()) {
+    files.push_back(Value::dict({{"name", file->name}, {"size", file->size}}));
+    file_bytes += file->size;
+  }
+  Value tensors = Value::list();
+  for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
+    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor, checkpoint));
+  }
+  Value groups = Value::list();
+  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+    groups.push_back(Value::dict(
+        {{"options", group.options.without({"params"})}, {"parameters", Value::list_of(group.parameters)}}));
+  }
+  const Totals model(checkpoint.model);
+  const Totals optimizer(checkpoint.optimizer.tensors);
+  const std::vector<std::string> state = keys_of(checkpoint.state);
+  const std::vector<std::string> shard_state =
+      keys_of(checkpoint.shard_state.empty() ? Value::dict() : checkpoint.shard_state.front());
+
+  std::vector<std::vector<std::string>> rows{
+      {"format", checkpoint.format},
+      {"shards", std::to_string(checkpoint.shards)},
+      {"step", checkpoint.step ? std::to_string(*checkpoint.step) : "not recorded"},
+      {"files", fmt::format("{}, {}", files.items().size(), format_size(file_bytes))},
+      {"model", model.text()},
+      {"optimizer", optimizer.text() + (groups.empty() ? "" : ", " + counted(std::ssize(groups.items()), "group"))}};
+  if (!state.empty()) rows.push_back({"other state", list_some(state, 8)});
+  if (!shard_state.empty()) rows.push_back({"per shard", list_some(shard_state, 8)});
+  Lines text = table(rows);
+  text.emplace_back();
+  std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
+
+  call.console.notes(checkpoint.notes);
+  return {Value::dict({{"format", checkpoint.format},
+                       {"shards", checkpoint.shards},
+                       {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
+                       {"model", model.json()},
+                       {"optimizer", optimizer.json()},
+                       {"files", files},
+                       {"tensors", tensors},
+                       {"groups", groups},
+                       {"state", Value::list_of(state)},
+                       {"shard_state", Value::list_of(shard_state)},
+                       {"bytes", Value::dict({{"read", bytes_read}})},
+                       {"notes", to_value(checkpoint.notes)}}),
+          text};
+}
+
+/// A folder can be both: a run whose pointer names a checkpoint, or one with an export beside its steps.
+Exit run(const Call& call) {
+  if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
+  Workspace workspace = workspace_of(call);
+  SourceRequest request = source_request(call, workspace, call.arguments.operands());
+  request.read.only_listed = true;
+  std::optional<Run> run;
+  Answer answer;
+  std::exception_ptr refusal;
+  try {
+    together(call.group, [&] { answer = describe_checkpoint(call, workspace, request); });
+  } catch (const Error& error) {
+    if (!is_bad_input(error) || request.paths.size() != 1) throw;
+    refusal = std::current_exception();
+  }
+  if (request.paths.size() == 1 &&
+      from_rank(call.group, 0, [&] { return !workspace.inputs.storage.list(request.paths.front()).empty(); }))
+    run.emplace(workspace, request);
+  if (run && run->steps().size() > (refusal ? 0 : 1)) {
+    Answer steps = describe_run(*run);
+    const bool is_usable = !run->has_pointer() && (run->steps().size() > 1 || run->steps().front().is_complete);
+    if (refusal && !is_usable && run->steps().size() == 1) std::rethrow_exception(refusal);
+    if (refusal && is_usable) refusal = nullptr;
+    answer.json.set("steps", steps.json.at("steps"));
+    if (!answer.text.empty()) steps.text.emplace_back();
+    answer.text.insert(answer.text.begin(), steps.text.begin(), steps.text.end());
+  }
+  if (!refusal || !call.arguments.has("json")) call.console.answer(answer.json, answer.text);
+  if (refusal) std::rethrow_exception(refusal);
+  return Exit::done;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {
+      .name = "inspect",
+      .operands = "SRC...",
+      .summary = "show a checkpoint's format, shards, step and tensors, or a run's steps",
+      .details = "It reads no bulk data. It exits 3 if a shard is missing, doubled, cut short or from another save.",
+      .examples = {"reshard inspect step1000", "reshard inspect s3://bucket/run",
+                   "reshard inspect 'step1000/rank-*-model.pth' --json"},
+      .options = {source_options(), run_options(), bucket_options()},
+      .run = run};
+}
+
+}  // namespace reshard::cli

@@ -1,0 +1,36 @@
+#include "commands/writing.hpp"
+
+namespace reshard::cli {
+namespace {
+
+Exit run(const Call& call) {
+  if (call.arguments.operands().empty()) throw usage_error("plan expects a source: reshard plan SRC...");
+  const OutputRequest output = output_request(call);
+  const int ranks = call.arguments.count("ranks").value_or(call.group.size());
+  Workspace workspace = workspace_of(call);
+  const Conversion conversion(
+      workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands())), output);
+  return show_plan(call, workspace, conversion, ranks);
+}
+
+}  // namespace
+
+Command plan_command() {
+  return {.name = "plan",
+          .operands = "SRC...",
+          .summary = "show the files, bytes and traffic of a conversion, without writing",
+          .details = "It takes the options of convert, and reads no bulk data.",
+          .examples = {"reshard plan step1000 --shards 48 --ranks 64 --html plan.html"},
+          .options = {{"Plan",
+                       {{"ranks", "R", "plan for this many ranks; by default those of this run"},
+                        {"html", "FILE", "also draw the plan as a web page"}}},
+                      output_options(),
+                      selection_options(),
+                      source_options(),
+                      destination_options(),
+                      run_options(),
+                      bucket_options()},
+          .run = run};
+}
+
+}  // namespace reshard::cli

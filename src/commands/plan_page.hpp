@@ -1,0 +1,11 @@
+/// A plan as one self-contained web page. It has no script, so nothing that a checkpoint says can become one.
+#pragma once
+
+#include "pipeline/convert.hpp"
+
+namespace reshard::cli {
+
+[[nodiscard]] std::string page_of_plan(const Workspace& workspace, const Conversion& conversion, int ranks,
+                                       const std::string& summary);
+
+}  // namespace reshard::cli

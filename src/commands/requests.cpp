@@ -1,0 +1,182 @@
+#include "commands/requests.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "codec/json.hpp"
+#include "formats/hf/config.hpp"
+#include "pipeline/steps.hpp"
+#include "transform/rules/translation.hpp"
+
+namespace reshard::cli {
+namespace {
+
+Value json_of_file(Group& group, const std::string& path) {
+  return blame(path, [&] { return parse_json(text_of_file(group, local_storage(), path)); });
+}
+
+std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
+  const std::string text = text_of_file(group, local_storage(), path);
+  std::vector<std::string> lines;
+  for (const std::string& line : split(replace_all(text, "\r", "\n"), '\n')) {
+    if (!trimmed(line).empty()) lines.emplace_back(trimmed(line));
+  }
+  if (lines.empty()) throw file_error(path, "expected one name on each line, found none");
+  return lines;
+}
+
+/// None without --rules.
+Value rules_of(const Call& call) {
+  if (!call.arguments.has("rules")) return {};
+  const std::string path = call.arguments.text("rules");
+  Value rules = is_built_in_rule_set(path) ? Value(path) : json_of_file(call.group, path);
+  blame(path, [&] { Rules(Value()).add(rules); });
+  return rules;
+}
+
+}  // namespace
+
+std::string text_of_file(Group& group, Storage& storage, const std::string& path) {
+  return from_rank(group, 0, [&] {
+    std::optional<std::string> text = read_if_there(storage, path);
+    if (!text) throw file_error(path, "expected a text file, but no file has this name");
+    return std::move(*text);
+  });
+}
+
+OptionGroup source_options() {
+  return {"Source",
+          {{"step", "N", "of a run folder: this step, or newest-complete; by default the one that 'latest' names"},
+           {"from", "FORMAT", "the source's format; detected by default"},
+           {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
+           {"optimizer-key", "KEY", "where it keeps the optimizer"},
+           {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
+           {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
+           {"optimizer-names", "FILE",
+            "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
+}
+
+SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
+  const Arguments& arguments = call.arguments;
+  SourceRequest request{std::move(paths),
+                        arguments.text("from"),
+                        {selection_of(arguments).parts, arguments.text("model-key"), arguments.text("optimizer-key")}};
+  if (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model)
+    request.read.parts = Parts::model;
+  request.read.rules = rules_of(call);
+  if (arguments.has("param-shapes"))
+    request.read.param_shapes = json_of_file(call.group, arguments.text("param-shapes"));
+  if (arguments.has("optimizer-names")) {
+    request.read.optimizer_names = lines_of_file(call.group, arguments.text("optimizer-names"));
+  }
+  return request;
+}
+
+SourceRequest source_request(const Call& call, const Workspace& workspace, std::vector<std::string> paths) {
+  const Arguments& arguments = call.arguments;
+  SourceRequest request = source_request(call, std::move(paths));
+  if (!arguments.has("step")) return request;
+  Run run(workspace, request);
+  const Step& step = run.choose(arguments.text("step"));
+  if (!parse_count(arguments.text("step"))) call.console.event("the newest complete step is " + step.name, false);
+  return run.request_for(step);
+}
+
+OptionGroup selection_options() {
+  return {"Selection",
+          {{"only", "PART", "model or optimizer"},
+           {"include", "GLOB...", "keep only the tensors with such names, and their optimizer state"},
+           {"exclude", "GLOB...", "leave those out"},
+           {"rename", "FROM=TO...", "replace text in names, as in module.= or, with stars, blocks.*=layers.*"},
+           {"dtype", "TYPE", "cast the model's floating tensors to bfloat16, float16, float32 or float64"}}};
+}
+
+Selection selection_of(const Arguments& arguments) {
+  using enum DType;
+  return {.parts = arguments.choice<Parts>("only", {{"model", Parts::model}, {"optimizer", Parts::optimizer}})
+                       .value_or(Parts::all),
+          .dtype = arguments.choice<DType>("dtype", {{"bfloat16", bfloat16},
+                                                     {"bf16", bfloat16},
+                                                     {"float16", float16},
+                                                     {"fp16", float16},
+                                                     {"float32", float32},
+                                                     {"fp32", float32},
+                                                     {"float64", float64},
+                                                     {"fp64", float64}}),
+          .include = arguments.texts("include"),
+          .exclude = arguments.texts("exclude"),
+          .rename = arguments.texts("rename")};
+}
+
+void transform_as_asked(const Call& call, Checkpoint& checkpoint, const Catalog& catalog, const Checkpoint* other) {
+  select(selection_of(call.arguments), checkpoint);
+  if (!call.arguments.has("rules") || (other != nullptr && format_named(other->format).holds_slices)) return;
+  const Value config =
+      hf::config_of(other != nullptr && other->side_file("config.json") != nullptr ? *other : checkpoint, catalog);
+  translate(checkpoint, Rules(config).add(rules_of(call)), Direction::forward, catalog);
+}
+
+OptionGroup output_options() {
+  OptionGroup group{
+      "Output",
+      {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
+       {"shards", "N", "the world size of the job that will load the output; by default the source's"},
+       {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
+       {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
+       {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
+  for (const Format& format : all_formats()) {
+    for (const Setting& setting : format.settings) {
+      if (std::ranges::find(group.options, setting.name, &Option::name) != group.options.end()) continue;
+      group.options.push_back({std::string(setting.name), std::string(setting.value_name),
+                               fmt::format("{}: {}", format.name, setting.help)});
+    }
+  }
+  return group;
+}
+
+OutputRequest output_request(const Call& call) {
+  const Arguments& arguments = call.arguments;
+  OutputRequest request{arguments.text("to"), arguments.count("shards"), selection_of(arguments)};
+  request.rules = rules_of(call);
+  request.like = arguments.text("like");
+  request.resets = arguments.texts("reset");
+  request.config = arguments.text("config");
+  if (arguments.has("to")) std::ignore = format_named(request.format);
+  for (const Format& format : all_formats()) {
+    for (const Setting& setting : format.settings) {
+      const std::string name(setting.name);
+      if (arguments.has(name))
+        request.settings.set(name, setting.value_name.empty() ? Value(true) : Value(arguments.text(name)));
+    }
+  }
+  return request;
+}
+
+OptionGroup destination_options() {
+  return {
+      "Destination",
+      {{"overwrite", "", "replace the checkpoint that is there, once the new one is whole"},
+       {"latest", "", "move the run's pointer to this checkpoint, once it is whole"},
+       {"allow-rewind", "", "even if that is an older step"},
+       {"verify", "", "read the files back before they are published"},
+       {"shards-per-node", "N", "if DST is on each node's own disk: the job's processes on a node; even by default"},
+       {"gather", "", "or else put all the files on the first node"},
+       {"sequential", "", "write each file from front to back, for mounted buckets"},
+       {"bwlimit", "SIZE", "write at most this much in a second, all ranks together"},
+       {"no-sync", "", "do not wait until the output is durable"},
+       {"dry-run", "", "show the plan, and write nothing"}}};
+}
+
+Destination destination_of(const Arguments& arguments, std::string path) {
+  return {.path = std::move(path),
+          .overwrite = arguments.has("overwrite"),
+          .durability = arguments.has("no-sync") ? Durability::unsynced : Durability::synced,
+          .scattering = {arguments.count("shards-per-node"), arguments.has("gather")},
+          .is_sequential = arguments.has("sequential"),
+          .reads_back = arguments.has("verify"),
+          .bytes_per_second = arguments.size("bwlimit"),
+          .moves_latest = arguments.has("latest"),
+          .allows_rewind = arguments.has("allow-rewind")};
+}
+
+}  // namespace reshard::cli

@@ -1,0 +1,91 @@
+"""What makes it fast, held by counts and never by times."""
+
+import collections
+import os
+import subprocess
+
+import pytest
+from faults import spoil
+from program import PLUGINS, command_for, contents, convert, report, sample
+
+MIB = 2**20
+
+
+def calls_of(root, *words, **how):
+    outcome = spoil(root, "", "convert", root / "in", root / "out", "--no-sync", *words, **how)
+    assert outcome.status == 0, outcome.stderr
+    return outcome.calls
+
+
+@pytest.mark.parametrize("format", ["xla-fsdp", "deepspeed", "dcp", "olmo-legacy"])
+@pytest.mark.parametrize("words", [("--shards", 3), ("--to", "torch")], ids=["reshard", "consolidate"])
+def test_each_byte_is_read_once_and_written_once(format, words, tmp_path):
+    source = sample(tmp_path / "in", "48M", format, 4)
+    done = report("convert", source, tmp_path / "out", "--no-sync", *words)
+    assert done["bytes"]["read"] <= 1.01 * sum(path.stat().st_size for path in source.rglob("*.*"))
+    assert done["bytes"]["written"] == sum(file["size"] for file in done["files"])
+    assert list(done["phases"]) == ["open", "lay_out", "prepare", "move", "check", "sync", "publish"]
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_a_rank_opens_each_file_once_and_makes_long_requests(ranks, tmp_path):
+    root = tmp_path / "root"
+    sample(root / "in", "96M", "deepspeed", 8)
+    calls = calls_of(root, "--shards", 6, "--threads", 1, ranks=ranks)
+    opens = collections.Counter((call.rank, call.path) for call in calls if call.name == "open" and "/in/" in call.path)
+    names = collections.Counter(call.name for call in calls)
+    assert max(opens.values()) == 1
+    assert names["pwrite"] <= 96 + 60 and names["preadv"] <= 96 + 600
+
+
+def test_small_tensors_share_their_reads(tmp_path):
+    root = tmp_path / "root"
+    sample(root / "in", "8M", "safetensors", None, "--only", "model", "--layers", 2000)
+    assert sum(call.name == "preadv" for call in calls_of(root, "--to", "torch")) < 50
+
+
+def test_blocks_are_aligned_to_the_stripe_and_a_run_resumes_with_another(tmp_path):
+    root = tmp_path / "root"
+    source = sample(root / "in", "90M", "xla-fsdp", 2)
+    calls = calls_of(root, "--block-size", "4M", ranks=3)
+    writes = [call for call in calls if call.name == "pwrite" and call.path.endswith(".safetensors")]
+    assert all(call.offset % (4 * MIB) == 0 for call in writes) and len(writes) <= 25
+    for first, second in (("1M", "4M"), ("4M", "3M")):
+        words = "convert", source, root / first, "--to", "torch", "--block-size"
+        assert spoil(root, f"0 bytes {50 * MIB} kill", *words, first, "--bwlimit", "200M").struck
+        assert report(*words, second, ranks=2)["bytes"]["resumed"] > 0
+        assert contents(root / first) == contents(convert(source, tmp_path / "alone", "--to", "torch"))
+
+
+def allocations_and_peak(source, destination):
+    command = command_for(("convert", source, destination, "--no-sync", "--quiet", "--to", "torch", "--threads", 2))
+    counted = ["/usr/bin/time", "--format=%M", "env", f"LD_PRELOAD={PLUGINS}/liballocation_shim.so", *command]
+    return map(int, subprocess.run(counted, capture_output=True, text=True, check=True).stderr.split())
+
+
+def test_ten_times_the_bytes_take_no_more_memory_and_few_allocations(tmp_path):
+    (few, low), (many, high) = (
+        allocations_and_peak(sample(tmp_path / size, size, "dcp", 4, "--layers", 2), tmp_path / f"{size}-out")
+        for size in ("30M", "300M")
+    )
+    assert 0 < many - few <= 30 * 270, "allocations for each further block"
+    assert high - low <= 2048 and high <= 64 * 1024, "KiB"
+
+
+def cached_bytes(folder):
+    listing = subprocess.run(["fincore", "--bytes", "--noheadings", "--output=RES", *folder.iterdir()], capture_output=True)
+    return sum(map(int, listing.stdout.split()))
+
+
+def test_the_page_cache_is_left_as_it_was_found(tmp_path):
+    source = sample(tmp_path / "in", "96M", "xla-fsdp", 2)
+    os.sync()
+    report("convert", source, tmp_path / "warm")
+    assert cached_bytes(source) > 90 * MIB
+    for path in source.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached_bytes(source) > 90 * MIB:
+        pytest.skip("the temporary folder lies in memory")
+    report("convert", source, tmp_path / "cold")
+    assert all(cached_bytes(tmp_path / name) < 10 * MIB for name in ("in", "warm", "cold"))
