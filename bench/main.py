@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--folder", help="where the data goes for a while; $TMPDIR by default")
     parser.add_argument("--gib", type=float, default=2, help="the size of most sources")
-    parser.add_argument("--turns", type=int, default=7, help="rows with a Python peer take at most 3")
+    parser.add_argument("--turns", type=int, default=5, help="rows with a Python peer take at most 3")
     parser.add_argument("--torchacc", help="a checkout of TorchAcc")
     parser.add_argument("--olmo", help="a checkout of OLMo 0.6.0, for scripts/unshard.py")
     parser.add_argument("--ckpt", help="the Rust program ckpt")
@@ -38,6 +38,7 @@ def main() -> None:
         raise SystemExit("\n".join(row.name for row in ROWS))
     peers = {name.upper(): os.path.abspath(path) for name in ("torchacc", "olmo", "ckpt") if (path := vars(options)[name])}
     os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))
+    os.environ.update(TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", DS_ACCELERATOR="cpu")  # For the peers.
     by_source: dict[str, list[Row]] = {}
     for row in chosen:
         if row.needs and row.needs not in peers:

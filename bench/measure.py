@@ -71,7 +71,8 @@ def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Ru
                 if command.is_slow and turn >= 3:
                     continue
                 set_cache(files, command.is_cold)
-                touch_free_memory(min(size, 3 * 2**30) * 5 // 4)
+                if " out" in command.line:
+                    touch_free_memory(min(size, 2**31) * 5 // 4)
                 run_once(command, folder, own, checks=turn == 0)
                 if turn == 0 and not command.is_slow:
                     own["seconds"].clear()

@@ -55,7 +55,7 @@ class Waiter {
       const auto before = std::exchange(last, Clock::now());
       waited += std::min<Seconds>(last - before, 100ms);
       if (give_up_ && waited > patience_ + grace) name_the_absent();
-      if (waited < 100us) {
+      if (waited < 2ms) {
         std::this_thread::yield();
       } else {
         std::this_thread::sleep_for(waited < 20ms ? 20us : 500us);

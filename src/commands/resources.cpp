@@ -22,7 +22,7 @@ BucketOptions buckets_of(const Arguments& arguments, const std::string& side) {
 OptionGroup run_options() {
   return {
       "Resources",
-      {{"memory", "SIZE", "each rank's buffers; 48M by default, 208M with buckets, or less in a tight control group"},
+      {{"memory", "SIZE", "each rank's buffers; 44M by default, 208M with buckets, or less in a tight control group"},
        {"block-size", "SIZE", "of the writes to a file system; 1M by default, or give its stripe size"},
        {"threads", "N", "of each rank; by default its share of the processors, or 16 with buckets"},
        {"transport", "NAME", "auto, direct (each rank reads what it writes), mpi (ranks exchange slices) or nccl"},

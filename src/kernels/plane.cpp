@@ -26,6 +26,18 @@ void copy_singly(const char* source, char* target, Size item, PlaneAxis rows, Pl
   }
 }
 
+/// The processor does not foresee a jump to another page, so each run is asked for a few runs early.
+void copy_runs(const char* source, char* target, int64_t run_bytes, PlaneAxis rows) {
+  constexpr int64_t line_bytes = 64;
+  const int64_t asked_bytes = std::min(run_bytes, 16 * line_bytes);
+  const int64_t ahead = std::max<int64_t>(32 * line_bytes / asked_bytes, 1);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t at = 0; row + ahead < rows.count && at < asked_bytes; at += line_bytes)
+      __builtin_prefetch(source + (row + ahead) * rows.source_stride + at);
+    std::memcpy(target + row * rows.target_stride, source + row * rows.source_stride, run_bytes);
+  }
+}
+
 /// Interleaving each line of the first half with its peer in the second, log2(side) times, transposes a square.
 template <class Item, size_t... lane>
 void transpose_square(const char* source, int64_t source_stride, char* target, int64_t target_stride,
@@ -85,7 +97,9 @@ void copy_plane(const char* source, char* target, int64_t item_bytes, PlaneAxis 
     case 2: return copy_items<std::uint16_t>(source, target, rows, columns, isa);
     case 4: return copy_items<std::uint32_t>(source, target, rows, columns, isa);
     case 8: return copy_items<std::uint64_t>(source, target, rows, columns, isa);
-    default: return copy_singly(source, target, item_bytes, rows, columns);  // The C library has its own kernels.
+    default:
+      if (columns.count == 1) return copy_runs(source, target, item_bytes, rows);
+      return copy_singly(source, target, item_bytes, rows, columns);
   }
 }
 

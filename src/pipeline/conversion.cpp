@@ -128,12 +128,17 @@ void check_names(const Layout& layout) {
   }
 }
 
-/// Each rank describes a share of the files, and forgets all but their sizes.
-std::vector<int64_t> measure(Workspace& workspace, const Layout& layout) {
+/// Each rank describes a share of the files, and forgets all but their sizes. A lone rank keeps a few descriptions,
+/// since it is about to need them again.
+std::vector<int64_t> measure(Workspace& workspace, Layout& layout) {
+  const bool keeps = workspace.group.size() == 1 && layout.files.size() <= 4;
   std::vector<int64_t> sizes(layout.files.size());
   const Range mine = chunk_of(std::ssize(sizes), workspace.group.size(), workspace.group.rank());
   parallel_for(mine.size(), workspace.inputs.threads, [&](size_t i, int /*thread*/) {
-    sizes[mine.begin + i] = layout.files[mine.begin + i].describe().size();
+    OutputFile& file = layout.files[mine.begin + i];
+    const auto content = std::make_shared<const FileContent>(file.describe());
+    sizes[mine.begin + i] = content->size();
+    if (keeps) file.describe = [content] { return *content; };
   });
   workspace.group.sum(sizes);
   return sizes;

@@ -12,9 +12,9 @@
 namespace reshard {
 namespace {
 
-constexpr int64_t default_memory_bytes = 48 * mib;
+constexpr int64_t default_memory_bytes = 44 * mib;
 /// As many as the default memory has buffers for.
-constexpr int most_default_threads = 12;
+constexpr int most_default_threads = 11;
 constexpr int64_t memory_bytes_for_buckets = 208 * mib;
 constexpr int64_t largest_block_bytes = 64 * mib;
 constexpr int threads_for_buckets = 16;

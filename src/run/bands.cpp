@@ -20,13 +20,23 @@ std::optional<Bands::Found> Bands::find(const Slice& slice) const {
   return std::nullopt;
 }
 
+Range Bands::rows_of(const Slice& slice, int64_t record_bytes) {
+  const Slice::Loop rows = slice.loops.front();
+  return Range{slice.offset_bytes - rows.stride_bytes, slice.offset_bytes + (rows.count + 1) * rows.stride_bytes}
+      .within({0, record_bytes});
+}
+
+bool Bands::make_room(int64_t bytes) {
+  if (bands_.empty() || bands_.back().place.end + bytes <= capacity_bytes_) return false;
+  bands_.clear();
+  return true;
+}
+
 std::optional<Bands::Wanted> Bands::add(const Slice& slice, int64_t record_bytes, double share) {
   const Slice::Loop rows = slice.loops.front();
   const auto budget = static_cast<int64_t>(static_cast<double>(capacity_bytes_) * share);
   // All of the rows if they fit, since one long read is also checked on the way.
-  const Range all =
-      Range{slice.offset_bytes - rows.stride_bytes, slice.offset_bytes + (rows.count + 1) * rows.stride_bytes}.within(
-          {0, record_bytes});
+  const Range all = rows_of(slice, record_bytes);
   Slice wanted{slice.record, all.begin, all.size()};
   if (all.size() > budget) {
     // The block may begin with the end of the column to the left.
@@ -37,7 +47,7 @@ std::optional<Bands::Wanted> Bands::add(const Slice& slice, int64_t record_bytes
     wanted.loops = {rows};
     if (wanted.run_bytes < slice.run_bytes + 2 * largest_item) return std::nullopt;
   }
-  if (!bands_.empty() && bands_.back().place.end + wanted.packed_bytes() > capacity_bytes_) bands_.clear();
+  make_room(wanted.packed_bytes());
   const int64_t begin = bands_.empty() ? 0 : bands_.back().place.end;
   bands_.push_back({slice.record,
                     wanted.offset_bytes,

@@ -30,6 +30,11 @@ class Bands {
   /// may take. Nothing if that is too little to help.
   [[nodiscard]] std::optional<Wanted> add(const Slice& slice, int64_t record_bytes, double share);
 
+  /// The whole rows that a slice's columns are of, with one to spare at each end.
+  [[nodiscard]] static Range rows_of(const Slice& slice, int64_t record_bytes);
+  /// Forgets all the bands if there is no room for this many more bytes, and tells whether it did.
+  bool make_room(int64_t bytes);
+
  private:
   struct Band {
     RecordId record;

@@ -74,13 +74,21 @@ class Rounds {
       const auto exchange = courier.start(outgoing_.at(round % 2).open(courier), incoming.open(courier));
       std::vector<std::vector<SliceRead>> batches = choose_reads(outgoing_.at((round + 1) % 2));
       const std::vector<Chain> ready = tasks_with_work();
-      ParallelLoop loop(batches.size() + ready.size(), static_cast<int>(workers_.size()), [&](size_t i, int thread) {
+      const auto work = [&](size_t i, int thread) {
         Worker& worker = workers_[thread];
         if (i >= ready.size()) return worker.reader.read(batches[i - ready.size()]);
         for (OpenTask* task : ready[i]) advance(*task, worker);
-      });
-      exchange->wait();
-      loop.wait();
+      };
+      const auto threads = static_cast<int>(workers_.size());
+      // Within one node the exchange is a copy, which would only compete with the work for a processor.
+      if (group_.ranks_on_node() == group_.size()) {
+        exchange->wait();
+        parallel_for(batches.size() + ready.size(), threads, work);
+      } else {
+        ParallelLoop loop(batches.size() + ready.size(), threads, work);
+        exchange->wait();
+        loop.wait();
+      }
       close_finished_tasks();
       sort_arrivals(incoming);
     }

@@ -1,6 +1,7 @@
 #include "run/slice_reader.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/checksums.hpp"
 #include "kernels/plane.hpp"
@@ -58,25 +59,45 @@ void SliceReader::read(std::span<SliceRead> reads) {
   read_columns(std::move(columns));
 }
 
-/// The largest go first, since their bands also hold the odd columns at a block's ends.
+bool SliceReader::serve_from_band(const SliceRead& request) const {
+  const std::optional<Bands::Found> found = bands_.find(request.slice);
+  char* into = request.into;
+  if (found) pack_runs(found->first, {&found->rows, 1}, request.slice.run_bytes, into);
+  return found.has_value();
+}
+
 void SliceReader::read_columns(std::vector<SliceRead*> reads) {
-  std::ranges::sort(reads, std::greater(), [](const SliceRead* request) { return request->slice.packed_bytes(); });
-  int64_t total_bytes = 0;
-  for (const SliceRead* request : reads) total_bytes += request->slice.packed_bytes();
   const auto read_plainly = [&](const Slice& slice, char* into) {
     read_strided(slice.record, slice.offset_bytes, {slice.loops.data(), slice.loops.size()}, slice.run_bytes, into);
   };
+  // The end of one matrix is served before the next takes its place. But if the bands were renewed for the last block
+  // already, two sets of them are driving each other out, and all are renewed together.
+  if (!std::exchange(has_renewed_bands_, false))
+    std::erase_if(reads, [&](const SliceRead* request) { return serve_from_band(*request); });
+  std::map<RecordId, int64_t> missing;
+  int64_t total_bytes = 0;
   for (const SliceRead* request : reads) {
     const Slice& slice = request->slice;
-    const double share = static_cast<double>(slice.packed_bytes()) / static_cast<double>(total_bytes);
-    if (const auto band = !request->is_transposed || bands_.find(slice)
-                              ? std::nullopt
-                              : bands_.add(slice, catalog_.records[slice.record].length, share)) {
+    if (!request->is_transposed) continue;
+    total_bytes += slice.packed_bytes();
+    if (!bands_.find(slice))
+      missing[slice.record] += Bands::rows_of(slice, catalog_.records[slice.record].length).size();
+  }
+  int64_t missing_bytes = 0;
+  for (const auto& [record, bytes] : missing) missing_bytes += std::min(bytes, catalog_.records[record].length);
+  has_renewed_bands_ = bands_.make_room(missing_bytes);
+
+  // The largest go first, since their bands also hold the odd columns at a block's ends.
+  std::ranges::sort(reads, std::greater(), [](const SliceRead* request) { return request->slice.packed_bytes(); });
+  for (const SliceRead* request : reads) {
+    const Slice& slice = request->slice;
+    if (serve_from_band(*request)) continue;
+    const double share =
+        static_cast<double>(slice.packed_bytes()) / static_cast<double>(std::max<int64_t>(total_bytes, 1));
+    if (const auto band =
+            request->is_transposed ? bands_.add(slice, catalog_.records[slice.record].length, share) : std::nullopt)
       read_plainly(band->slice, band->into);
-    }
-    char* into = request->into;
-    const std::optional<Bands::Found> found = bands_.find(slice);
-    found ? pack_runs(found->first, {&found->rows, 1}, slice.run_bytes, into) : read_plainly(slice, into);
+    if (!serve_from_band(*request)) read_plainly(slice, request->into);
   }
 }
 

@@ -43,6 +43,7 @@ class SliceReader {
   [[nodiscard]] Ledger& ledger() { return ledger_; }
 
  private:
+  [[nodiscard]] bool serve_from_band(const SliceRead& request) const;
   void read_columns(std::vector<SliceRead*> reads);
   void read_runs(std::vector<SliceRead*> runs);
   void read_strided(RecordId record, int64_t offset, std::span<const Slice::Loop> loops, int64_t run_bytes,
@@ -53,6 +54,7 @@ class SliceReader {
   const Catalog& catalog_;
   ReadGrain grain_;
   Bands bands_;
+  bool has_renewed_bands_ = false;
   Ledger ledger_;
   Buffer window_;
 };

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from faults import spoil
-from program import PLUGINS, command_for, contents, convert, report, sample
+from program import PLUGINS, ROOT, command_for, contents, convert, report, sample
 
 MIB = 2**20
 
@@ -36,6 +36,13 @@ def test_a_rank_opens_each_file_once_and_makes_long_requests(ranks, tmp_path):
     names = collections.Counter(call.name for call in calls)
     assert max(opens.values()) == 1
     assert names["pwrite"] <= 96 + 60 and names["preadv"] <= 96 + 600
+
+
+@pytest.mark.parametrize(("format", "memory", "most"), [("torch", "44M", 1.3), ("xla-fsdp", "44M", 1.3), ("xla-fsdp", "8M", 6)])
+def test_a_transposed_matrix_is_read_once_if_it_fits_and_otherwise_once_for_each_band(format, memory, most, tmp_path):
+    source = sample(tmp_path / "in", "120M", format, 8, "--only", "model", "--layers", 7)
+    words = "--rules", ROOT / "bench/sources/transpose.json", "--memory", memory, "--threads", 2 if most < 2 else 1
+    assert report("convert", source, tmp_path / "out", "--no-sync", *words)["bytes"]["read"] <= most * 120 * MIB
 
 
 def test_small_tensors_share_their_reads(tmp_path):

@@ -35,7 +35,7 @@ def test_3_ranks_load_weights_and_optimizer_from_4_shards_of_zero_3(tmp_path):
 
 
 def test_a_bare_model_loads_and_a_wrong_name_or_shape_is_refused():
-    stored = case("xla-fsdp/torchacc-flat-bf16-buffers-tied-w3")
+    stored = case("xla-fsdp/torchacc-flat-adamw-w4")
     model = {name: torch.zeros_like(tensor) for name, tensor in stored.expected("model").items()}
     dcp.load(model, storage_reader=StorageReader(stored.input, model_at=""))
     stored.assert_model(model)
