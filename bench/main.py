@@ -36,7 +36,9 @@ def main() -> None:
     chosen = [row for row in ROWS if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows)]
     if options.list or not chosen:
         raise SystemExit("\n".join(row.name for row in ROWS))
-    peers = {name.upper(): os.path.abspath(path) for name in ("torchacc", "olmo", "ckpt") if (path := vars(options)[name])}
+    peers = {
+        name.upper(): os.path.abspath(path) for name in ("torchacc", "olmo", "ckpt") if (path := vars(options)[name])
+    }
     os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))
     os.environ.update(TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", DS_ACCELERATOR="cpu")  # For the peers.
     by_source: dict[str, list[Row]] = {}

@@ -55,7 +55,11 @@ class Result:
 def table_of(results: list[Result]) -> str:
     lines = []
     for section, of_section in itertools.groupby(results, lambda result: result.row.section):
-        lines += ["", f"| {section} | Ours, s | Theirs, s | Ratio | Spread | Target | Peak MiB |", "|---" + "|--:" * 6 + "|"]
+        lines += [
+            "",
+            f"| {section} | Ours, s | Theirs, s | Ratio | Spread | Target | Peak MiB |",
+            "|---" + "|--:" * 6 + "|",
+        ]
         lines += [result.line() for result in of_section]
     return "\n".join(lines[1:]) + "\n"
 

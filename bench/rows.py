@@ -33,7 +33,9 @@ def sample(options: str, folder: str = "in", size: str = "$SIZE") -> str:
 
 
 def convert(options: str, selection: str = "", source: str = "in", sync: str = "--no-sync") -> Command:
-    return Command(f"reshard convert {source} out {sync} {options} {selection}", f"reshard verify {source} out {selection}")
+    return Command(
+        f"reshard convert {source} out {sync} {options} {selection}", f"reshard verify {source} out {selection}"
+    )
 
 
 def peer(line: str, check: str) -> Command:
@@ -77,7 +79,7 @@ def transport(name: str, options: str) -> Row:
 
 
 def torchacc(name: str, shards: int, options: str) -> Row:
-    line = f"python $BENCH/peers/run_torchacc.py --ckpt_dir in --save_dir out --reshard_num {shards}"
+    line = f"sh -c 'mkdir out; python $BENCH/peers/run_torchacc.py --ckpt_dir in --save_dir out --reshard_num {shards}'"
     theirs = peer(line, "reshard verify in out --only model")
     imports = peer("python $BENCH/peers/run_torchacc.py --help", "")
     return Row(PEERS, name, XLA, convert(options), theirs, 0.1, imports, "TORCHACC")
@@ -129,13 +131,29 @@ ROWS = [
     Row(REARRANGED, "Transposed, XLA FSDP to torch", XLA, convert("--to torch", TRANSPOSED), CP, 1.25),
     Row(REARRANGED, "Cast to bfloat16", sample(f"--to torch {MODEL}"), convert("", "--dtype bf16"), CP, 1.25),
     Row(REARRANGED, "Cast to float16", sample(f"--to torch {MODEL}"), convert("", "--dtype fp16"), CP, 1.25),
-    Row(HARD, "One huge tensor, 8 shards to 4", f"{XLA} {MODEL} --largest $((SIZE / 2))", convert("--shards 4"), CP, None),
+    Row(
+        HARD,
+        "One huge tensor, 8 shards to 4",
+        f"{XLA} {MODEL} --largest $((SIZE / 2))",
+        convert("--shards 4"),
+        CP,
+        None,
+    ),
     Row(HARD, "100,000 tensors", sample(f"--to safetensors {MODEL} --layers 50000"), convert("--to torch"), CP, None),
     Row(HARD, "1,024 files of OLMo", OLMO + " 1024", convert("--to olmo"), CP, None),
     Row(HARD, "100,000 DCP bytes items", DCP + " 0 100000", convert("--to torch"), CP, None),
-    scaling("10 times the bytes", sample("--to dcp --shards 8 --layers 12", size="$((SIZE / 10))"), sample("--to dcp --shards 8 --layers 12")),
-    scaling("10 times the tensors", *(sample(f"--to dcp --shards 2 {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20))),
-    scaling("10 times the shards", *(sample(f"--to xla-fsdp --shards {n}00 --layers 12", size=f"{n}00M") for n in (1, 10))),
+    scaling(
+        "10 times the bytes",
+        sample("--to dcp --shards 8 --layers 12", size="$((SIZE / 10))"),
+        sample("--to dcp --shards 8 --layers 12"),
+    ),
+    scaling(
+        "10 times the tensors",
+        *(sample(f"--to dcp --shards 2 {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20)),
+    ),
+    scaling(
+        "10 times the shards", *(sample(f"--to xla-fsdp --shards {n}00 --layers 12", size=f"{n}00M") for n in (1, 10))
+    ),
     transport("mpi beside direct, to torch", "--to torch"),
     transport("mpi beside direct, 8 shards to 4", "--shards 4"),
     Row(
@@ -146,8 +164,22 @@ ROWS = [
         Command("""sh -ec 'cd in; for file in *; do cmp "$file" "../in2/$file"; done'"""),
         1.0,
     ),
-    Row(OTHERS, "inspect beside a sleep of 50 ms, XLA FSDP", XLA, Command("reshard inspect in"), Command("sleep 0.05"), 1.0),
-    Row(OTHERS, "inspect beside a sleep of 50 ms, DCP", DCP + " 0", Command("reshard inspect in"), Command("sleep 0.05"), 1.0),
+    Row(
+        OTHERS,
+        "inspect beside a sleep of 50 ms, XLA FSDP",
+        XLA,
+        Command("reshard inspect in"),
+        Command("sleep 0.05"),
+        1.0,
+    ),
+    Row(
+        OTHERS,
+        "inspect beside a sleep of 50 ms, DCP",
+        DCP + " 0",
+        Command("reshard inspect in"),
+        Command("sleep 0.05"),
+        1.0,
+    ),
     torchacc("TorchAcc, consolidating", 1, "--to torch"),
     torchacc("TorchAcc, 8 shards to 4", 4, "--shards 4"),
     module_peer(

@@ -13,7 +13,7 @@ reshard_layer(plan USES base model)
 reshard_layer(kernels USES base model)
 reshard_layer(run USES base model storage codec comm source plan kernels)
 reshard_layer(pipeline USES base model storage codec bucket comm source pytorch formats transform plan run)
-reshard_layer(commands USES base model storage codec comm formats transform pipeline PRIVATE Boost::program_options)
+reshard_layer(commands USES base model storage codec comm source formats transform pipeline PRIVATE Boost::program_options)
 reshard_layer(api USES base model codec comm pipeline commands SHARED)
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)

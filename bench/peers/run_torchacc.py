@@ -1,4 +1,4 @@
-"""Runs TorchAcc's tool from the checkout in $TORCHACC. The package itself needs a GPU, so its __init__ is passed over."""
+"""Runs TorchAcc's tool from the checkout in $TORCHACC. The package needs a GPU, so its __init__ is passed over."""
 
 import os
 import runpy

@@ -9,6 +9,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -55,7 +57,13 @@ class ZipReader {
  private:
   [[nodiscard]] Window stored_bytes(const ZipMember& member) const;
 
+  [[nodiscard]] std::optional<int64_t> foreseen_offset(const ZipMember& member) const;
+  [[nodiscard]] bool is_foreseeable() const;
+
   Window archive_;
+  bool is_far_;  ///< In a bucket, where the header of each member would cost a request.
+  mutable std::optional<bool> is_foreseeable_;
+  mutable std::map<std::pair<int64_t, uint32_t>, std::string> tiny_;  ///< By size and CRC.
   std::vector<ZipMember> members_;
   std::unordered_map<std::string, size_t> by_name_;
 };

@@ -1,7 +1,11 @@
+#include <algorithm>
+#include <span>
+
 #include "base/checksums.hpp"
 #include "base/endian.hpp"
 #include "codec/compression.hpp"
 #include "codec/zip.hpp"
+#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
@@ -94,7 +98,7 @@ ZipMember take_central_entry(std::string_view& directory) {
 
 }  // namespace
 
-ZipReader::ZipReader(const Window& archive) : archive_(archive) {
+ZipReader::ZipReader(const Window& archive) : archive_(archive), is_far_(is_url(archive.files->path(archive.file))) {
   const std::string directory = read_central_directory(archive);
   for (std::string_view rest = directory; !rest.empty();) {
     members_.push_back(take_central_entry(rest));
@@ -120,7 +124,37 @@ Window ZipReader::stored_bytes(const ZipMember& member) const {
   return archive_.part(data_offset, member.stored_size, "a zip member");
 }
 
+/// torch aligns a member's data to 64 bytes, and puts only a descriptor between it and the next member. So at most one
+/// of the descriptor's sizes fits, and the CRC will tell if even that is wrong.
+std::optional<int64_t> ZipReader::foreseen_offset(const ZipMember& member) const {
+  if (member.deflated || member.crc == 0 || &member == &members_.back()) return std::nullopt;
+  constexpr int64_t most_extra_bytes = 128;
+  const ZipMember& next = members_[&member - members_.data() + 1];
+  for (const int64_t descriptor_bytes : {0, 16, 24}) {
+    const int64_t offset = next.header_offset - member.stored_size;
+    if (offset < member.header_offset) break;
+    const int64_t extra =
+        offset - member.header_offset - descriptor_bytes - zip::local_header_bytes - std::ssize(member.name);
+    if ((offset - descriptor_bytes) % 64 == 0 && extra >= 0 && extra <= most_extra_bytes)
+      return offset - descriptor_bytes;
+  }
+  return std::nullopt;
+}
+
+/// The first members show whether the archive's writer keeps to that.
+bool ZipReader::is_foreseeable() const {
+  if (!is_foreseeable_) {
+    const auto is_as_foreseen = [&](const ZipMember& member) {
+      return foreseen_offset(member) == stored_bytes(member).base - archive_.base;
+    };
+    is_foreseeable_ = members_.size() > 3 && std::ranges::all_of(std::span(members_).first(3), is_as_foreseen);
+  }
+  return *is_foreseeable_;
+}
+
 Window ZipReader::locate(const ZipMember& member) const {
+  if (const auto offset = is_far_ && is_foreseeable() ? foreseen_offset(member) : std::nullopt)
+    return archive_.part(*offset, member.stored_size, "a zip member");
   const Window stored = stored_bytes(member);
   return member.deflated ? inflate_to_scratch(stored, member.size) : stored;
 }
@@ -133,6 +167,10 @@ std::string ZipReader::read(const ZipMember& member) const {
     throw input_error("the zip member '{}' would unpack from {} bytes to {}; the limit for metadata is {} times",
                       member.name, member.stored_size, member.size, most_metadata_expansion);
   }
+  // No two contents of up to 4 bytes share a CRC, so all the parameters' steps cost one request.
+  const bool is_known_by_crc = is_far_ && member.size <= 4 && member.crc != 0;
+  const auto known = is_known_by_crc ? tiny_.find({member.size, member.crc}) : tiny_.end();
+  if (known != tiny_.end()) return known->second;
   const Window stored = stored_bytes(member);
   std::string bytes = member.deflated ? inflate_to_memory(stored, member.size) : stored.read_all();
   if (const uint32_t found = crc32_of(bytes); member.crc != 0 && found != member.crc) {
@@ -142,6 +180,7 @@ std::string ZipReader::read(const ZipMember& member) const {
                     "restore it from a copy",
                     member.name, member.crc, found));
   }
+  if (is_known_by_crc) tiny_[{member.size, member.crc}] = bytes;
   return bytes;
 }
 

@@ -138,7 +138,8 @@ std::vector<int64_t> measure(Workspace& workspace, Layout& layout) {
     OutputFile& file = layout.files[mine.begin + i];
     const auto content = std::make_shared<const FileContent>(file.describe());
     sizes[mine.begin + i] = content->size();
-    if (keeps) file.describe = [content] { return *content; };
+    // The first function may own the tensors that the description points to.
+    if (keeps) file.describe = [content, owner = file.describe] { return *content; };
   });
   workspace.group.sum(sizes);
   return sizes;

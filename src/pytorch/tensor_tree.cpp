@@ -46,6 +46,10 @@ Value TensorTree::attach_to(Checkpoint& checkpoint, const Value& part) const {
   return checkpoint.attach(part, [&](size_t position) { return tensors.at(position); });
 }
 
+std::vector<TorchArchive> read_archives(Source& source, const SourceFiles& files) {
+  return source.scan(files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+}
+
 TensorTree tree_of(TorchArchive archive, Catalog& catalog) {
   archive.stored.move_into(catalog);
   TensorTree tree{.root = std::move(archive.root)};
@@ -54,8 +58,7 @@ TensorTree tree_of(TorchArchive archive, Catalog& catalog) {
 }
 
 TensorTree read_tree(Source& source, const SourceFile& file) {
-  auto archive =
-      source.scan_one(file, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+  auto archive = std::move(read_archives(source, {&file}).front());
   return tree_of(std::move(archive), source.catalog());
 }
 

@@ -20,6 +20,8 @@ struct TensorTree {
   [[nodiscard]] Value attach_to(Checkpoint& checkpoint, const Value& part) const;
 };
 
+[[nodiscard]] std::vector<TorchArchive> read_archives(Source& source, const SourceFiles& files);
+
 /// The tree of an archive that holds whole tensors. Its records go into `catalog`.
 [[nodiscard]] TensorTree tree_of(TorchArchive archive, Catalog& catalog);
 [[nodiscard]] TensorTree read_tree(Source& source, const SourceFile& file);

@@ -1,7 +1,6 @@
 """Credentials, endpoints, TLS and refusals. Roles come from mocks on loopback, which hand out keys of a real MinIO."""
 
 import datetime
-import itertools
 import json
 import subprocess
 import sys
@@ -36,11 +35,16 @@ def temporary(minio):
 def files(tmp_path, config="", credentials=""):
     (tmp_path / "config").write_text(config)
     (tmp_path / "credentials").write_text(credentials)
-    return NO_KEYS | {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials")}
+    return NO_KEYS | {
+        "AWS_CONFIG_FILE": str(tmp_path / "config"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials"),
+    }
 
 
 def sts_answer(given):
-    return Answer(body=("<R><Credentials>" + "".join(f"<{k}>{v}</{k}>" for k, v in given.items()) + "</Credentials></R>").encode())
+    return Answer(
+        body=("<R><Credentials>" + "".join(f"<{k}>{v}</{k}>" for k, v in given.items()) + "</Credentials></R>").encode()
+    )
 
 
 def test_a_session_token_from_the_environment(bucket, source, temporary):
@@ -53,7 +57,8 @@ def test_a_session_token_from_the_environment(bucket, source, temporary):
 @pytest.mark.parametrize("spelling", ["plain", "windows"])
 def test_a_profile_with_its_own_endpoint(bucket, source, spelling, tmp_path):
     config = f"# ours\n[profile lab]\nregion = us-east-1\ns3 =\n  endpoint_url = {bucket.endpoint}/\n"
-    keys = f"[default]\naws_access_key_id=x\naws_secret_access_key=y\n[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
+    keys = "[default]\naws_access_key_id=x\naws_secret_access_key=y\n"
+    keys += f"[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
     if spelling == "windows":
         config, keys = ("\ufeff" + text.replace("\n", " \t\r\n") for text in (config, keys))
     variables = files(tmp_path, config, keys)
@@ -76,11 +81,18 @@ def test_a_credential_process_and_its_output_stays_secret(bucket, source, tempor
 def test_a_web_identity(bucket, source, temporary, tmp_path):
     def sts(request):
         form = parse_qs(request.body.decode())
-        is_right = (form["WebIdentityToken"], form["RoleArn"]) == (["a+b/c"], [ARN]) and "authorization" not in request.headers
+        is_right = (form["WebIdentityToken"], form["RoleArn"]) == (
+            ["a+b/c"],
+            [ARN],
+        ) and "authorization" not in request.headers
         return sts_answer(temporary) if is_right else error(400, "InvalidIdentityToken")
 
     with Server(sts) as mock:
-        variables = NO_KEYS | {"AWS_ENDPOINT_URL_STS": mock.url, "AWS_ROLE_ARN": ARN, "AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token")}
+        variables = NO_KEYS | {
+            "AWS_ENDPOINT_URL_STS": mock.url,
+            "AWS_ROLE_ARN": ARN,
+            "AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token"),
+        }
         (tmp_path / "token").write_text("a+b/c\r\n")
         bucket.run("inspect", source, env=variables)
         (tmp_path / "token").write_text("stale")
@@ -110,8 +122,15 @@ def test_a_container_role_is_refreshed_during_a_run(bucket, minio, tmp_path):
     def service(request):
         given = minio.sts.assume_role(RoleArn=ARN, RoleSessionName="test")["Credentials"]
         ends[given["AccessKeyId"]] = end = int(time.time()) + 3
-        given |= {"Token": given.pop("SessionToken"), "Expiration": datetime.datetime.fromtimestamp(end, datetime.timezone.utc).isoformat()}
-        return Answer(body=json.dumps(given).encode()) if request.headers["authorization"] == "open sesame" else Answer(401)
+        given |= {
+            "Token": given.pop("SessionToken"),
+            "Expiration": datetime.datetime.fromtimestamp(end, datetime.timezone.utc).isoformat(),
+        }
+        return (
+            Answer(body=json.dumps(given).encode())
+            if request.headers["authorization"] == "open sesame"
+            else Answer(401)
+        )
 
     def strict(request):
         key = request.headers["authorization"].split("Credential=")[1].split("/")[0]
@@ -119,8 +138,13 @@ def test_a_container_role_is_refreshed_during_a_run(bucket, minio, tmp_path):
 
     source = sample(tmp_path / "in", "5M", "xla-fsdp", 5)
     with Server(service) as mock, Server(strict) as proxy:
-        variables = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": mock.url + "/v2", "AWS_CONTAINER_AUTHORIZATION_TOKEN": "open sesame"}
-        bucket.run("copy", source, f"{bucket}/out", "--bwlimit", "1M", "--endpoint-url", proxy.url, env=NO_KEYS | variables)
+        variables = {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": mock.url + "/v2",
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN": "open sesame",
+        }
+        bucket.run(
+            "copy", source, f"{bucket}/out", "--bwlimit", "1M", "--endpoint-url", proxy.url, env=NO_KEYS | variables
+        )
     assert len(ends) >= 2 and bucket.contents("out") == files_in(source)
 
 
@@ -160,8 +184,21 @@ def test_composers_variables_and_the_other_schemes(bucket, source, tmp_path):
     with Server(note) as proxy:
         variables = {"AWS_ENDPOINT_URL": "", "S3_ENDPOINT_URL": proxy.url, "S3_CANNED_ACL": "private"}
         bucket.run("copy", source, f"{bucket}/out", env=variables)
-        bucket.run("verify", f"gs://{bucket.name}/out", "--endpoint-url", proxy.url, env=NO_KEYS | {"GCS_KEY": KEY, "GCS_SECRET": SECRET})
-        bucket.run("copy", f"oci://{bucket.name}@space/out", f"oci://{bucket.name}/oci", "--endpoint-url", proxy.url, env={"OCI_REGION": "eu-paris-1"})
+        bucket.run(
+            "verify",
+            f"gs://{bucket.name}/out",
+            "--endpoint-url",
+            proxy.url,
+            env=NO_KEYS | {"GCS_KEY": KEY, "GCS_SECRET": SECRET},
+        )
+        bucket.run(
+            "copy",
+            f"oci://{bucket.name}@space/out",
+            f"oci://{bucket.name}/oci",
+            "--endpoint-url",
+            proxy.url,
+            env={"OCI_REGION": "eu-paris-1"},
+        )
     assert seen >= {("private", "us-east-1"), (None, "auto"), (None, "eu-paris-1")}
     assert bucket.contents("oci") == files_in(tmp_path / "in")
 
@@ -169,8 +206,19 @@ def test_composers_variables_and_the_other_schemes(bucket, source, tmp_path):
 def test_a_second_server_with_its_own_keys_region_and_private_certificate(bucket, source, tmp_path):
     certs = tmp_path / "other/certs"
     certs.mkdir(parents=True)
-    names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", certs / "private.key", "-out", certs / "public.crt"
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names], check=True, capture_output=True)
+    names = (
+        "-subj",
+        "/CN=test",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-keyout",
+        certs / "private.key",
+        "-out",
+        certs / "public.crt",
+    )
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names], check=True, capture_output=True
+    )
     with Minio(tmp_path / "other", "another-secret", MINIO_SITE_REGION="eu-north-9") as server:
         other = server.new_bucket()
         keys = files(tmp_path, "", f"[far]\naws_access_key_id={KEY}\naws_secret_access_key=another-secret\n")
@@ -179,7 +227,10 @@ def test_a_second_server_with_its_own_keys_region_and_private_certificate(bucket
         words = "copy", source, f"{other}/out", *sides
         assert "--ca-bundle" in bucket.run(*words, env=variables, status=4).stderr
         variables["AWS_CA_BUNDLE"] = str(certs / "public.crt")
-        assert "in the region eu-north-9, not us-west-1" in bucket.run(*words, "--dst-region", "us-west-1", env=variables, status=4).stderr
+        assert (
+            "in the region eu-north-9, not us-west-1"
+            in bucket.run(*words, "--dst-region", "us-west-1", env=variables, status=4).stderr
+        )
         bucket.run(*words, env=variables)
         bucket.run("verify", source, f"{other}/out", *sides, env=variables)
         assert other.contents("out") == files_in(tmp_path / "in")
@@ -189,6 +240,9 @@ def test_what_is_missing_and_a_skewed_clock_have_their_own_messages(bucket):
     assert "no such bucket" in bucket.run("inspect", "s3://nowhere/x", status=3).stderr
     assert "no file or folder" in bucket.run("inspect", f"{bucket}/x", status=3).stderr
     assert "s3://, gs:// or oci://" in bucket.run("inspect", "azure://a/x", status=2).stderr
-    assert "password" in bucket.run("inspect", f"{bucket}/x", "--endpoint-url", f"http://me:{SECRET}@127.0.0.1:9", status=2).stderr
+    assert (
+        "password"
+        in bucket.run("inspect", f"{bucket}/x", "--endpoint-url", f"http://me:{SECRET}@127.0.0.1:9", status=2).stderr
+    )
     with Server(lambda _: error(403, "RequestTimeTooSkewed", f"<Message>{SECRET}</Message>")) as mock:
         assert "clock" in bucket.run("inspect", f"{bucket}/x", "--endpoint-url", mock.url, status=4).stderr

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import os
 import random
 import signal
 import threading
@@ -31,10 +30,23 @@ def spoilt(fault, request, port):
             return request.forward(port)
         case "200 with an error":
             return Answer(200, b"\n \n" + error(200, "InternalError").body) if request.command != "HEAD" else None
-    return error(*{"500": (500, "InternalError"), "502": (502, "x"), "throttled": (503, "SlowDown"), "429": (429, "x")}[fault])
+    return error(
+        *{"500": (500, "InternalError"), "502": (502, "x"), "throttled": (503, "SlowDown"), "429": (429, "x")}[fault]
+    )
 
 
-FAULTS = ["timeout", "reset", "lost answer", "short body", "flipped upload", "200 with an error", "500", "502", "throttled", "429"]
+FAULTS = [
+    "timeout",
+    "reset",
+    "lost answer",
+    "short body",
+    "flipped upload",
+    "200 with an error",
+    "500",
+    "502",
+    "throttled",
+    "429",
+]
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +75,15 @@ def test_a_fault_that_passes_is_retried_for_every_kind_of_request(fault, made, b
 @pytest.mark.parametrize("fault", ["reset", "short body", "throttled", "200 with an error"])
 def test_a_fault_that_lasts_gives_exit_4_and_the_rerun_is_right(fault, kind, made, bucket):
     def answer(request):
-        return spoilt(fault, request, bucket.server.port) if request.kind == kind else request.forward(bucket.server.port)
+        return (
+            spoilt(fault, request, bucket.server.port) if request.kind == kind else request.forward(bucket.server.port)
+        )
 
     words = "convert", bucket.fill("in", made[0]), f"{bucket}/out", "--to", "torch"
     with Server(answer) as proxy:
         result = bucket.run(*words, "--endpoint-url", proxy.url, status=4, env={"AWS_MAX_ATTEMPTS": "2"})
     assert len(result.stderr.splitlines()) == 1 and "in 2 attempts" in result.stderr
-    assert "out/reshard.json" not in bucket.keys()
+    assert bucket.get("out/reshard.json") is None
     assert "uploads are kept" in result.stderr or not bucket.uploads()
     assert ("uploads" in result.stderr) >= (kind in ("part", "complete"))
     bucket.run(*words)
@@ -86,7 +100,9 @@ def test_an_object_that_is_replaced_during_the_run_is_refused(made, bucket, tmp_
         return request.forward(bucket.server.port)
 
     with Server(answer) as proxy:
-        result = bucket.run("convert", bucket.fill("in", made[0]), tmp_path / "out", "--endpoint-url", proxy.url, status=3)
+        result = bucket.run(
+            "convert", bucket.fill("in", made[0]), tmp_path / "out", "--endpoint-url", proxy.url, status=3
+        )
     assert f"{key}: has been changed during the run" in result.stderr
 
 
@@ -107,7 +123,12 @@ def ranks_of(job):
 def test_latest_names_a_whole_checkpoint_wherever_a_rank_is_killed_or_stalls(ranks, how, points, bucket, tmp_path):
     """The proxy is the reader that polls: it looks after each request, which is as often as anything can change."""
     source = sample(tmp_path / "in", "300K", "deepspeed", 2)
-    whole = {f"global_step{n}": files_in(convert(source, tmp_path / f"{n}", "--shards", 3, "--tag", f"global_step{n}") / f"global_step{n}") for n in (1, 2)}
+    whole = {
+        f"global_step{n}": files_in(
+            convert(source, tmp_path / f"{n}", "--shards", 3, "--tag", f"global_step{n}") / f"global_step{n}"
+        )
+        for n in (1, 2)
+    }
     chance, lock, lies = random.Random(3), threading.Lock(), []
 
     def go(folder, strike_at):
@@ -128,7 +149,10 @@ def test_latest_names_a_whole_checkpoint_wherever_a_rank_is_killed_or_stalls(ran
 
         words = "convert", source, f"{bucket}/{folder}", "--shards", 3, "--tag", "global_step2", "--latest"
         more = ["--stall-timeout", 3] if how == "stall" else []
-        with Server(answer) as proxy, start(*words, *more, "--endpoint-url", proxy.url, ranks=ranks, env=bucket.environment) as job:
+        with (
+            Server(answer) as proxy,
+            start(*words, *more, "--endpoint-url", proxy.url, ranks=ranks, env=bucket.environment) as job,
+        ):
             status = job.wait(120)
         tag = bucket.get(f"{folder}/latest").decode()
         assert {k: v for k, v in bucket.contents(f"{folder}/{tag}").items() if k in whole[tag]} == whole[tag]
@@ -153,7 +177,10 @@ def interrupt(bucket, words, parts):
             job.kill()
         return answer
 
-    with Server(answer) as proxy, start(*words, "--threads", 2, "--endpoint-url", proxy.url, env=bucket.environment) as job:
+    with (
+        Server(answer) as proxy,
+        start(*words, "--threads", 2, "--endpoint-url", proxy.url, env=bucket.environment) as job,
+    ):
         assert job.wait(120) == -signal.SIGKILL
 
 

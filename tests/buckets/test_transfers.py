@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+import torch
 from cases import case, cases
 from loopback import Server
 from nodes import files_in
@@ -79,6 +80,22 @@ def test_only_what_is_needed_is_fetched(format, bucket, tmp_path):
     assert model <= sum(fetched) <= 1.1 * model + metadata
 
 
+@pytest.mark.parametrize("writer", ["torch", "reshard"])
+def test_opening_an_archive_takes_a_few_requests_however_many_tensors_it_has(writer, bucket, tmp_path):
+    model = torch.nn.Sequential(*(torch.nn.Linear(90, 90) for _ in range(60)))
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(90)).sum().backward()
+    optimizer.step()
+    (source := tmp_path / "in").mkdir()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, source / "all.pt")
+    source = source if writer == "torch" else convert(source, tmp_path / "ours", "--to", "torch")
+    url, requests = bucket.fill("in", source), []
+    with Server(lambda request: requests.append(request.kind) or request.forward(bucket.server.port)) as proxy:
+        bucket.run("inspect", url, "--endpoint-url", proxy.url)
+    assert requests.count("get") <= 30
+    bucket.run("verify", source, url)
+
+
 def test_a_finished_checkpoint_is_recognised_and_never_overwritten(bucket, tmp_path):
     words = "convert", sample(tmp_path / "in", "1M", "xla-fsdp", 2), f"{bucket}/out/"
     bucket.run(*words)
@@ -104,7 +121,12 @@ def test_links_become_symlink_objects_and_links_again(bucket, tmp_path):
 
 def test_latest_never_goes_back_unless_it_is_allowed_to(bucket, tmp_path):
     source = sample(tmp_path / "in", "1M", "dcp", 2)
-    for step, more, status, named in [(20, [], 0, 20), (10, [], 2, 20), (30, [], 0, 30), (10, ["--allow-rewind"], 0, 10)]:
+    for step, more, status, named in [
+        (20, [], 0, 20),
+        (10, [], 2, 20),
+        (30, [], 0, 30),
+        (10, ["--allow-rewind"], 0, 10),
+    ]:
         bucket.run("copy", source, f"{bucket}/run/step{step}", "--latest", *more, status=status)
         assert bucket.get("run/latest.symlink") == f"run/step{named}".encode()
     assert [step["latest"] for step in bucket.report("inspect", f"{bucket}/run")["steps"]] == [True, False, False]
@@ -147,6 +169,8 @@ def test_the_uploader_keeps_composers_convention(bucket, tmp_path):
     stored.copy_to(tmp_path / "in")
     folder = next((tmp_path / "in").rglob("ep*.tar")).parent
     bucket.run("upload", folder, f"{bucket}/run", "--once")
-    assert bucket.get("run/latest-rank1.pt.tar.symlink").decode() == f"run/{os.readlink(folder / 'latest-rank1.pt.tar')}"
+    assert (
+        bucket.get("run/latest-rank1.pt.tar.symlink").decode() == f"run/{os.readlink(folder / 'latest-rank1.pt.tar')}"
+    )
     bucket.run("convert", f"{bucket}/run", tmp_path / "out")
     stored.assert_export(tmp_path / "out")

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import tarfile
 import zipfile
 
@@ -10,7 +9,16 @@ import pytest
 from cases import case
 from program import ROOT, contents, convert, refusal, run, sample
 
-KEPT = ["deepspeed/hf-trainer-z3-bf16-w2", "dcp/hf-trainer-w2", "xla-fsdp/torchacc-flat-adamw-w4", "hf/bin-sharded", "olmo-local/w2-untied-torch21", "olmo-core/w2-untied", "smp/gpt2-pp1-tp4-fp16-partial", "composer/legacy_sharded2"]
+KEPT = [
+    "deepspeed/hf-trainer-z3-bf16-w2",
+    "dcp/hf-trainer-w2",
+    "xla-fsdp/torchacc-flat-adamw-w4",
+    "hf/bin-sharded",
+    "olmo-local/w2-untied-torch21",
+    "olmo-core/w2-untied",
+    "smp/gpt2-pp1-tp4-fp16-partial",
+    "composer/legacy_sharded2",
+]
 each_case = pytest.mark.parametrize("stored", [case(name) for name in KEPT], ids=str)
 SPELLINGS = {
     "bom": lambda text: "\ufeff" + text,
@@ -35,7 +43,9 @@ def test_litter_logs_exports_links_and_odd_paths_change_nothing(stored, tmp_path
             for name in (".DS_Store", "train.log", "events.out.tfevents.1", "README.md"):
                 (path.parent / name).write_text("not ours")
     if "hf/" not in str(stored) and source.is_dir():
-        shutil.copyfile(sample(tmp_path / "export", "9K", "safetensors") / "model.safetensors", source / "model.safetensors")
+        shutil.copyfile(
+            sample(tmp_path / "export", "9K", "safetensors") / "model.safetensors", source / "model.safetensors"
+        )
     run("convert", f"{source}//" if source.is_dir() else source, f"{tmp_path}/öut put/")
     stored.assert_export(tmp_path / "öut put")
 
@@ -62,7 +72,11 @@ def test_a_model_in_the_hugging_face_cache(tmp_path):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("stored", [case(name) for name in [*KEPT, "composer/bucket_dcp2_symlink_object", "deepspeed/z2-fp16-w2-universal"]], ids=str)
+@pytest.mark.parametrize(
+    "stored",
+    [case(name) for name in [*KEPT, "composer/bucket_dcp2_symlink_object", "deepspeed/z2-fp16-w2-universal"]],
+    ids=str,
+)
 def test_every_text_file_of_a_checkpoint_may_be_respelt(stored, spelling, tmp_path):
     source = stored.copy_to(tmp_path / "in")
     for path in (tmp_path / "in").rglob("*"):
@@ -75,8 +89,14 @@ def test_every_text_file_of_a_checkpoint_may_be_respelt(stored, spelling, tmp_pa
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_our_own_text_files_may_be_respelt(spelling, tmp_path):
     source = sample(tmp_path / "in", "9K", "torch")
-    texts = {"in/reshard.json": (source / "reshard.json").read_text(), "digest": run("digest", source).stdout, "rules": (ROOT / "tests/data/rows.json").read_text()}
-    texts["names"] = "\n".join(name for name in json.loads(run("inspect", source, "--json").stdout)["groups"][0]["parameters"])
+    texts = {
+        "in/reshard.json": (source / "reshard.json").read_text(),
+        "digest": run("digest", source).stdout,
+        "rules": (ROOT / "tests/data/rows.json").read_text(),
+    }
+    texts["names"] = "\n".join(
+        name for name in json.loads(run("inspect", source, "--json").stdout)["groups"][0]["parameters"]
+    )
     for name, text in texts.items():
         (tmp_path / name).write_bytes(SPELLINGS[spelling](text).encode())
     run("verify", source, "--digest", tmp_path / "digest", "--optimizer-names", tmp_path / "names")
@@ -94,7 +114,14 @@ CAUSES = {
 @pytest.mark.parametrize("cause", [*CAUSES, ".part", ".aria2"])
 def test_a_file_that_was_not_really_fetched_is_named_with_the_cause(stored, cause, tmp_path):
     source = stored.copy_to(tmp_path / "in")
-    path = max((path for path in (tmp_path / "in").rglob("*") if path.suffix in (".pt", ".pth", ".bin", ".distcp", ".safetensors")), key=lambda path: path.stat().st_size).resolve()
+    path = max(
+        (
+            path
+            for path in (tmp_path / "in").rglob("*")
+            if path.suffix in (".pt", ".pth", ".bin", ".distcp", ".safetensors")
+        ),
+        key=lambda path: path.stat().st_size,
+    ).resolve()
     if cause in CAUSES:
         path.write_bytes(CAUSES[cause])
     elif cause == ".part":
@@ -109,7 +136,9 @@ def test_a_file_that_was_not_really_fetched_is_named_with_the_cause(stored, caus
 def test_leftovers_from_another_world_size_are_named(format, tmp_path):
     for shards in (4, 2):
         shutil.copytree(sample(tmp_path / f"w{shards}", "20K", format, shards), tmp_path / "in", dirs_exist_ok=True)
-    assert any(cause in refusal(tmp_path / "in", tmp_path / "out") for cause in ("other world size", "left from another save"))
+    assert any(
+        cause in refusal(tmp_path / "in", tmp_path / "out") for cause in ("other world size", "left from another save")
+    )
 
 
 @pytest.mark.parametrize("kind", ["tar", "zip"])
@@ -131,11 +160,20 @@ def test_no_link_in_an_archive_pointer_or_index_leads_outside(tmp_path):
     secret = sample(tmp_path / "secret", "9K", "deepspeed", 1)
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         member = tarfile.TarInfo("model.safetensors")
-        member.type, member.linkname = tarfile.SYMTYPE, str(sample(tmp_path / "other", "9K", "safetensors") / "model.safetensors")
+        member.type, member.linkname = (
+            tarfile.SYMTYPE,
+            str(sample(tmp_path / "other", "9K", "safetensors") / "model.safetensors"),
+        )
         archive.addfile(member)
     refusal(tmp_path / "a.tar", tmp_path / "out")
     index = json.dumps({"weight_map": {"embed.weight": "../other/model.safetensors"}})
-    pointers = [("latest", "../secret/global_step1000"), ("latest", f"{secret}/global_step1000"), ("latest.symlink", "../secret"), ("latest-rank0.pt.symlink", "secret"), ("model.safetensors.index.json", index)]
+    pointers = [
+        ("latest", "../secret/global_step1000"),
+        ("latest", f"{secret}/global_step1000"),
+        ("latest.symlink", "../secret"),
+        ("latest-rank0.pt.symlink", "secret"),
+        ("model.safetensors.index.json", index),
+    ]
     for number, (name, text) in enumerate(pointers):
         (tmp_path / f"run{number}").mkdir()
         (tmp_path / f"run{number}" / name).write_text(text)

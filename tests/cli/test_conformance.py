@@ -8,7 +8,6 @@ from cases import DATA, case, cases
 from program import contents, convert, flip_bit, manifest_of, refusal, report, run
 from rows import ROWS
 
-
 each_row = pytest.mark.parametrize("row", ROWS, ids=str)
 
 

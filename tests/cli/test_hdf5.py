@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 from cases import case, cases
-from program import contents, convert, flip_bit, refusal, report, run, sample
+from program import contents, convert, refusal, report, run, sample
 from safetensors.torch import save_file
-from trees import assert_same, bits
+from trees import bits
 
 
 def to_hdf5(source, folder, *more, **how):
@@ -28,7 +28,9 @@ def test_h5py_reads_the_weights_and_the_moments(tmp_path):
     with h5py.File(to_hdf5(stored.input, tmp_path / "out", ranks=3)) as file:
         assert file.attrs["reshard_version"] == 1
         stored.assert_model({name: torch.tensor(data[()]) for name, data in file["model"].items()})
-        slots = {f"{name}.{slot}": data[()] for name, group in file["optimizer"].items() for slot, data in group.items()}
+        slots = {
+            f"{name}.{slot}": data[()] for name, group in file["optimizer"].items() for slot, data in group.items()
+        }
         stored.assert_moments({key: torch.tensor(value) for key, value in slots.items()})
 
 
@@ -85,7 +87,9 @@ def test_the_way_through_hdf5_gives_the_files_of_a_direct_reshard(stored, tmp_pa
     source = stored.copy_to(tmp_path / "in")
     words = "--to", stored.folder.parent.name, "--shards", 5
     direct = convert(source, tmp_path / "direct", *words)
-    assert without_manifest(convert(to_hdf5(source, tmp_path / "h5"), tmp_path / "out", *words)) == without_manifest(direct)
+    assert without_manifest(convert(to_hdf5(source, tmp_path / "h5"), tmp_path / "out", *words)) == without_manifest(
+        direct
+    )
 
 
 def test_shards_alone_gives_the_format_that_it_was_made_from(tmp_path):
@@ -93,7 +97,9 @@ def test_shards_alone_gives_the_format_that_it_was_made_from(tmp_path):
     assert report("convert", path, tmp_path / "out", "--shards", 3)["format"] == "deepspeed"
 
 
-@pytest.mark.parametrize("how", [["-f", "SHUF", "-f", "GZIP=1", "-m", "1"], ["-l", "CHUNK=3x5"], ["-l", "COMPA"], []], ids=str)
+@pytest.mark.parametrize(
+    "how", [["-f", "SHUF", "-f", "GZIP=1", "-m", "1"], ["-l", "CHUNK=3x5"], ["-l", "COMPA"], []], ids=str
+)
 @pytest.mark.parametrize("name", ["torch/all-dtypes", "deepspeed/hf-trainer-z3-bf16-w2"])
 def test_it_is_read_after_h5repack(name, how, tmp_path):
     path = to_hdf5(case(name).copy_to(tmp_path / "in"), tmp_path / "h5")

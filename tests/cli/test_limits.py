@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import resource
 import struct
 import zipfile
@@ -57,7 +56,9 @@ HEADERS = {
 @pytest.mark.parametrize("words", [*HEADERS, "header"])
 def test_a_safetensors_header(words, tmp_path):
     header = HEADERS.get(words, b"{}")
-    (tmp_path / "model.safetensors").write_bytes(struct.pack("<Q", len(header) if words in HEADERS else 2**40) + header + bytes(4))
+    (tmp_path / "model.safetensors").write_bytes(
+        struct.pack("<Q", len(header) if words in HEADERS else 2**40) + header + bytes(4)
+    )
     assert words in refusal(tmp_path / "model.safetensors", tmp_path / "out", "--threads", 2, preexec_fn=capped)
 
 

@@ -153,7 +153,9 @@ def test_deepspeeds_latest_is_made_for_a_new_run_and_moved_only_on_request(tmp_p
         run("sample", tmp_path, "--size", "9K", "--to", "deepspeed", "--tag", tag, *more, **how)
         return (tmp_path / "latest").read_text()
 
-    assert [add("global_step5"), add("global_step7"), add("global_step7", "--latest")] == [f"global_step{n}" for n in "557"]
+    assert [add("global_step5"), add("global_step7"), add("global_step7", "--latest")] == [
+        f"global_step{n}" for n in "557"
+    ]
     assert add("global_step6", "--latest", status=2) == "global_step7"
 
 

@@ -36,7 +36,12 @@ def spoil(export, fault):
     """Returns the kind of finding, and its subjects."""
     model, optimizer = export / "model.safetensors", export / "optimizer.safetensors"
     tensors = load_file(model)
-    a, b = next((a, b) for a in tensors for b in tensors if a < b and tensors[a].shape == tensors[b].shape and not torch.equal(tensors[a], tensors[b]))
+    a, b = next(
+        (a, b)
+        for a in tensors
+        for b in tensors
+        if a < b and tensors[a].shape == tensors[b].shape and not torch.equal(tensors[a], tensors[b])
+    )
     moment = next(key for key in load_file(optimizer) if key.endswith(".exp_avg_sq"))
     match fault:
         case "a flipped bit":
@@ -61,9 +66,16 @@ def spoil(export, fault):
 
 
 @pytest.mark.parametrize("against", ["checkpoint", "digest"])
-@pytest.mark.parametrize("fault", ["a flipped bit", "two swapped tensors", "a wrong moment", "a missing name", "an extra name", "a different step"])
+@pytest.mark.parametrize(
+    "fault",
+    ["a flipped bit", "two swapped tensors", "a wrong moment", "a missing name", "an extra name", "a different step"],
+)
 def test_verify_exits_1_for(fault, against, export, tmp_path):
-    words = (SOURCE.input, export) if against == "checkpoint" else (export, "--digest", digest(SOURCE.input, tmp_path / "d"))
+    words = (
+        (SOURCE.input, export)
+        if against == "checkpoint"
+        else (export, "--digest", digest(SOURCE.input, tmp_path / "d"))
+    )
     run("verify", *words)
     kind, subjects = spoil(export, fault)
     findings = report("verify", *words, status=1, ranks=3 if fault == "a flipped bit" else None)["findings"]
@@ -75,11 +87,17 @@ def test_a_digest_is_the_same_for_every_layout_and_is_as_documented(tmp_path):
     source = sample(tmp_path / "in", "9M", "safetensors", None, "--layers", 3)
     text = run("digest", source).stdout
     for format, ranks in [("dcp", 3), ("deepspeed", None), ("xla-fsdp", 2), ("hdf5", None)]:
-        assert run("digest", convert(source, tmp_path / format, "--to", format, "--shards", 3), ranks=ranks).stdout == text
+        assert (
+            run("digest", convert(source, tmp_path / format, "--to", format, "--shards", 3), ranks=ranks).stdout == text
+        )
     for name, tensor in load_file(source / "model.safetensors").items():
         data, size = bits(tensor).numpy().tobytes(), 256 * 1024
         total = sum(xxhash.xxh3_128_intdigest(data[at : at + size], at // size) for at in range(0, len(data), size))
-        assert json.loads(text)["model"][name] == {"dtype": "float32", "shape": list(tensor.shape), "hash": f"{total % 2**128:032x}"}
+        assert json.loads(text)["model"][name] == {
+            "dtype": "float32",
+            "shape": list(tensor.shape),
+            "hash": f"{total % 2**128:032x}",
+        }
 
 
 def test_a_digest_takes_the_selection_and_is_not_made_of_damaged_data(tmp_path):
@@ -105,7 +123,9 @@ def pair(tmp_path):
 
 
 def test_the_first_and_the_largest_difference_are_shown(pair):
-    expected = "w: 3 of 700000 elements differ, the first at [3, 4] (1 and 1.25), the largest by 2 at [400, 5] (1 and 3)"
+    expected = (
+        "w: 3 of 700000 elements differ, the first at [3, 4] (1 and 1.25), the largest by 2 at [400, 5] (1 and 3)"
+    )
     assert run("verify", *pair, status=1, ranks=3).stdout.splitlines()[0] == expected
 
 
@@ -119,12 +139,19 @@ def test_tolerances_decide_and_reach_across_dtypes(pair, tmp_path):
     run("verify", SOURCE.input, rounded, "--rtol", 2**-12, status=1)
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e5m2, torch.float8_e4m3fn], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e5m2, torch.float8_e4m3fn],
+    ids=str,
+)
 def test_nan_and_infinity_are_noted_and_can_be_faults(dtype, tmp_path):
     values = torch.tensor([torch.finfo(dtype).max, float("nan"), -float("inf"), 0], dtype=torch.float64).to(dtype)
     save_file({"bad": values, "good": values[:1].clone()}, tmp_path / "a.safetensors")
     assert "NaN or infinity in 'bad';" in run("verify", tmp_path / "a.safetensors").stderr
-    assert run("verify", tmp_path / "a.safetensors", "--finite", status=1).stdout == "bad: NaN or infinity in 2 elements\n1 fault\n"
+    assert (
+        run("verify", tmp_path / "a.safetensors", "--finite", status=1).stdout
+        == "bad: NaN or infinity in 2 elements\n1 fault\n"
+    )
 
 
 def test_no_tolerance_hides_a_nan(tmp_path):

@@ -1,8 +1,6 @@
 """The NCCL plug-in: built against the real libraries, and run over a stand-in. tests/mpi checks its bytes."""
 
 import os
-import shutil
-import time
 
 import pytest
 from program import PLUGINS, refusal, sample

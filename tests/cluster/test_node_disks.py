@@ -54,7 +54,9 @@ def test_a_repeat_does_nothing_and_a_node_that_lost_its_files_gets_them_again(no
     assert report(*words, **nodes.launch())["already_done"]
     lost = files_in(nodes.disks[1] / "out")
     shutil.rmtree(nodes.disks[1] / "out")
-    assert report(*words, **nodes.launch())["bytes"]["written"] == sum(map(len, lost.values())) - len(lost["reshard.json"])
+    assert report(*words, **nodes.launch())["bytes"]["written"] == sum(map(len, lost.values())) - len(
+        lost["reshard.json"]
+    )
     assert files_in(nodes.disks[1] / "out") == lost
     run("verify", archives, nodes.local / "out", **nodes.launch())
 
@@ -87,7 +89,9 @@ def test_copy_gathers_without_traffic_and_scatters(nodes, archives, tmp_path):
 
     run("copy", archives, nodes.local / "spread", **nodes.launch())
     for disk, ranks in zip(nodes.disks, [(0, 1), (0, 2, 3), (0, 4, 5)], strict=True):
-        assert files_in(disk / "spread") == {name: (archives / name).read_bytes() for name in map(ARCHIVE.format, ranks)}
+        assert files_in(disk / "spread") == {
+            name: (archives / name).read_bytes() for name in map(ARCHIVE.format, ranks)
+        }
 
 
 @pytest.mark.parametrize("command", ["convert", "copy"])

@@ -1,15 +1,14 @@
 """The scripts of slurm/, on a real Slurm with two simulated nodes."""
 
 import re
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from nodes import SUPPORT, Nodes, files_in
+from nodes import files_in
 from program import PROGRAM, ROOT, convert, flip_bit, sample, wait_until
+
 from slurm import Slurm
 
 JOB = ROOT / "slurm/reshard.sbatch"

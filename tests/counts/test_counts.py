@@ -38,7 +38,9 @@ def test_a_rank_opens_each_file_once_and_makes_long_requests(ranks, tmp_path):
     assert names["pwrite"] <= 96 + 60 and names["preadv"] <= 96 + 600
 
 
-@pytest.mark.parametrize(("format", "memory", "most"), [("torch", "44M", 1.3), ("xla-fsdp", "44M", 1.3), ("xla-fsdp", "8M", 6)])
+@pytest.mark.parametrize(
+    ("format", "memory", "most"), [("torch", "44M", 1.3), ("xla-fsdp", "44M", 1.3), ("xla-fsdp", "8M", 6)]
+)
 def test_a_transposed_matrix_is_read_once_if_it_fits_and_otherwise_once_for_each_band(format, memory, most, tmp_path):
     source = sample(tmp_path / "in", "120M", format, 8, "--only", "model", "--layers", 7)
     words = "--rules", ROOT / "bench/sources/transpose.json", "--memory", memory, "--threads", 2 if most < 2 else 1
@@ -80,7 +82,9 @@ def test_ten_times_the_bytes_take_no_more_memory_and_few_allocations(tmp_path):
 
 
 def cached_bytes(folder):
-    listing = subprocess.run(["fincore", "--bytes", "--noheadings", "--output=RES", *folder.iterdir()], capture_output=True)
+    listing = subprocess.run(
+        ["fincore", "--bytes", "--noheadings", "--output=RES", *folder.iterdir()], capture_output=True
+    )
     return sum(map(int, listing.stdout.split()))
 
 

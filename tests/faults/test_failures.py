@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from faults import spoil, under_shim
 from nodes import SUPPORT
-from program import PROGRAM, contents, convert, flip_bit, refusal, report, run, sample, start, wait_until
+from program import PROGRAM, contents, convert, flip_bit, refusal, report, run, sample, start
 
 
 @pytest.fixture
@@ -48,7 +48,9 @@ def test_a_full_disk_is_found_before_any_data_is_written(root):
     (root / "small").mkdir()
     script = 'mount -t tmpfs -o size=4m tmpfs "$0"; "$@"; status=$?; ls -A "$0"; exit $status'
     words = PROGRAM, "convert", root / "in", root / "small/out", "--shards", "2"
-    result = subprocess.run([SUPPORT / "isolated", "sh", "-c", script, root / "small", *words], capture_output=True, text=True)
+    result = subprocess.run(
+        [SUPPORT / "isolated", "sh", "-c", script, root / "small", *words], capture_output=True, text=True
+    )
     assert (result.returncode, result.stdout) == (4, "")
     assert "cannot reserve" in result.stderr and "free some space" in result.stderr
 
@@ -90,7 +92,9 @@ def test_a_source_that_changes_during_the_run_is_refused(change, tmp_path):
     source = sample(tmp_path / "in", "12M", "safetensors")
     (source / "reshard.json").unlink()  # Then no checksum can tell.
     path = source / "optimizer.safetensors"
-    with start("convert", source, tmp_path / "out", "--threads", 1, wrapper=under_shim(tmp_path, "0 bytes 9999 freeze")) as job:
+    with start(
+        "convert", source, tmp_path / "out", "--threads", 1, wrapper=under_shim(tmp_path, "0 bytes 9999 freeze")
+    ) as job:
         os.waitpid(job.pid, os.WUNTRACED)
         if change in ("deleted", "replaced"):
             data = path.read_bytes()
@@ -129,7 +133,14 @@ def test_sequential_writes_each_file_once_from_front_to_back_on_one_rank(ranks, 
     assert contents(root / "out") == contents(convert(root / "in", tmp_path / "plain", "--to", "torch"))
 
 
-@pytest.mark.parametrize(("fault", "ranks", "named"), [("0 bytes 99999 hang", None, "model.safetensors: rank 0"), ("2 bytes 99999 hang", 3, "optimizer.safetensors: rank 2"), ("1 bytes 99999 freeze", 3, "no answer from rank 1")])
+@pytest.mark.parametrize(
+    ("fault", "ranks", "named"),
+    [
+        ("0 bytes 99999 hang", None, "model.safetensors: rank 0"),
+        ("2 bytes 99999 hang", 3, "optimizer.safetensors: rank 2"),
+        ("1 bytes 99999 freeze", 3, "no answer from rank 1"),
+    ],
+)
 def test_a_stall_ends_the_run_and_names_its_cause(root, fault, ranks, named):
     result = spoil(root, fault, "convert", root / "in", root / "out", "--stall-timeout", 2, "--quiet", ranks=ranks)
     assert result.status == 4 and named in result.stderr and len(result.stderr.splitlines()) == 1, result.stderr

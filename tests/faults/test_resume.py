@@ -52,7 +52,10 @@ def test_a_sequential_run_resumes_after_its_whole_files(root):
 
 def test_other_options_start_afresh_and_say_so(root):
     interrupt(root)
-    assert finish(root, "--only", "model") == (0, "starting afresh, since the unfinished run that was found there had other options")
+    assert finish(root, "--only", "model") == (
+        0,
+        "starting afresh, since the unfinished run that was found there had other options",
+    )
 
 
 def test_a_changed_source_starts_afresh_although_it_has_no_checksums(tmp_path):

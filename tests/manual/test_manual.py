@@ -15,6 +15,7 @@ import zero
 from cases import case
 from jobs import run_job
 from program import PROGRAM, ROOT, convert, report, run, sample
+
 from slurm import Slurm
 
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}

@@ -28,7 +28,17 @@ def prefix(packages):
 
 def build(example, prefix, folder, *options):
     shutil.copytree(ROOT / "examples" / example, folder / "source")
-    call("cmake", "-S", folder / "source", "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", *options)
+    call(
+        "cmake",
+        "-S",
+        folder / "source",
+        "-B",
+        folder / "build",
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        *options,
+    )
     call("cmake", "--build", folder / "build")
     return folder / "build/example"
 
@@ -45,7 +55,9 @@ def test_the_tarball_reshards(packages, tmp_path):
 
 
 def test_the_man_page_has_every_option_and_no_fault(prefix):
-    page = subprocess.run(["man", "--warnings", "-l", prefix / "share/man/man1/reshard.1"], capture_output=True, text=True)
+    page = subprocess.run(
+        ["man", "--warnings", "-l", prefix / "share/man/man1/reshard.1"], capture_output=True, text=True
+    )
     assert page.stderr == ""
     for command in ("convert", "verify", "batch", "plan"):
         options = [line.split()[0] for line in call(PROGRAM, command, "--help").splitlines() if line.startswith("  --")]

@@ -14,7 +14,11 @@ def repository_in(folder):
     listed = call("git", "ls-files", "--cached", "--others", "--exclude-standard", "-z", cwd=ROOT).split("\0")
     folder.mkdir()
     call("cp", "--parents", *(name for name in listed if (ROOT / name).is_file()), folder, cwd=ROOT)
-    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@test", "commit", "-m", "all"]):
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@test", "commit", "-m", "all"],
+    ):
         call("git", *words, cwd=folder)
     return folder
 

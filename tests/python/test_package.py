@@ -27,7 +27,21 @@ def test_every_format_opens_with_its_expected_tensors(stored, tmp_path):
         stored.assert_moments({key: tensor[...] for key, tensor in checkpoint.items() if tensor.slot})
 
 
-@pytest.mark.parametrize("index", [0, -1, np.s_[1:4], np.s_[:, 2], np.s_[..., 1:], np.s_[4:0:-2, ::3, -1], np.s_[3:1], (1, 2, 3), (), np.s_[np.int64(1), ..., :99]])
+@pytest.mark.parametrize(
+    "index",
+    [
+        0,
+        -1,
+        np.s_[1:4],
+        np.s_[:, 2],
+        np.s_[..., 1:],
+        np.s_[4:0:-2, ::3, -1],
+        np.s_[3:1],
+        (1, 2, 3),
+        (),
+        np.s_[np.int64(1), ..., :99],
+    ],
+)
 def test_a_slice_is_what_numpy_gives(index, tmp_path):
     whole = torch.arange(5 * 7 * 4).reshape(5, 7, 4).bfloat16()
     torch.save({"w": whole}, tmp_path / "in.pt")
@@ -40,7 +54,11 @@ def test_a_slice_is_what_numpy_gives(index, tmp_path):
 
 def test_it_is_a_lazy_mapping(tmp_path):
     checkpoint = reshard.open(sample(tmp_path / "in", "60M", "deepspeed", 4))
-    assert (checkpoint.format, checkpoint.step, checkpoint.param_groups[0]["betas"]) == ("deepspeed", 1000, (0.9, 0.999))
+    assert (checkpoint.format, checkpoint.step, checkpoint.param_groups[0]["betas"]) == (
+        "deepspeed",
+        1000,
+        (0.9, 0.999),
+    )
     assert "embed.weight.exp_avg" in checkpoint and "other" not in checkpoint
     before = checkpoint.bytes_read
     rows = checkpoint["embed.weight"][10:20]
@@ -68,7 +86,9 @@ def test_the_state_has_no_objects():
 
 def test_convert_and_verify_mirror_the_commands(tmp_path, capfd):
     options = {"only": "model", "exclude": ["*.bias", "*norm*"], "dtype": "bf16"}
-    done = reshard.convert(ZERO.input, tmp_path / "a", to="torch", no_sync=True, overwrite=False, from_="deepspeed", **options)
+    done = reshard.convert(
+        ZERO.input, tmp_path / "a", to="torch", no_sync=True, overwrite=False, from_="deepspeed", **options
+    )
     words = "--to", "torch", "--only", "model", "--exclude", "*.bias", "--exclude", "*norm*", "--dtype", "bf16"
     assert contents(tmp_path / "a") == contents(convert(ZERO.input, tmp_path / "b", *words))
     assert done["format"] == reshard.inspect(tmp_path / "a")["format"] == "torch"

@@ -15,7 +15,11 @@ TOOLS = Path(os.environ.get("RESHARD_TOOLS", Path.home() / ".cache/reshard/tools
 
 def sealed_environment():
     """With none of the machine's own AWS settings, and no way to a real metadata service."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "S3_", "GCS_", "OCI_")) and "proxy" not in k.lower()}
+    kept = {
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(("AWS_", "S3_", "GCS_", "OCI_")) and "proxy" not in k.lower()
+    }
     nowhere = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "OCI_CONFIG_FILE"], "/nonexistent")
     closed = dict.fromkeys(["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_ENDPOINT_URL"], "http://127.0.0.1:9")
     return kept | nowhere | closed | {"AWS_EC2_METADATA_DISABLED": "true"}
@@ -35,10 +39,23 @@ class Minio:
         self.endpoint = f"{'https' if certificate.exists() else 'http'}://127.0.0.1:{self.port}"
         quiet = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
         variables |= sealed_environment() | quiet | {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": secret}
-        words = "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "--certs-dir", folder / "certs", folder / "data"
+        words = (
+            "server",
+            "--quiet",
+            "--address",
+            f"127.0.0.1:{self.port}",
+            "--certs-dir",
+            folder / "certs",
+            folder / "data",
+        )
         self.process = subprocess.Popen([TOOLS / "bin/minio", *words], env=variables, stdout=subprocess.DEVNULL)
         region = variables.get("MINIO_SITE_REGION", "us-east-1")
-        options = {"endpoint_url": self.endpoint, "aws_access_key_id": KEY, "aws_secret_access_key": secret, "region_name": region}
+        options = {
+            "endpoint_url": self.endpoint,
+            "aws_access_key_id": KEY,
+            "aws_secret_access_key": secret,
+            "region_name": region,
+        }
         self.s3 = boto3.client("s3", verify=str(certificate) if certificate.exists() else None, **options)
         self.sts = boto3.client("sts", **options)
 

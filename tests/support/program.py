@@ -50,7 +50,18 @@ def wait_until(is_so, seconds=60):
 
 
 def sample(destination, size, format, shards=None, *words, **options):
-    run("sample", destination, "--no-sync", "--size", size, "--to", format, *(["--shards", shards] if shards else []), *words, **options)
+    run(
+        "sample",
+        destination,
+        "--no-sync",
+        "--size",
+        size,
+        "--to",
+        format,
+        *(["--shards", shards] if shards else []),
+        *words,
+        **options,
+    )
     return destination
 
 

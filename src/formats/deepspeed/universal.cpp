@@ -66,8 +66,7 @@ Masters read_universal(Source& source, const std::string& folder, const Value& s
       owners.resize(files.size(), {flat, &member});
     }
   }
-  std::vector<TorchArchive> archives =
-      source.scan(files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+  std::vector<TorchArchive> archives = read_archives(source, files);
   const std::vector<std::string> names = base_names(files);
   Masters masters;
   const auto add_slot = [&](Tensor tensor, const Member& member, std::string slot) {

@@ -70,8 +70,7 @@ TensorTree read_weights(Source& source, const Weights& weights) {
   } else if (weights.file_by_name.is_none()) {
     return read_tree(source, *weights.files.front());
   } else {
-    auto archives =
-        source.scan(weights.files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+    auto archives = read_archives(source, weights.files);
     for (size_t file = 0; file < archives.size(); ++file) {
       const TensorTree part = tree_of(std::move(archives[file]), source.catalog());
       blame(weights.files[file]->path, [&] {

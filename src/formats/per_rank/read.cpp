@@ -79,8 +79,7 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
 }
 
 Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options) {
-  std::vector<TorchArchive> archives =
-      source.scan(files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+  std::vector<TorchArchive> archives = read_archives(source, files);
   std::vector<Checkpoint> ranks(files.size());
   for (size_t rank = 0; rank < files.size(); ++rank) {
     blame(files[rank]->path, [&] {

@@ -177,8 +177,7 @@ std::vector<std::vector<Checkpoint>> read_partials(Source& source, const std::ve
   for (const Series& series : all) {
     SourceFiles files;
     for (const auto& entry : series) files.push_back(entry.second);
-    auto archives =
-        source.scan(files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes); });
+    auto archives = read_archives(source, files);
     auto archive = archives.begin();
     for (const auto& [numbers, file] : series) {
       const auto tree = std::make_shared<const TensorTree>(tree_of(std::move(*archive++), source.catalog()));
