@@ -20,7 +20,7 @@ h1 { font-size: 1.4rem } h2 { font-size: 1.1rem; margin: 2rem 0 .3rem } p { marg
 table { border-collapse: collapse } th, td { padding: .1rem 1.2rem .1rem 0; text-align: left }
 .wide { overflow-x: auto }
 .matrix th { font: 12px ui-monospace, monospace; padding: 0 .4rem 0 0; text-align: right; white-space: nowrap }
-.matrix th div { max-inline-size: 20rem; overflow: hidden; text-overflow: ellipsis }
+.matrix th div { max-inline-size: 25rem; overflow: hidden; text-overflow: ellipsis }
 .matrix thead th { padding: 0 0 .4rem; vertical-align: bottom }
 .matrix thead div { writing-mode: vertical-rl; margin: auto }
 .matrix td { min-width: 18px; height: 18px; padding: 0; border: 1px solid #8883; background: rgb(var(--ink) / var(--v, 0)) }

@@ -18,6 +18,7 @@ def bytes_read_from(folder, *words):
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
     subprocess.run([*command, *words], check=True, env=environment, stdout=subprocess.DEVNULL)
     lines = [line for path in folder.parent.glob("calls.*") for line in path.read_text().splitlines()]
+    lines = [line for line in lines if "PROT_NONE" not in line]  # Such a mapping can only ask what is cached.
     return sum(int(re.search(r"= (\d+)$", line)[1]) for line in lines if f"<{folder}/" in line)
 
 
