@@ -39,11 +39,11 @@ def test_a_rank_opens_each_file_once_and_makes_long_requests(ranks, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("format", "memory", "most"), [("torch", "44M", 1.3), ("xla-fsdp", "44M", 1.3), ("xla-fsdp", "8M", 6)]
+    ("format", "memory", "most"), [("torch", "22M", 1.1), ("xla-fsdp", "22M", 1.1), ("xla-fsdp", "8M", 6)]
 )
 def test_a_transposed_matrix_is_read_once_if_it_fits_and_otherwise_once_for_each_band(format, memory, most, tmp_path):
     source = sample(tmp_path / "in", "120M", format, 8, "--only", "model", "--layers", 7)
-    words = "--rules", ROOT / "bench/sources/transpose.json", "--memory", memory, "--threads", 2 if most < 2 else 1
+    words = "--rules", ROOT / "bench/sources/transpose.json", "--memory", memory, "--threads", 1
     assert report("convert", source, tmp_path / "out", "--no-sync", *words)["bytes"]["read"] <= most * 120 * MIB
 
 
