@@ -90,9 +90,9 @@ class Call {
 /// Names and paths need not be UTF-8.
 py::object text(const std::string& bytes) { return py::bytes(bytes).attr("decode")("utf-8", "surrogateescape"); }
 
-void raise_in_python(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type
+void raise_in_python(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const reshard::Error& error) {
     const py::object type = py::module_::import("reshard._error").attr("Error");
     py::set_error(type, type(text(error.what()), std::string(name_of(error.kind())), text(error.path())));

@@ -8,7 +8,7 @@ namespace reshard::bucket {
 namespace {
 
 /// It becomes part of a host name.
-const std::string& checked(const std::string& word, std::string_view what) {
+std::string checked(const std::string& word, std::string_view what) {
   if (!matches_glob("+([-A-Za-z0-9._])", word)) throw usage_error("expected the name of a {}, found '{}'", what, word);
   return word;
 }
@@ -34,7 +34,7 @@ Endpoint endpoint_of(const std::string& root, const BucketOptions& options, cons
   const std::vector<std::string> names = split(root.substr(scheme.size() + 3), '@');
   if (scheme != "s3" && scheme != "gs" && scheme != "oci")
     throw Error(ErrorKind::usage, root, "expected a path, or a URL that starts with s3://, gs:// or oci://");
-  const std::string& bucket = checked(names.front(), "bucket");
+  const std::string bucket = checked(names.front(), "bucket");
   const std::string aws_region =
       first_of({environment("AWS_REGION"), environment("AWS_DEFAULT_REGION"), profile["region"]});
   const std::string own_url =

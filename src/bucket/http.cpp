@@ -52,7 +52,8 @@ struct Transfer {
       const size_t count = std::min(size - taken, self.buffers.front().size() - self.filled);
       std::copy_n(bytes + taken, count, self.buffers.front().data() + self.filled);
       taken += count;
-      if ((self.filled += count) != self.buffers.front().size()) continue;
+      self.filled += count;
+      if (self.filled != self.buffers.front().size()) continue;
       self.buffers = self.buffers.subspan(1);
       self.filled = 0;
     }

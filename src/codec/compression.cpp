@@ -97,7 +97,8 @@ Window decompress_to_scratch(const Window& file) {
     std::string part(static_cast<size_t>(chunk_bytes), '\0');
     int64_t produced = 0;
     for (int64_t size = 0; (size = stream.check(::archive_read_data(stream.get(), part.data(), part.size()))) > 0;) {
-      if ((produced += size) > 256 * mib && produced / most_expansion > file.length)
+      produced += size;
+      if (produced > 256 * mib && produced / most_expansion > file.length)
         throw input_error("unpacks to over {} times its size, which is the limit; unpack it first if that is right",
                           most_expansion);
       emit({part.data(), static_cast<size_t>(size)});

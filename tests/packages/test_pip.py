@@ -27,7 +27,13 @@ def repository_in(folder):
 def test_it_installs_with_the_command_and_its_types(way, tmp_path):
     source, scripts = repository_in(tmp_path / "source"), tmp_path / "venv/bin"
     call(sys.executable, "-m", "venv", tmp_path / "venv")
-    cached = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": str(tmp_path), "TMPDIR": str(tmp_path)}
+    # With the same compiler and relative paths, ccache has every object already.
+    cached = {
+        "CXX": "c++",
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CCACHE_BASEDIR": str(tmp_path),
+        "TMPDIR": str(tmp_path),
+    }
     how = {"env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | cached, "cwd": tmp_path}
     if way == "wheel":
         call(scripts / "pip", "wheel", "--no-deps", source, **how)

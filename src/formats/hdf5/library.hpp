@@ -38,7 +38,7 @@ struct Bytes {
 /// The library is not thread-safe, so only one of these exists at a time. It must outlive its handles.
 class Library {
  public:
-  explicit Library(Bytes& bytes);
+  explicit Library(Bytes& file);
 
   /// Throws an input error, or what the bytes threw, for a negative result.
   template <class Result>
