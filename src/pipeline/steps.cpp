@@ -137,7 +137,8 @@ const Step& Run::choose(const std::string& which) {
   if (!number && which != "newest-complete")
     throw usage_error("--step expects a number or newest-complete, found '{}'", which);
   std::optional<size_t> chosen;
-  for (size_t i = steps_.size(); i-- > 0 && (!chosen || steps_[i].number == steps_[*chosen].number);) {
+  for (size_t i = steps_.size(); i-- > 0;) {
+    if (chosen && steps_[i].number != steps_[*chosen].number) break;
     if (number ? steps_[i].number == number : examine(i).is_complete) chosen = i;
   }
   if (chosen) return steps_[*chosen];

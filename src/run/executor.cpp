@@ -98,7 +98,8 @@ void Executor::run(Job& job) {
       worker.fill(task.transfers, bytes, learnt);
       worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(learnt));
       done_bytes += task.size_bytes;
-    } while (++index < job.task_count() && job.follows(index));
+      ++index;
+    } while (index < job.task_count() && job.follows(index));
   });
 }
 

@@ -11,7 +11,8 @@ Watchdog::Watchdog(int rank, Seconds patience, std::function<void(const Error&)>
     : rounds_(round_length, [this, rank, patience, give_up = std::move(give_up)] {
         const std::lock_guard lock(mutex_);
         for (auto& [thread, call] : calls_) {
-          if ((call.age += round_length) <= patience) continue;
+          call.age += round_length;
+          if (call.age <= patience) continue;
           give_up({ErrorKind::system, *call.path,
                    fmt::format("rank {} has been trying to {} for {} s (--stall-timeout); check the storage, and run "
                                "the same command to resume",

@@ -67,8 +67,8 @@ bool has_fault(const std::string& kind) {
 
 bool holds(const Allocations& allocations, const void* pointer, size_t size) {
   const auto* bytes = static_cast<const char*>(pointer);
-  auto after = allocations.upper_bound(bytes);
-  return after != allocations.begin() && (--after, bytes + size <= after->first + after->second);
+  const auto after = allocations.upper_bound(bytes);
+  return after != allocations.begin() && bytes + size <= std::prev(after)->first + std::prev(after)->second;
 }
 
 cudaError_t allocate(Allocations& allocations, void** pointer, size_t size) {
@@ -209,7 +209,8 @@ ncclResult_t ncclCommAbort(ncclComm_t /*communicator*/) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* found) {
-  if (state().polls_left != 0 && --state().polls_left == 0) put_group_on_stream();
+  if (state().polls_left == 1) put_group_on_stream();
+  if (state().polls_left != 0) --state().polls_left;
   *found = state().polls_left != 0 ? ncclInProgress : state().error;
   return ncclSuccess;
 }
