@@ -13,6 +13,10 @@ else()
   # libstdc++ 12's own stable_sort calls a function that it deprecates.
   target_compile_options(reshard_settings INTERFACE -Wno-deprecated-declarations)
 endif()
+if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+  # Its core.h no longer has fmt::format. With earlier versions that header is much the lighter one.
+  target_compile_options(reshard_settings INTERFACE "SHELL:-include fmt/format.h")
+endif()
 if(RESHARD_SANITIZERS)
   target_compile_options(reshard_settings INTERFACE
     -fsanitize=${RESHARD_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -6,6 +6,9 @@ set(RESHARD_CORPUS ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH "More cases
 # Open MPI does not free all that it allocates, so leaks are looked for only in runs without it.
 set(without_leak_check ASAN_OPTIONS=detect_leaks=0)
 
+# One mpirun that ends removes the folder that another is just making, so each test gets its own.
+set(session_in OMPI_MCA_orte_tmpdir_base=${CMAKE_CURRENT_BINARY_DIR}/sessions)
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -45,7 +48,8 @@ set_target_properties(mpi_tests PROPERTIES UNITY_BUILD ON)
 foreach(ranks 1 2 3 5)
   add_test(NAME mpi.${ranks}
            COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests> --gtest_brief=1)
-  set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600 ENVIRONMENT "${without_leak_check};${with_stand_in}")
+  set_tests_properties(mpi.${ranks} PROPERTIES LABELS mpi TIMEOUT 600
+                       ENVIRONMENT "${session_in}/mpi.${ranks};${without_leak_check};${with_stand_in}")
 endforeach()
 
 set(with_package PYTHONPATH=${PROJECT_BINARY_DIR}/python)
@@ -62,5 +66,5 @@ foreach(script ${scripts})
   add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q tests/${script}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
-                       ENVIRONMENT "RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS};${with_package}")
+                       ENVIRONMENT "${session_in}/${name};RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS};${with_package}")
 endforeach()
