@@ -7,6 +7,7 @@ import pytest
 import torch
 import zero
 from cases import case
+from deepspeed.runtime.zero.config import ZeroStageEnum
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 from jobs import run_job
 from program import contents, convert, notes, refusal, report, run
@@ -137,6 +138,14 @@ def test_a_changed_setting_is_recorded_for_the_next_reshard(tmp_path):
     changed = convert(tmp_path / "in", tmp_path / "changed", "--shards", 4, "--round-robin", "yes")
     out = convert(changed, tmp_path / "out", "--shards", 3)
     assert_same(run_job(3, zero.resume, zero.config(2, round_robin_gradients=True), out)[0], state)
+
+
+def test_a_stage_that_was_pickled_by_name_is_read(tmp_path, monkeypatch):
+    """Python 3.11.0 to 3.11.3 pickle enums so, and Debian 12 has one of those."""
+    monkeypatch.setattr(ZeroStageEnum, "__reduce_ex__", lambda self, _: (getattr, (type(self), self.name)))
+    state, _ = run_job(2, zero.save_midway, zero.config(2), tmp_path / "in")
+    out = convert(tmp_path / "in", tmp_path / "out", "--shards", 3)
+    assert_same(run_job(3, zero.resume, zero.config(2), out)[0], state)
 
 
 def test_a_run_folder_gains_a_step_and_keeps_the_others(tmp_path):

@@ -1,6 +1,7 @@
 #include "formats/deepspeed/groups.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "pytorch/names.hpp"
@@ -69,6 +70,14 @@ void take_group_steps(Checkpoint& checkpoint, Catalog& catalog) {
   checkpoint.native.set("step_in_group", step_in_group);
 }
 
+/// Python 3.11.0 to 3.11.3 pickle a member of an enum by its name, and all others by its value.
+int64_t number_of_stage(const Value& stage) {
+  constexpr std::array<std::string_view, 4> names{"ZeroStageEnum.disabled", "ZeroStageEnum.optimizer_states",
+                                                  "ZeroStageEnum.gradients", "ZeroStageEnum.weights"};
+  if (const auto* found = std::ranges::find(names, stage.name()); found != names.end()) return found - names.begin();
+  return stage.is_object() ? stage.as_object().arguments.item(0).as_integer() : stage.as_integer();
+}
+
 }  // namespace
 
 void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<Member>>& flats, const Value& param_groups,
@@ -109,9 +118,7 @@ void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<Member>>&
 void take_wrapper(Checkpoint& checkpoint, const Value& wrapper) {
   checkpoint.native.set("wrapper", wrapper);
   const Value stage = wrapper.get("zero_stage");
-  if (!stage.is_none())
-    checkpoint.native.set("stage",
-                          stage.is_object() ? stage.as_object().arguments.item(0).as_integer() : stage.as_integer());
+  if (!stage.is_none()) checkpoint.native.set("stage", number_of_stage(stage));
   if (stage.is_none() && wrapper.has("partition_count")) checkpoint.native.set("stage", 1);  // The BF16 optimizer.
   if (wrapper.get("dynamic_loss_scale") != true || !wrapper.has("loss_scaler")) return;
   checkpoint.state.set("loss_scaler", wrapper.at("loss_scaler"));
