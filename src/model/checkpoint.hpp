@@ -57,6 +57,9 @@ struct Checkpoint {
   /// Where the model's values are master weights: the copies in the training dtype that were saved beside them.
   std::vector<Tensor> working_copies;
 
+  /// The names of the tensors whose last rows are padding, and so depend on the number of ranks.
+  std::vector<std::string> padded;
+
   Value state = Value::dict();     ///< Everything else: scheduler, counters, configuration, unknown objects.
   std::vector<Value> shard_state;  ///< One dict per shard, for state that rightly differs between them (RNG). Or none.
   std::vector<Tensor> attached;    ///< The tensors that all the trees above refer to.

@@ -1,5 +1,6 @@
 #include "pipeline/comparison.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -83,6 +84,12 @@ class Comparer {
     return Region::whole(result_.widened.back());
   }
 
+  [[nodiscard]] bool differ_in_padding(const Tensor& a, const Tensor& b) const {
+    return a.shape != b.shape && a.dtype == b.dtype && !a.shape.empty() && !b.shape.empty() &&
+           std::equal(a.shape.begin() + 1, a.shape.end(), b.shape.begin() + 1, b.shape.end()) &&
+           std::ranges::count(a_.padded, a.name) != 0 && std::ranges::count(b_.padded, b.name) != 0;
+  }
+
   void compare_tensors(const Tensor& a, const Tensor& b) {
     const std::optional<double> x = a.slot.empty() ? std::nullopt : a.number(catalog_);
     const std::optional<double> y = b.number(catalog_);
@@ -93,6 +100,10 @@ class Comparer {
                a.shape == b.shape) {
       const DType common = a.dtype == DType::float64 || b.dtype == DType::float64 ? DType::float64 : DType::float32;
       result_.pairs.push_back({widened(a, common), widened(b, common)});
+    } else if (differ_in_padding(a, b)) {
+      const Box common = intersect(Box::whole(a.shape), Box::whole(b.shape));
+      result_.pairs.push_back({{&a, common}, {&b, common}});
+      result_.notes.unchecked("the rows of '{}' from {} on, which are padding", a.name, common.shape[0]);
     } else if (a.dtype != b.dtype || a.shape != b.shape) {
       add("type", a.key(), fmt::format("{} and {}", type_of(a), type_of(b)));
     } else {

@@ -1,6 +1,7 @@
 #include "transform/reshape.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace reshard {
 namespace {
@@ -56,6 +57,38 @@ Tensor concatenate(std::span<const Tensor> parts, size_t axis) {
   }
   result.finish();
   return result;
+}
+
+Tensor interleave(std::span<const Tensor> parts, size_t axis, int64_t groups) {
+  if (groups == 1) return concatenate(parts, axis);
+  std::vector<Tensor> runs;
+  for (int64_t group = 0; group < groups; ++group) {
+    for (const Tensor& part : parts) {
+      check_axis(part, axis);
+      const int64_t length = part.shape[axis] / groups;
+      if (length == 0 || part.shape[axis] % groups != 0)
+        throw input_error("'{}' has the shape {}, which is not {} groups", part.key(), to_string(part.shape), groups);
+      runs.push_back(slice(part, axis, group * length, length));
+    }
+  }
+  return concatenate(runs, axis);
+}
+
+Tensor element(const Tensor& tensor, int64_t index) {
+  Tensor sliced = slice(tensor, 0, index, 1);
+  Tensor result = empty_like(tensor, Dims(tensor.shape.begin() + 1, tensor.shape.end()));
+  result.pieces = std::move(sliced.pieces);
+  for (Piece& piece : result.pieces) piece.axes.erase(piece.axes.begin());
+  result.finish();
+  return result;
+}
+
+Tensor with_rows(const Tensor& tensor, int64_t rows, Catalog& catalog) {
+  check_axis(tensor, 0);
+  if (rows <= tensor.shape[0]) return slice(tensor, 0, 0, rows);
+  const Dims added = Box::whole(tensor.shape).with(0, {tensor.shape[0], rows}).shape;
+  const RecordId zero = catalog.add_bytes(std::string(item_bytes(tensor.dtype), '\0'));
+  return concatenate(std::array{tensor, Tensor::of("", {zero, tensor.dtype, {}, 0, added, Dims(added.size(), 0)})}, 0);
 }
 
 Tensor transpose(const Tensor& tensor) {

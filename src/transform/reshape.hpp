@@ -13,6 +13,15 @@ namespace reshard {
 /// Named as the first. Throws unless the parts agree in dtype and in all other axes.
 [[nodiscard]] Tensor concatenate(std::span<const Tensor> parts, size_t axis);
 
+/// Cuts each part into `groups` equal runs, and joins the first runs of all, then the second, and so on.
+[[nodiscard]] Tensor interleave(std::span<const Tensor> parts, size_t axis, int64_t groups);
+
+/// `tensor[index]`, which has one axis less.
+[[nodiscard]] Tensor element(const Tensor& tensor, int64_t index);
+
+/// Cut, or extended with zeros, to that many rows.
+[[nodiscard]] Tensor with_rows(const Tensor& tensor, int64_t rows, Catalog& catalog);
+
 /// Throws unless it is a matrix.
 [[nodiscard]] Tensor transpose(const Tensor& tensor);
 

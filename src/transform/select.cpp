@@ -73,6 +73,16 @@ void select(const Selection& selection, Checkpoint& checkpoint) {
   if (selection.dtype) cast_model(checkpoint, *selection.dtype);
 }
 
+void cast_to_training_dtype(Checkpoint& checkpoint, std::string_view other_way) {
+  for (Tensor& tensor : checkpoint.model) {
+    const DType dtype = checkpoint.training_dtype.value_or(tensor.dtype);
+    if (!is_castable(tensor.dtype) || tensor.dtype == dtype) continue;
+    checkpoint.notes.remark("{} tensors are cast to {}, which the job trained in; {}", name_of(tensor.dtype),
+                            name_of(dtype), other_way);
+    tensor.dtype = dtype;
+  }
+}
+
 Value to_value(const Selection& selection) {
   Value options = Value::dict();
   if (selection.parts != Parts::all) options.set("only", selection.parts == Parts::model ? "model" : "optimizer");

@@ -22,4 +22,7 @@ void select(const Selection& selection, Checkpoint& checkpoint);
 /// What differs from the defaults, under the names of the command's options.
 [[nodiscard]] Value to_value(const Selection& selection);
 
+/// For an export: master weights become what the job computed with. The note ends in `other_way`.
+void cast_to_training_dtype(Checkpoint& checkpoint, std::string_view other_way);
+
 }  // namespace reshard

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
 #include "transform/like/state_parts.hpp"
@@ -73,6 +74,18 @@ Range share_of(int64_t count, const Rule& rule, int rank, int degree) {
 }
 
 }  // namespace
+
+void require_degree(std::string_view option, int64_t degree, int64_t most, std::string_view what,
+                    const std::function<bool(int64_t)>& divides) {
+  constexpr int64_t highest = 65536;
+  if (degree <= highest && divides(degree)) return;
+  std::vector<std::string> others;
+  for (int64_t other = 1; other <= std::min(most, highest); ++other) {
+    if (divides(other)) others.push_back(std::to_string(other));
+  }
+  throw usage_error("--{} {} does not divide {}; {}", option, degree, what,
+                    others.empty() ? "no degree does" : "these do: " + join(others, ", "));
+}
 
 void check_state_follows_parameters(const Checkpoint& checkpoint) {
   if (checkpoint.optimizer.naming != Optimizer::Naming::known) {

@@ -12,6 +12,11 @@ namespace reshard {
 [[nodiscard]] std::optional<Tensor> slice_for_rank(const Tensor& tensor, const Rule& rule, const Rules& rules, int rank,
                                                    int degree);
 
+/// Throws a usage error unless `divides(degree)`. It names `what` is divided, and the degrees up to `most` that would
+/// do.
+void require_degree(std::string_view option, int64_t degree, int64_t most, std::string_view what,
+                    const std::function<bool(int64_t)>& divides);
+
 /// Throws for optimizer state that is neither a scalar nor of its parameter's shape, or whose parameter is not known.
 void check_state_follows_parameters(const Checkpoint& checkpoint);
 

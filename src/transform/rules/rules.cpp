@@ -43,7 +43,7 @@ struct Field {
   bool (*accepts)(const Value&);
 };
 
-constexpr std::array<Field, 11> fields{{
+constexpr std::array<Field, 14> fields{{
     {"match", "a name, which may have stars", is_name},
     {"split", R"(an axis, "replicated" or "first")",
      [](const Value& v) { return is_axis(v) || v == "replicated" || v == "first"; }},
@@ -51,6 +51,9 @@ constexpr std::array<Field, 11> fields{{
     {"remainder", R"("last", "first" or "none")",
      [](const Value& v) { return v == "last" || v == "first" || v == "none"; }},
     {"parts", "a list of numbers or keys of the config", is_list_of<is_size>},
+    {"groups", "a number or a key of the config", is_size},
+    {"stage", R"("first" or "last")", [](const Value& v) { return v == "first" || v == "last"; }},
+    {"padded", "true or false", is_flag},
     {"to", "a name, or a list with one for each part",
      [](const Value& v) { return is_name(v) || is_list_of<is_name>(v); }},
     {"join", "an axis", is_axis},
@@ -72,6 +75,9 @@ Rule parse_rule(const Value& entry, const std::string& set, size_t number) {
   Rule rule{.match = entry.at("match").as_text(),
             .split = entry.get("split"),
             .blocks = entry.get("blocks"),
+            .groups = entry.get("groups"),
+            .stage = entry.get("stage"),
+            .padded = entry.get("padded") == true,
             .join = entry.get("join"),
             .transpose = entry.get("transpose") == true,
             .rotary = entry.get("rotary"),
@@ -89,6 +95,8 @@ Rule parse_rule(const Value& entry, const std::string& set, size_t number) {
     throw input_error("rule {} must have as many stars in 'to' as in 'match'", number);
   if (rule.to.size() > 1 && rule.to.size() != rule.parts.size())
     throw input_error("rule {} has {} names in 'to', but {} parts", number, rule.to.size(), rule.parts.size());
+  if (!rule.groups.is_none() && (rule.to.size() < 2 || !rule.split.is_none()))
+    throw input_error("rule {} has 'groups', which needs a list for 'to', and leaves 'split' to another rule", number);
   if (rule.split.is_none() && !rule.translates())
     throw input_error("rule {} does nothing; give it 'split', 'to' or 'drop'", number);
   return rule;
@@ -127,10 +135,14 @@ Rules& Rules::add(const Value& file_or_name) {
   return *this;
 }
 
+const Rule* Rules::find_placing(const std::string& name) const {
+  const auto found =
+      std::ranges::find_if(rules_, [&](const Rule& rule) { return !rule.split.is_none() && rule.matches(name); });
+  return found == rules_.end() ? nullptr : &*found;
+}
+
 const Rule& Rules::placing(const Tensor& tensor) const {
-  const auto found = std::ranges::find_if(
-      rules_, [&](const Rule& rule) { return !rule.split.is_none() && rule.matches(tensor.name); });
-  if (found != rules_.end()) return *found;
+  if (const Rule* found = find_placing(tensor.name)) return *found;
   throw input_error(
       R"(no rule says how '{}' of shape {} is split over the tensor-parallel ranks; give --rules a file with {{"version": 1, "rules": [{{"match": {}, "split": 0}}]}}, where 0 is the axis, or "replicated", or "first")",
       tensor.name, to_string(tensor.shape), to_json(pattern_for(tensor.name)));
@@ -159,15 +171,20 @@ std::vector<Tensor> Rules::parts_of(const Tensor& tensor, const Rule& rule) cons
   if (rule.parts.empty()) return {tensor};
   int64_t total = 0;
   for (const Value& part : rule.parts) total = checked_add(total, size(part));
+  const int64_t groups = rule.groups.is_none() ? 1 : size(rule.groups);
   const int64_t length = rule.axis() < tensor.shape.size() ? tensor.shape[rule.axis()] : 1;
   std::vector<Tensor> parts;
   int64_t first = 0;
   for (const Value& part : rule.parts) {
-    const int64_t scaled = checked_multiply(length, size(part));
-    if (scaled % total != 0)
+    const int64_t scaled = checked_multiply(length / groups, size(part));
+    if (scaled % total != 0 || length % groups != 0 || (groups > 1 && length == 0))
       throw input_error("'{}' has the shape {}, which does not divide into the parts of the rule {}", tensor.key(),
                         to_string(tensor.shape), rule.label);
-    parts.push_back(slice(tensor, rule.axis(), std::exchange(first, first + scaled / total), scaled / total));
+    std::vector<Tensor> runs;
+    for (int64_t group = 0; group < groups; ++group)
+      runs.push_back(slice(tensor, rule.axis(), group * (length / groups) + first, scaled / total));
+    parts.push_back(concatenate(runs, rule.axis()));
+    first += scaled / total;
   }
   return parts;
 }

@@ -18,6 +18,9 @@ struct Rule {
   Value blocks;
   std::string remainder = "last";
   std::vector<Value> parts;
+  Value groups;  ///< How often the parts repeat.
+  Value stage;   ///< "first" or "last", for a tensor outside the layers.
+  bool padded = false;
   std::vector<std::string> to;
   Value join;
   bool transpose = false;
@@ -40,6 +43,7 @@ class Rules {
   [[nodiscard]] const std::vector<Rule>& all() const { return rules_; }
   /// The first rule that says how the tensor is split. Throws, with a rule to paste, if there is none.
   [[nodiscard]] const Rule& placing(const Tensor& tensor) const;
+  [[nodiscard]] const Rule* find_placing(const std::string& name) const;
   [[nodiscard]] const Rule* translating(const std::string& name) const;
 
   /// A size of a rule. Throws if it is a key that the config lacks.

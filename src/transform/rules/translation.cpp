@@ -18,6 +18,7 @@ struct Share {
   size_t of = 1;  ///< How many the result needs.
   size_t axis = 0;
   std::function<Tensor(const Tensor&)> take;
+  int64_t groups = 1;
 };
 
 class Translator {
@@ -64,7 +65,7 @@ class Translator {
                         by_place.size());
     std::vector<Tensor> parts;
     for (auto& entry : by_place) parts.push_back(std::move(entry.second));
-    if (parts.size() > 1 && !parts.front().shape.empty()) return concatenate(parts, share.axis);
+    if (parts.size() > 1 && !parts.front().shape.empty()) return interleave(parts, share.axis, share.groups);
     const auto differs = [&](const Tensor& part) { return part.number(catalog_) != parts.front().number(catalog_); };
     if (parts.size() > 1 && std::ranges::any_of(parts, differs))
       throw input_error("the parts of '{}' differ in '{}'", share.name, parts.front().slot);
@@ -115,7 +116,7 @@ class Translator {
           return rule->rotary.is_none() ? part : halves_to_pairs(part, rules_.size(rule->rotary));
         };
         shares.push_back({translated(name, *to, rule->match).value(), static_cast<size_t>(to - found.to.begin()),
-                          rule->to.size(), rule->axis(), take});
+                          rule->to.size(), rule->axis(), take, rule->groups.is_none() ? 1 : rules_.size(rule->groups)});
       }
       return shares;
     }
