@@ -87,6 +87,12 @@ ShardSet::ShardSet(Source& source, std::vector<ShardArchive> shards, const Shard
   }
 }
 
+ShardSet ShardSet::subset(const std::vector<size_t>& shards) const {
+  ShardSet some(catalog_, common_);
+  for (const size_t shard : shards) some.shards_.push_back(shards_.at(shard));
+  return some;
+}
+
 const View& ShardSet::view(size_t shard, const Value& tensor) const {
   return shards_[shard].stored.views.at(shards_[shard].common_views.at(tensor.as_tensor()));
 }

@@ -49,6 +49,9 @@ class ShardSet {
   /// `shards` is in the order of the training ranks. Throws, saying where, if a file's common tree is not the first's.
   ShardSet(Source& source, std::vector<ShardArchive> shards, const ShardSplitter& split);
 
+  /// These shards alone, in this order.
+  [[nodiscard]] ShardSet subset(const std::vector<size_t>& shards) const;
+
   [[nodiscard]] size_t size() const { return shards_.size(); }
   [[nodiscard]] const Value& common() const { return common_; }
   [[nodiscard]] const SourceFile& file(size_t shard) const { return *shards_[shard].file; }
@@ -72,6 +75,8 @@ class ShardSet {
                   const std::function<Value(const Value& key, const Value& value)>& rename = nullptr) const;
 
  private:
+  ShardSet(const Catalog& catalog, Value common) : catalog_(catalog), common_(std::move(common)) {}
+
   /// A hash of the content, which differs between shards unless a checksum shows that the content does not.
   [[nodiscard]] uint64_t digest(size_t shard, const View& view) const;
 

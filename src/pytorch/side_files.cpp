@@ -11,7 +11,7 @@ namespace {
 
 // clang-format off
 constexpr std::array model_files{
-    "config.json", "config.yaml", "generation_config.json", "adapter_config.json", "*processor_config.json",
+    "config.json", "config.yaml", "params.json", "generation_config.json", "adapter_config.json", "*processor_config.json",
     "tokenizer*.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt", "merges.txt", "special_tokens_map.json",
     "added_tokens.json", "chat_template.*", "configuration_*.py", "modeling_*.py", "tokenization_*.py"};
 constexpr std::array training_files{

@@ -178,8 +178,6 @@ def test_trainers_files_stay_beside_latest_and_the_model_exports(tmp_path):
             "zero_pp_rank_4_mp_rank_00_optim_states.pt",
             "left from another save",
         ),
-        ("zero_pp_rank_0_mp_rank_00_model_states.pt", "layer_01-model_00-model_states.pt", "pipeline parallelism"),
-        ("zero_pp_rank_0_mp_rank_00_model_states.pt", "expp_rank_0_mp_rank_00_optim_states.pt", "mixture of experts"),
     ],
 )
 def test_a_file_that_does_not_belong_is_refused(name, fault, expected, tmp_path):

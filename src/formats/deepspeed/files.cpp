@@ -17,14 +17,9 @@ constexpr const char* optimizer_glob = "?(bf16_)zero_pp_rank_+([0-9])_mp_rank_+(
 constexpr std::array common_keys{"module",       "buffer_names",        "optimizer",
                                  "param_shapes", "frozen_param_shapes", "frozen_param_fragments",
                                  "dp_world_size"};
-constexpr std::array fixed_keys{"shared_params",
-                                "sparse_tensor_module_names",
-                                "csr_tensor_module_names",
-                                "mp_world_size",
-                                "checkpoint_parallel_dimensions",
-                                "universal_checkpoint_info",
-                                "ds_config",
-                                "ds_version"};
+constexpr std::array fixed_keys{
+    "shared_params",    "sparse_tensor_module_names",     "csr_tensor_module_names",   "mp_world_size", "num_experts",
+    "ds_autoep_layers", "checkpoint_parallel_dimensions", "universal_checkpoint_info", "ds_config",     "ds_version"};
 
 SourceFiles matching(SourceFiles files, const char* glob) {
   std::erase_if(files, [&](const SourceFile* file) { return !matches_glob(glob, base_name(file->name)); });
@@ -47,22 +42,7 @@ SourceFiles in_rank_order(const SourceFiles& files, int64_t world, std::string_v
   return ordered;
 }
 
-[[noreturn]] void refuse(std::string_view kind, std::string_view evidence) {
-  throw input_error("was trained with DeepSpeed's {} ({}), which reshard does not read", kind, evidence);
-}
-
-void refuse_other_parallelism(const SourceFiles& files) {
-  const std::array<std::pair<const char*, const char*>, 2> kinds{
-      {{"@(*_expert_*|expp_rank_*)_states.pt", "mixture of experts"},
-       {"layer_*-model_states.pt", "pipeline parallelism"}}};
-  for (const auto& [glob, kind] : kinds) {
-    if (const SourceFiles found = matching(files, glob); !found.empty()) refuse(kind, found.front()->name);
-  }
-}
-
 ShardSplit split_model_file(const Value& root) {
-  if (root.get("module").is_none() && root.has("module")) refuse("pipeline parallelism", "its module is None");
-  if (root.has("num_experts")) refuse("mixture of experts", "it has num_experts");
   Value common = Value::dict({{"module", root.at("module")}});
   Value fixed = Value::dict();
   Value state = Value::dict();
@@ -77,7 +57,8 @@ ShardSplit split_model_file(const Value& root) {
 
 ShardSplit split_optimizer_file(const Value& root) {
   Value wrapper = root.at("optimizer_state_dict").shallow_copy();
-  if (wrapper.has("ds_zero_partition_groups")) refuse("expert parallelism", "it has ds_zero_partition_groups");
+  if (wrapper.has("ds_zero_partition_groups"))
+    throw input_error("was trained with DeepSpeed's AutoEP, which reshard does not read");
   const Value mappings = wrapper.get("param_slice_mappings");
   for (const char* key : {"param_slice_mappings", "group_paddings"}) {
     if (wrapper.has(key)) wrapper.set(key, Value());
@@ -122,8 +103,7 @@ std::optional<std::string> find_tag(Source& source) {
   return tags.empty() ? std::nullopt : std::optional(tags.front());
 }
 
-std::vector<SourceFiles> by_tensor_parallel_rank(const SourceFiles& files) {
-  refuse_other_parallelism(files);
+std::vector<SourceFiles> by_model_parallel_rank(const SourceFiles& files) {
   std::map<int64_t, SourceFiles> by_rank;
   for (const char* glob : {model_glob, optimizer_glob}) {
     for (const SourceFile* file : matching(files, glob)) {
@@ -158,7 +138,8 @@ ShardSet open_model_files(Source& source, const SourceFiles& files) {
           split_model_file};
 }
 
-std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& files, int64_t world) {
+std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& files, int64_t world,
+                                             bool has_experts) {
   const SourceFiles found = matching(files, optimizer_glob);
   if (found.empty()) return std::nullopt;
   ShardSet shards(source,
@@ -166,9 +147,8 @@ std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& 
                   split_optimizer_file);
   const Value counts = shards.common().at("optimizer_state_dict").get("partition_count");
   for (const Value& count : counts.is_sequence() ? counts.items() : std::vector{counts}) {
-    if (count != world)
-      throw file_error(shards.file(0).path,
-                       "is cut for {} ranks, but the model was saved by {}; MiCS and expert parallelism are not read",
+    if (count != world && !has_experts)
+      throw file_error(shards.file(0).path, "is cut for {} ranks, but the model was saved by {}; MiCS is not read",
                        describe(count), world);
   }
   refuse_copies(shards);

@@ -8,15 +8,16 @@ namespace reshard::deepspeed {
 /// The tag folder, which is empty if the source is one itself. Nothing if the source is not DeepSpeed's.
 [[nodiscard]] std::optional<std::string> find_tag(Source& source);
 
-/// The files of each `mp_rank`, which are a whole checkpoint of that rank's slices.
-[[nodiscard]] std::vector<SourceFiles> by_tensor_parallel_rank(const SourceFiles& files);
+/// The files of each `mp_rank`, which are a whole checkpoint of that rank's slices or stage.
+[[nodiscard]] std::vector<SourceFiles> by_model_parallel_rank(const SourceFiles& files);
 
 /// In a model file's `own`, "state" is the counters and the caller's own state, and "fixed" is the whole dict with None
-/// for those and for all that is in the common tree. Throws for kinds of parallelism that reshard does not read.
+/// for those and for all that is in the common tree.
 [[nodiscard]] ShardSet open_model_files(Source& source, const SourceFiles& files);
 
 /// Their common tree is the file's dict, and `own` is the rank's `param_slice_mappings`. Nothing if there are none.
-[[nodiscard]] std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& files, int64_t world);
+[[nodiscard]] std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& files, int64_t world,
+                                                           bool has_experts);
 
 [[nodiscard]] std::string model_file_name(std::optional<int> rank);
 [[nodiscard]] std::string optimizer_file_name(std::string_view prefix, int rank);

@@ -14,9 +14,11 @@ using Masters = std::unordered_map<std::string, Tensor>;
                                             bool is_stage_3);
 
 /// `wrapper` is the dict of DeepSpeed's optimizer, and `shapes` the `param_shapes`. Both functions fill the
-/// checkpoint's optimizer, and the entries of its `native` that concern it.
+/// checkpoint's optimizer, and the entries of its `native` that concern it. `holders_of` gives the ranks that
+/// a flat tensor is cut over, if those are not all.
 [[nodiscard]] Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Value& shapes,
-                                      Checkpoint& checkpoint, Catalog& catalog);
+                                      Checkpoint& checkpoint, Catalog& catalog,
+                                      const std::function<const ShardSet&(size_t)>& holders_of = nullptr);
 /// A Universal Checkpoint has one folder for each parameter, with one file for each slot.
 [[nodiscard]] Masters read_universal(Source& source, const std::string& folder, const Value& shapes,
                                      Checkpoint& checkpoint);

@@ -164,7 +164,7 @@ std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::sp
 }
 
 Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Value& shapes, Checkpoint& checkpoint,
-                        Catalog& catalog) {
+                        Catalog& catalog, const std::function<const ShardSet&(size_t)>& holders_of) {
   const bool is_stage_3 = wrapper.has(masters_of_stage_3);
   const std::string_view masters_key = is_stage_3                      ? masters_of_stage_3
                                        : wrapper.has(masters_of_fused) ? masters_of_fused
@@ -183,15 +183,16 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
 
   Masters masters;
   for (size_t i = 0; i < flats.size(); ++i) {
-    for (Tensor& tensor : unflatten(shards, leaves.item(i), flats[i], is_stage_3)) {
+    const ShardSet& holders = holders_of ? holders_of(i) : shards;
+    for (Tensor& tensor : unflatten(holders, leaves.item(i), flats[i], is_stage_3)) {
       const std::string key = tensor.name;
       masters.emplace(key, std::move(tensor));
     }
     const Value slots = inner.is_sequence() ? inner.item(i) : inner.at("state").get(i);
-    if (!slots.is_none()) take_slots(shards, slots, flats[i], is_stage_3, checkpoint, catalog);
+    if (!slots.is_none()) take_slots(holders, slots, flats[i], is_stage_3, checkpoint, catalog);
   }
   take_groups(checkpoint, flats, shards.attach_common(checkpoint, inner.get("param_groups")),
-              keys_in_mappings(shards, flats.size()), catalog);
+              keys_in_mappings(shards, holders_of ? 0 : flats.size()), catalog);
   return masters;
 }
 

@@ -4,8 +4,10 @@
 #include "base/text.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/deepspeed/deepspeed.hpp"
+#include "formats/deepspeed/experts.hpp"
 #include "formats/deepspeed/files.hpp"
 #include "formats/deepspeed/groups.hpp"
+#include "formats/deepspeed/loose_files.hpp"
 #include "formats/deepspeed/masters.hpp"
 #include "formats/hf/config.hpp"
 #include "model/value_walk.hpp"
@@ -26,7 +28,7 @@ class Reader {
         files_(files),
         models_(open_model_files(source, files)),
         saved_(models_.common()),
-        module_(saved_.at("module")) {
+        module_(saved_.at("module").is_none() ? Value::dict() : saved_.at("module")) {
     checkpoint_.shards = static_cast<int>(std::clamp<int64_t>(saved_.at("dp_world_size").as_integer(), 1, INT32_MAX));
     models_.take_state(checkpoint_, "state");
     describe_module();
@@ -34,8 +36,12 @@ class Reader {
 
   /// `universal` is the folder of a Universal Checkpoint's parameters, or empty.
   Checkpoint read(const std::string& universal, const ReadOptions& options) {
-    const std::optional<ShardSet> optimizers = open_optimizer_files(source_, files_, checkpoint_.shards);
+    const std::optional<ShardSet> optimizers = open_optimizer_files(source_, files_, checkpoint_.shards, has_experts());
     const Value wrapper = saved_.get("optimizer");
+    if (is_loose() && !optimizers && !expects_zero_files()) return without_optimizer(options);
+    if (is_loose() && !optimizers && !universal.empty())
+      throw input_error(
+          "is a Universal Checkpoint of a pipeline or of experts, which reshard does not read; name the original");
     if (optimizers) {
       read_zero(*optimizers);
     } else if (!universal.empty()) {
@@ -52,8 +58,25 @@ class Reader {
     return std::move(checkpoint_);
   }
 
+  /// The masters whose weights are in files of their own.
+  std::vector<std::string> unplaced;
+
  private:
   Value& native() { return checkpoint_.native; }
+  bool has_experts() { return native().at("model_file").has("num_experts"); }
+  bool is_loose() { return has_experts() || saved_.at("module").is_none(); }
+
+  Checkpoint without_optimizer(const ReadOptions& options) {
+    const auto is_of_experts = [](const SourceFile* file) { return base_name(file->name).starts_with("expp_rank_"); };
+    if (options.parts != Parts::model &&
+        (!saved_.get("optimizer").is_none() || std::ranges::any_of(source_.known(), is_of_experts))) {
+      throw input_error(
+          "has a pipeline or experts without ZeRO, and does not tell which parameters its optimizer has; --only model "
+          "reads the weights");
+    }
+    take_module();
+    return std::move(checkpoint_);
+  }
 
   void describe_module() {
     Value dtypes = Value::dict();
@@ -105,7 +128,9 @@ class Reader {
     native().set("optimizer_file", optimizers.attach_common(checkpoint_, outer));
     native().set("prefix", base_name(optimizers.file(0).name).starts_with("bf16_") ? "bf16_" : "");
     const Value shapes = file.has("param_shapes") ? file.at("param_shapes") : saved_.at("param_shapes");
-    masters_ = read_partitions(optimizers, file.at("optimizer_state_dict"), shapes, checkpoint_, source_.catalog());
+    const Value& wrapper = file.at("optimizer_state_dict");
+    masters_ = has_experts() ? read_expert_partitions(optimizers, wrapper, shapes, checkpoint_, source_.catalog())
+                             : read_partitions(optimizers, wrapper, shapes, checkpoint_, source_.catalog());
   }
 
   /// Stage 0 records no shapes. But each group's parameters are views of one storage, whose length tells the group.
@@ -196,9 +221,15 @@ class Reader {
         tensor.is_none() ? lost.push_back(key.as_text()) : state_dict.set(key, tensor);
       }
     }
+    std::vector<std::string> others;
     for (const auto& master : masters_) {
-      if (!found.has(master.first))
-        throw input_error("the optimizer has the parameter '{}', which the module lacks", master.first);
+      if (!found.has(master.first)) others.push_back(master.first);
+    }
+    std::ranges::sort(others, natural_less);
+    for (const std::string& key : others) {
+      if (!is_loose()) throw input_error("the optimizer has the parameter '{}', which the module lacks", key);
+      state_dict.set(key, tree.add(std::move(masters_.at(key))));
+      unplaced.push_back(without_wrappers(key));
     }
     state_dict.set_attributes(module_.attributes());
     StateDictReader{checkpoint_, tree, source_.catalog(), {}}.take_model(state_dict);
@@ -243,22 +274,77 @@ class Reader {
   std::vector<std::string> differing_;
 };
 
+/// The stages of one tensor-parallel rank, as one model.
+Checkpoint read_stages(Source& source, const std::vector<SourceFiles>& stages, const SourceFiles& layers,
+                       const std::string& universal, const ReadOptions& options) {
+  Checkpoint whole;
+  std::vector<std::string> unplaced;
+  for (const SourceFiles& files : stages) {
+    Reader reader(source, files);
+    Checkpoint stage = reader.read(universal, options);
+    unplaced.insert(unplaced.end(), reader.unplaced.begin(), reader.unplaced.end());
+    if (&files == &stages.front()) {
+      whole = std::move(stage);
+      continue;
+    }
+    if (stage.state.get("global_steps") != whole.state.get("global_steps"))
+      throw file_error(files.front()->path, "is of another step than the first stage; is it from another save?");
+    whole.shards += stage.shards;
+    unite(whole, std::move(stage));
+  }
+  add_loose(whole, read_layer_files(source, layers), unplaced, source);
+  std::ranges::stable_sort(whole.model, natural_less, &Tensor::name);
+  return whole;
+}
+
+Checkpoint read_rank(Source& source, const SourceFiles& own, const SourceFiles& all, const std::string& universal,
+                     const ReadOptions& options) {
+  Reader reader(source, own);
+  Checkpoint checkpoint = reader.read(universal, options);
+  const Value model_file = checkpoint.native.at("model_file");
+  if (model_file.has("num_experts")) {
+    add_loose(checkpoint, read_expert_files(source, all, model_file), reader.unplaced, source);
+  } else if (!reader.unplaced.empty() || checkpoint.model.empty()) {
+    throw input_error(
+        "has no weights in its module, as a pipeline saves it, but no layer_*-model_states.pt; restore those");
+  }
+  return checkpoint;
+}
+
 Checkpoint read_all_ranks(Source& source, const SourceFiles& files, const std::string& universal,
                           const ReadOptions& options) {
-  const std::vector<SourceFiles> by_rank = by_tensor_parallel_rank(files);
+  const std::vector<SourceFiles> by_rank = by_model_parallel_rank(files);
+  const std::vector<SourceFiles> layers = layer_files_by_rank(files);
+  const size_t degree = layers.empty() ? by_rank.size() : layers.size();
   if (by_rank.size() > 1 && !universal.empty())
     throw input_error(
-        "is a Universal Checkpoint of a tensor-parallel run, which reshard does not read; name the original");
+        "is a Universal Checkpoint of a model-parallel run, which reshard does not read; name the original");
+  const bool has_experts = std::ranges::any_of(
+      files, [](const SourceFile* file) { return matches_glob("*expert_*_model_states.pt", base_name(file->name)); });
+  if (has_experts && (by_rank.size() > 1 || !layers.empty()))
+    throw input_error("has experts together with tensor or pipeline parallelism, which reshard does not read");
   std::vector<Checkpoint> ranks;
-  for (const SourceFiles& own : by_rank) {
-    const Value degree =
-        ranks.emplace_back(Reader(source, own).read(universal, options)).native.at("model_file").get("mp_world_size");
-    if (degree.is_integer() && degree != by_rank.size())
-      throw input_error("was saved by {} tensor-parallel ranks, but has the files of {}", degree.as_integer(),
-                        by_rank.size());
+  for (size_t rank = 0; rank < std::min(degree, by_rank.size()); ++rank) {
+    std::vector<SourceFiles> stages;
+    for (size_t i = rank; i < by_rank.size(); i += degree) stages.push_back(by_rank[i]);
+    ranks.push_back(layers.empty() ? read_rank(source, by_rank[rank], files, universal, options)
+                                   : read_stages(source, stages, layers[rank], universal, options));
+    const Value saved = ranks.back().native.at("model_file").get("mp_world_size");
+    if ((saved.is_integer() && saved != by_rank.size()) || by_rank.size() % degree != 0)
+      throw input_error("was saved by {} {}-parallel ranks, but has the files of {}", describe(saved),
+                        layers.empty() ? "tensor" : "model", by_rank.size());
   }
-  if (ranks.size() == 1) return std::move(ranks.front());
-  return merge_ranks(std::move(ranks), Rules(hf::config_in(source)).add(options.rules), source.catalog());
+  Checkpoint checkpoint =
+      ranks.size() == 1
+          ? std::move(ranks.front())
+          : merge_ranks(std::move(ranks), Rules(hf::config_in(source)).add(options.rules), source.catalog());
+  if (layers.empty() && !has_experts) return checkpoint;
+  checkpoint.native = {};
+  checkpoint.notes.remark("its {} are read as one model, and DeepSpeed's files for them are not written",
+                          has_experts ? "experts" : "stages");
+  if (!has_experts && checkpoint.optimizer.empty())
+    checkpoint.notes.unchecked("nothing lists a pipeline's layers, so a missing file of one would not be noticed");
+  return checkpoint;
 }
 
 }  // namespace
