@@ -126,9 +126,13 @@ OptionGroup output_options() {
        {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
   for (const Format& format : all_formats()) {
     for (const Setting& setting : format.settings) {
-      if (std::ranges::find(group.options, setting.name, &Option::name) != group.options.end()) continue;
-      group.options.push_back({std::string(setting.name), std::string(setting.value_name),
-                               fmt::format("{}: {}", format.name, setting.help)});
+      const std::string help = fmt::format("{}: {}", format.name, setting.help);
+      const auto known = std::ranges::find(group.options, setting.name, &Option::name);
+      if (known == group.options.end()) {
+        group.options.push_back({std::string(setting.name), std::string(setting.value_name), help});
+      } else {
+        known->help += "; " + help;
+      }
     }
   }
   return group;

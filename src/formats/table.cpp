@@ -8,6 +8,8 @@
 #include "formats/format.hpp"
 #include "formats/hdf5/hdf5.hpp"
 #include "formats/hf/hf.hpp"
+#include "formats/megatron/megatron.hpp"
+#include "formats/meta/meta.hpp"
 #include "formats/olmo/olmo.hpp"
 #include "formats/per_rank/per_rank.hpp"
 #include "formats/safetensors/safetensors.hpp"
@@ -24,6 +26,8 @@ using enum Format::Kind;
 constexpr std::array table{
     Format{"deepspeed", "DeepSpeed ZeRO, stages 0 to 3, and Universal Checkpoints", sharded,
            deepspeed::read, deepspeed::lay_out, deepspeed::settings, "", nullptr, deepspeed::run_pointers},
+    Format{"megatron", "Megatron-LM: mp_rank folders, or torch_dist", sharded,
+           megatron::read, megatron::lay_out, megatron::settings, "", megatron::prepare, megatron::run_pointers, false, true},
     Format{"composer", "MosaicML Composer: one file, DCP, or archives with DeepSpeed", sharded,
            composer::read, composer::lay_out, composer::settings, "", nullptr, composer::run_pointers},
     Format{"dcp", "PyTorch's distributed checkpoint: FSDP, FSDP2, torchtitan, Trainer", sharded,
@@ -44,6 +48,8 @@ constexpr std::array table{
            olmo::read_unsharded, olmo::lay_out_unsharded, olmo::unsharded_settings, "", nullptr, olmo::unsharded_pointers},
     Format{"hf", "a Hugging Face model folder, for from_pretrained", model,
            hf::read, hf::lay_out, hf::settings, "", hf::prepare},
+    Format{"meta", "Meta's Llama: consolidated.NN.pth and params.json", model,
+           meta::read, meta::lay_out, meta::settings, "", meta::prepare, nullptr, false, true},
     Format{"safetensors", "model.safetensors and optimizer.safetensors", whole,
            safetensors::read, safetensors::lay_out},
     Format{"per-rank", "one torch.save file per rank, with DTensors, ShardedTensors or bare slices", sharded,

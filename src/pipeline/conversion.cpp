@@ -16,16 +16,26 @@
 namespace reshard {
 namespace {
 
+std::optional<std::string> foreign_setting(const OutputRequest& request, const Format& format) {
+  for (const auto& entry : request.settings.entries()) {
+    const std::string& name = entry.first.as_text();
+    if (std::ranges::find(format.settings, name, &Setting::name) == format.settings.end()) return name;
+  }
+  return std::nullopt;
+}
+
 /// `arranged` is the checkpoint whose arrangement the output gets: the source, or the template.
 const Format& choose_format(const OutputRequest& request, const Checkpoint& arranged, Notes& notes) {
   if (request.imitated != nullptr) return *request.imitated;
-  if (request.format.empty() && !request.shards && request.like.empty()) return format_named("safetensors");
   const Value inner = arranged.native.get("format");
   // An interchange file stands for the checkpoint that it was made from.
-  const bool unwraps = request.format.empty() && format_named(arranged.format).is_interchange && inner.is_text();
-  const Format& format = format_named(unwraps                  ? inner.as_text()
-                                      : request.format.empty() ? arranged.format
-                                                               : request.format);
+  const bool unwraps = request.format.empty() && inner.is_text() && format_named(arranged.format).is_interchange;
+  const std::string& own = unwraps ? inner.as_text() : arranged.format;
+  if (request.format.empty() && !request.shards && request.like.empty() &&
+      (request.settings.empty() || foreign_setting(request, format_named(own)))) {
+    return format_named("safetensors");
+  }
+  const Format& format = format_named(request.format.empty() ? own : request.format);
   if (format.lay_out != nullptr) return format;
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
@@ -82,12 +92,8 @@ void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path
 }
 
 void check_request(const OutputRequest& request, const Format& format, const Checkpoint& checkpoint) {
-  for (const auto& entry : request.settings.entries()) {
-    const std::string& name = entry.first.as_text();
-    if (std::ranges::find(format.settings, name, &Setting::name) == format.settings.end()) {
-      throw usage_error("--{} does not apply to the format {}", name, format.name);
-    }
-  }
+  if (const auto name = foreign_setting(request, format))
+    throw usage_error("--{} does not apply to the format {}", *name, format.name);
   if (request.selection.dtype && format.kind == Format::Kind::sharded) {
     throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
                       format.name);

@@ -13,7 +13,7 @@ namespace reshard {
 
 /// All that shapes an output.
 struct OutputRequest {
-  std::string format;  ///< If empty: the source's when `shards` is given, and otherwise safetensors.
+  std::string format;  ///< If empty: the source's when `shards` or its settings are given, or else safetensors.
   std::optional<int> shards;
   Selection selection;
   Value settings = Value::dict();  ///< The writer's own options.

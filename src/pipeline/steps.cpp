@@ -65,7 +65,8 @@ void Run::refresh() {
   for (const auto& names : pointers) {
     for (const std::string& name : names) {
       latest_ = std::max(latest_, step_in_name(name));
-      for (Step& step : steps_) step.is_latest = step.is_latest || step.name == name;
+      for (Step& step : steps_)
+        step.is_latest = step.is_latest || step.name == name || parse_count(name) == step.number;
     }
   }
 }

@@ -54,7 +54,7 @@ def test_the_manifest_has_the_size_and_crc_of_every_file(row, tmp_path):
     written = row.write(tmp_path / "out")
     files = {name: data for name, data in contents(written).items() if data is not False}
     del files[str(manifest_of(written).relative_to(written))]
-    files.pop("latest", None)
+    files = {name: data for name, data in files.items() if not name.startswith("latest")}
     assert {file["name"]: (file["size"], file["crc32"]) for file in listed_files(written)} == {
         name: (len(data), f"{zlib.crc32(data):08x}") for name, data in files.items()
     }

@@ -1,9 +1,11 @@
 """Real distributed training jobs, on CPU."""
 
+import contextlib
 import gc
 import multiprocessing
 import multiprocessing.connection
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +17,7 @@ torch.set_num_threads(1)
 
 
 def _run_rank(rank, world, folder, function, arguments):
+    os.setpgid(0, 0)  # So that what it starts ends with it.
     gc.freeze()  # Frameworks call gc.collect() often, which would copy all of the parent's objects.
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -39,6 +42,8 @@ def run_job(world, function, *arguments):
                 assert not any(process.exitcode for process in ranks), "a rank failed; see its stderr"
         finally:
             for process in ranks:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
         return torch.load(folder / "result.pt", weights_only=False)
 

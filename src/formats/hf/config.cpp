@@ -108,6 +108,45 @@ Value config_of(const Checkpoint& checkpoint, const Catalog& catalog) {
   }
 }
 
+Value needed_config(const Checkpoint& checkpoint, const Catalog& catalog, std::string_view format) {
+  Value config = config_of(checkpoint, catalog);
+  if (!config.is_none()) return config;
+  throw usage_error("--to {} needs the model's {}, which the source lacks; give that file or its folder with --config",
+                    format, config_name);
+}
+
+double norm_epsilon_of(const Value& config) {
+  if (config.has("rms_norm_eps")) return config.at("rms_norm_eps").as_number();
+  return config.get("model_type") == "mixtral" ? 1e-5 : 1e-6;
+}
+
+double rope_theta_of(const Value& config) {
+  for (const Value& place : {config.get("rope_parameters"), config}) {
+    if (place.get("rope_theta").is_number()) return place.at("rope_theta").as_number();
+  }
+  return config.get("model_type") == "mixtral" ? 1e6 : 1e4;
+}
+
+Value rope_scaling_of(const Value& config) {
+  const Value given = config.get(config.get("rope_scaling").is_dict() ? "rope_scaling" : "rope_parameters");
+  const Value type = given.get(given.has("rope_type") ? "rope_type" : "type");
+  if (type.is_none() || type == "default") return {};
+  Value scaling =
+      Value::dict({{"rope_type", type}, {"factor", given.has("factor") ? given.at("factor").as_number() : 1}});
+  if (type != "llama3") return scaling;
+  for (const char* key : {"low_freq_factor", "high_freq_factor"}) scaling.set(key, given.at(key).as_number());
+  scaling.set("original_max_position_embeddings", given.at("original_max_position_embeddings"));
+  return scaling;
+}
+
+Value llama3_scaling(double factor) {
+  return Value::dict({{"rope_type", "llama3"},
+                      {"factor", factor},
+                      {"low_freq_factor", 1.0},
+                      {"high_freq_factor", 4.0},
+                      {"original_max_position_embeddings", 8192}});
+}
+
 Value config_in(Source& source) {
   const SourceFile* file = source.find(std::string(config_name));
   if (file == nullptr || file->size > 16 * mib) return {};
@@ -137,10 +176,32 @@ std::vector<Tie> ties_of(const Value& config, const TensorIndex& model) {
 
 std::vector<std::string> contradictions(const Value& config, const std::vector<Tensor>& model, Notes& notes) {
   if (!config.get("model_type").is_text()) return {"the config has no model_type"};
-  if (const std::optional<Family> family = family_of(config)) return against_family(*family, config, model, notes);
+  // transformers 5 keeps a layer's experts in one tensor, and loads either form.
+  const bool is_fused =
+      std::ranges::any_of(model, [](const Tensor& tensor) { return tensor.name.ends_with(".experts.gate_up_proj"); });
+  if (const std::optional<Family> family = family_of(config); family && !is_fused)
+    return against_family(*family, config, model, notes);
   notes.unchecked("not all names and shapes could be checked against a config of the type {}",
                   describe(config.at("model_type")));
   return against_habits(config, model);
+}
+
+void prepare_for_rules(Checkpoint& checkpoint, const Value& config) {
+  std::erase_if(checkpoint.model, [](const Tensor& tensor) { return is_ignored_buffer(tensor.name); });
+  const std::vector<std::string> faults = contradictions(config, checkpoint.model, checkpoint.notes);
+  if (!faults.empty())
+    throw input_error("contradicts {}: {}; mend that with --rename, --exclude or --config", config_name,
+                      faults.front());
+  const auto find = [&](const char* name) { return std::ranges::find(checkpoint.model, name, &Tensor::name); };
+  if (find("model.embed_tokens.weight") == checkpoint.model.end())
+    throw input_error("expected a model for causal language modelling, with 'model.embed_tokens.weight'");
+  Tensor head = *find("model.embed_tokens.weight");
+  if (!checkpoint.training_dtype && is_castable(head.dtype)) checkpoint.training_dtype = head.dtype;
+  if (find("lm_head.weight") != checkpoint.model.end()) return;
+  if (config.get("tie_word_embeddings") != true)
+    throw input_error("lacks 'lm_head.weight', which its config does not tie to the embedding");
+  head.tied_to = std::exchange(head.name, "lm_head.weight");
+  checkpoint.model.push_back(std::move(head));
 }
 
 }  // namespace reshard::hf

@@ -6,6 +6,10 @@
 #include "codec/yaml.hpp"
 #include "formats/hf/config.hpp"
 #include "formats/hf/hf.hpp"
+#include "formats/megatron/hugging_face.hpp"
+#include "formats/megatron/names.hpp"
+#include "formats/meta/meta.hpp"
+#include "formats/meta/params.hpp"
 #include "pytorch/side_files.hpp"
 #include "transform/rules/translation.hpp"
 
@@ -83,12 +87,28 @@ bool prepare_olmo(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   return true;
 }
 
+/// The rows of queries and keys are turned head by head, so a config must have the heads of params.json.
+void prepare_meta(Checkpoint& checkpoint, Catalog& catalog) {
+  const meta::Params params = meta::Params::of(checkpoint, catalog);
+  if (checkpoint.side_file(config_name) == nullptr)
+    set_side_text(checkpoint, catalog, std::string(config_name), to_json(params.to_config(checkpoint, catalog)) + "\n");
+  if (const Value heads = config_of(checkpoint, catalog).get("num_attention_heads"); heads != params.count("n_heads"))
+    throw input_error("has {} heads by {}, but {} by {}", params.count("n_heads"), meta::params_name, describe(heads),
+                      config_name);
+  std::erase_if(checkpoint.side_files, [](const SideFile& file) { return file.content.name == meta::params_name; });
+  translate(checkpoint, Rules({}).add(meta::format_name), Direction::forward, catalog);
+}
+
 }  // namespace
 
 void translate_for_transformers(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   const auto has = [&](const char* name) {
     return std::ranges::find(checkpoint.model, name, &Tensor::name) != checkpoint.model.end();
   };
+  if (megatron::has_megatron_names(checkpoint))
+    return megatron::translate_for_transformers(checkpoint, catalog, is_lenient);
+  if (has(meta::embedding_name) && checkpoint.side_file(meta::params_name) != nullptr)
+    prepare_meta(checkpoint, catalog);
   const Value type = config_of(checkpoint, catalog).get("model_type");
   const char* set = nullptr;
   if (has("transformer.blocks.0.att_proj.weight") && (type.is_none() || type == "olmo" || type == "olmo2") &&

@@ -5,7 +5,8 @@
 
 namespace reshard::hf {
 
-/// Applies the built-in rules that fit the checkpoint, if any do. For OLMo, makes a config.json if there is none.
+/// Applies the built-in rules that fit the checkpoint, if any do. For OLMo, Megatron and Meta, makes a config.json if
+/// there is none.
 void translate_for_transformers(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient);
 
 }  // namespace reshard::hf

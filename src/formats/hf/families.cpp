@@ -1,6 +1,7 @@
 #include "formats/hf/families.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace reshard::hf {
 namespace {
@@ -10,7 +11,8 @@ class Builder {
   explicit Builder(const Value& config) : config_(config), type_(config.get("model_type")) {}
 
   std::optional<Family> build() {
-    if (is_one_of({"llama", "mistral", "qwen2", "qwen3", "gemma", "olmo", "olmo2"})) add_llama();
+    if (is_one_of({"llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "olmo", "olmo2"}))
+      add_llama();
     if (type_ == "gpt2" && !is_set("add_cross_attention")) add_gpt2();
     if (type_ == "gpt_neox") add_gpt_neox();
     return is_complete_ && !family_.base.empty() ? std::optional(family_) : std::nullopt;
@@ -45,32 +47,52 @@ class Builder {
     add(embedding, family_.head_shape);
   }
 
+  void add_gated(const std::string& module, const std::array<const char*, 3>& names, int64_t inner, int64_t hidden) {
+    const bool has_bias = is_set("mlp_bias") && type_ == "llama";
+    add(module + names[0], {inner, hidden}, has_bias);
+    add(module + names[1], {inner, hidden}, has_bias);
+    add(module + names[2], {hidden, inner}, has_bias);
+  }
+
+  void add_mlp(const std::string& layer, int64_t number, int64_t hidden) {
+    constexpr std::array usual{"gate_proj", "up_proj", "down_proj"};
+    const bool is_mixtral = type_ == "mixtral";
+    const Value dense = config_.get("mlp_only_layers");
+    const bool is_sparse = type_ == "qwen3_moe" && (number + 1) % size("decoder_sparse_step", 1) == 0 &&
+                           (!dense.is_sequence() || std::ranges::count(dense.items(), Value(number)) == 0);
+    if (!is_mixtral && !is_sparse) return add_gated(layer + "mlp.", usual, size("intermediate_size"), hidden);
+    const std::string module = layer + (is_mixtral ? "block_sparse_moe." : "mlp.");
+    const int64_t experts = size(config_.has("num_experts") ? "num_experts" : "num_local_experts", std::nullopt, 2048);
+    add(module + "gate", {experts, hidden});
+    for (int64_t expert = 0; expert < experts; ++expert) {
+      add_gated(fmt::format("{}experts.{}.", module, expert), is_mixtral ? std::array{"w1", "w3", "w2"} : usual,
+                size(is_mixtral ? "intermediate_size" : "moe_intermediate_size"), hidden);
+    }
+  }
+
   void add_llama() {
     const int64_t hidden = size("hidden_size");
-    const int64_t inner = size("intermediate_size");
     const int64_t heads = size("num_attention_heads");
     const int64_t head = is_one_of({"qwen3", "gemma"}) ? size("head_dim") : size("head_dim", hidden / heads);
     const int64_t queries = heads * head;
     const int64_t keys = head * (is_one_of({"llama", "olmo", "olmo2"}) ? size("num_key_value_heads", heads)
                                                                        : size("num_key_value_heads"));
-    const bool has_bias = is_set("attention_bias") && !is_one_of({"mistral", "qwen2"});
-    const bool mlp_has_bias = is_set("mlp_bias") && type_ == "llama";
+    const bool has_bias = is_set("attention_bias") && !is_one_of({"mistral", "mixtral", "qwen2"});
     start("model.", "embed_tokens", "lm_head.weight", hidden);
     if (type_ != "olmo") add("norm", {hidden});
+    int64_t number = 0;
     for (const std::string& layer : layers("layers", "num_hidden_layers")) {
       add(layer + "self_attn.q_proj", {queries, hidden}, has_bias || type_ == "qwen2");
       add(layer + "self_attn.k_proj", {keys, hidden}, has_bias || type_ == "qwen2");
       add(layer + "self_attn.v_proj", {keys, hidden}, has_bias || type_ == "qwen2");
       add(layer + "self_attn.o_proj", {hidden, queries}, has_bias);
-      add(layer + "mlp.gate_proj", {inner, hidden}, mlp_has_bias);
-      add(layer + "mlp.up_proj", {inner, hidden}, mlp_has_bias);
-      add(layer + "mlp.down_proj", {hidden, inner}, mlp_has_bias);
+      add_mlp(layer, number++, hidden);
       if (type_ == "olmo") continue;  // Its norms have no weights.
       add(layer + (type_ == "olmo2" ? "post_feedforward_layernorm" : "input_layernorm"), {hidden});
       add(layer + "post_attention_layernorm", {hidden});
-      if (!is_one_of({"qwen3", "olmo2"})) continue;
-      add(layer + "self_attn.q_norm", {type_ == "qwen3" ? head : queries});
-      add(layer + "self_attn.k_norm", {type_ == "qwen3" ? head : keys});
+      if (!is_one_of({"qwen3", "qwen3_moe", "olmo2"})) continue;
+      add(layer + "self_attn.q_norm", {type_ == "olmo2" ? queries : head});
+      add(layer + "self_attn.k_norm", {type_ == "olmo2" ? keys : head});
     }
   }
 

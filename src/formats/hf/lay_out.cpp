@@ -56,7 +56,8 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
                  [&](const std::string& name) { return name.substr(name.starts_with(text) ? text.size() : 0); });
     checkpoint.notes.remark("the wrapper's '{}' is left out of the names", text);
   }
-  if (target.rules.is_none())
+  // For these two, the user's rules may be there only to place a tensor.
+  if (target.rules.is_none() || checkpoint.format == "megatron" || checkpoint.format == "meta")
     translate_for_transformers(checkpoint, target.catalog, target.settings.has("allow-mismatch"));
   const auto is_mask = [](const Tensor& tensor) { return matches_glob("*.attn.@(bias|masked_bias)", tensor.name); };
   if (config_of(checkpoint, target.catalog).get("model_type") == "gpt2" &&
@@ -71,15 +72,10 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
   const bool dtype_was_given = selection.dtype.has_value();
   const bool keeps_dtype = target.settings.has("keep-dtype");
   if (keeps_dtype && dtype_was_given) throw usage_error("--keep-dtype and --dtype contradict each other; give one");
+  if (!keeps_dtype && !dtype_was_given) cast_to_training_dtype(checkpoint, "--keep-dtype keeps them");
   std::set<DType> dtypes;
-  for (Tensor& tensor : checkpoint.model) {
-    if (!is_castable(tensor.dtype)) continue;
-    if (!keeps_dtype && !dtype_was_given && tensor.dtype != checkpoint.training_dtype.value_or(tensor.dtype)) {
-      checkpoint.notes.remark("{} tensors are cast to {}, which the job trained in; --keep-dtype keeps them",
-                              name_of(tensor.dtype), name_of(*checkpoint.training_dtype));
-      tensor.dtype = *checkpoint.training_dtype;
-    }
-    dtypes.insert(tensor.dtype);
+  for (const Tensor& tensor : checkpoint.model) {
+    if (is_castable(tensor.dtype)) dtypes.insert(tensor.dtype);
   }
   const std::optional<std::string_view> config = checkpoint.side_text(config_name, target.catalog);
   if (!config || dtypes.size() != 1) return;
@@ -93,12 +89,8 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   Layout layout;
   const bool is_lenient = target.settings.has("allow-mismatch");
-  const Value config = config_of(checkpoint, target.catalog);
-  if (config.is_none() && !is_lenient) {
-    throw usage_error(
-        "--to hf needs the model's {}, which the source lacks; give that file or its folder with --config",
-        config_name);
-  }
+  const Value config =
+      is_lenient ? config_of(checkpoint, target.catalog) : needed_config(checkpoint, target.catalog, "hf");
   std::vector<std::string> faults = config.is_none() ? std::vector<std::string>{"there is no config"}
                                                      : contradictions(config, checkpoint.model, layout.notes);
   const std::vector<const Tensor*> tensors = tensors_to_store(checkpoint, config, target.catalog, faults);

@@ -1,0 +1,57 @@
+#include "base/text.hpp"
+#include "codec/torch_writer.hpp"
+#include "formats/megatron/job.hpp"
+#include "formats/megatron/megatron.hpp"
+#include "storage/path.hpp"
+
+namespace reshard::megatron {
+namespace {
+
+bool has_extra_state(const Name& name, const Job& job) {
+  if (!name.rest.ends_with(".weight")) return false;
+  if (matches_glob("?(*.)linear_*", name.rest)) return true;
+  // Transformer Engine's norms have one, unless they are part of a linear layer.
+  const bool is_part = job.distribution.scheme.fuses(name) && with_fused_norms(name.text()) != name.text();
+  return job.distribution.args.has_fused_norms() && contains(name.rest, "layernorm") && !is_part;
+}
+
+}  // namespace
+
+Job::Job(const Checkpoint& prepared, const Target& target)
+    : checkpoint(prepared),
+      catalog(target.catalog),
+      distribution(prepared, target.rules),
+      groups(prepared, grid, target.catalog),
+      iteration(prepared.native.get("release") == true ? std::nullopt : prepared.step),
+      extras(prepared.model_extras.shallow_copy()) {
+  for (const Distribution::Entry& entry : distribution.entries()) {
+    if (!has_extra_state(entry.name, *this)) continue;
+    const std::string key = entry.tensor->name.substr(0, entry.tensor->name.rfind('.')) + "._extra_state";
+    if (!extras.has(key)) extras.set(key, {});
+  }
+}
+
+Value Job::common() const {
+  Value root = Value::dict({{"args", instance_of(Value::global("argparse", "Namespace"), distribution.args.all)},
+                            {"checkpoint_version", 3.0},
+                            {"iteration", iteration.value_or(0)}});
+  for (const auto& [key, value] : checkpoint.state.entries()) {
+    if (key != "grad_scaler" && key != "args") root.set(key, value);
+  }
+  return root;
+}
+
+Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  const auto job = std::make_shared<const Job>(checkpoint, target);
+  const std::string folder = job->iteration ? fmt::format("iter_{:07}", *job->iteration) : "release";
+  Layout layout{.folder = folder,
+                .pointers = {{std::string(tracker_name), job->iteration ? std::to_string(*job->iteration) : folder}},
+                .shards = job->grid.size()};
+  for (const char* glob : {"mp_rank_*/*.pt", "__*.distcp", ".metadata", "common.pt", "metadata.json"})
+    layout.claims.push_back(join_path(folder, glob));
+  const Value& form = checkpoint.native.at("layout");
+  form == "legacy" ? add_legacy_files(layout, job) : add_dist_files(layout, job, form == "dist-flat");
+  return layout;
+}
+
+}  // namespace reshard::megatron

@@ -1,0 +1,66 @@
+/// Megatron-LM. `latest_checkpointed_iteration.txt` names a folder, `iter_<7 digits>` or `release`, in one of two
+/// layouts:
+///
+///     mp_rank_<tp>[_<pp>][_<ep>]/model_optim_rng.pt    legacy: one rank's slices, its layers and experts counted from
+///     0 mp_rank_<tp>[_<pp>][_<ep>]/distrib_optim.pt      the flat buffers of the distributed optimizer
+///
+///     metadata.json, common.pt, and a DCP folder        torch_dist: whole tensors, stacked over layers and experts
+///
+/// The checkpoint's names are those of a job on one rank with local layers, and its values are the master weights. Its
+/// `native` has
+///
+///     args             the attributes of the job's `args`; empty if the files have none
+///     layout           "legacy", "dist" or "dist-flat"
+///     release          whether the folder is `release`
+///     optimizer        "plain", "distributed" or None
+///     step_in_group    whether the plain optimizer counts steps per group
+///     stock_order      false if the files have shown that the modules are not in the order of Megatron's GPT
+///     numbered_layers  true if the files have shown that torch_dist does not stack the layers
+///     rng_shape        the grid of ranks that `shard_state` counts through
+#pragma once
+
+#include <array>
+
+#include "formats/format.hpp"
+
+namespace reshard::megatron {
+
+inline constexpr std::string_view format_name = "megatron";
+inline constexpr int64_t native_version = 1;
+
+inline constexpr std::string_view tracker_name = "latest_checkpointed_iteration.txt";
+inline constexpr std::string_view rank_file_name = "model_optim_rng.pt";
+inline constexpr std::string_view flat_file_name = "distrib_optim.pt";
+inline constexpr std::string_view common_name = "common.pt";
+inline constexpr std::string_view backend_name = "metadata.json";
+
+/// Megatron keeps these among its `args`. They tell how far the run has come, so they are in the checkpoint's state
+/// too.
+inline constexpr std::array sample_counters{"consumed_train_samples", "skipped_train_samples",
+                                            "consumed_valid_samples"};
+
+inline constexpr std::array settings{
+    Setting{"tp", "N", "the tensor-parallel size"},
+    Setting{"pp", "N", "the number of pipeline stages"},
+    Setting{"ep", "N", "the expert-parallel size"},
+    Setting{"vpp", "N", "the number of virtual stages in each stage"},
+    Setting{"first-stage-layers", "N", "the layers of the first stage, if it has not its even share"},
+    Setting{"last-stage-layers", "N", "those of the last"},
+    Setting{"layout", "NAME", "legacy, dist or dist-flat"},
+    Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
+    Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},
+    Setting{"grouped-gemm", "yes|no", "the job's moe_grouped_gemm"}};
+
+[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+
+/// Gives the checkpoint Megatron's names and the new job's `args` and padding, and parts the weights from their
+/// masters.
+void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
+
+[[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
+
+/// For an iteration's folder: the tracker file.
+[[nodiscard]] std::optional<RunPointers> run_pointers(const std::string& folder_name,
+                                                      std::span<const std::string> files);
+
+}  // namespace reshard::megatron

@@ -1,0 +1,135 @@
+#include "formats/megatron/members.hpp"
+
+#include <algorithm>
+
+#include "pytorch/safetensors_files.hpp"
+#include "transform/rules/placement.hpp"
+
+namespace reshard::megatron {
+
+const Tensor& Member::slot(std::string_view name) const {
+  const auto found = std::ranges::find(slots, name, &Tensor::slot);
+  if (found != slots.end()) return *found;
+  throw input_error("'{}' has no {}, which Megatron's optimizer needs; use --only model", weight.name, name);
+}
+
+std::vector<Chain> chains_of(const Grid& grid) {
+  return grid.ep > 1 ? std::vector{Chain::dense, Chain::experts} : std::vector{Chain::dense};
+}
+
+std::vector<Rank> holders_of(Chain chain, const Grid& grid) {
+  const bool is_dense = chain == Chain::dense;
+  std::vector<Rank> ranks;
+  for (int stage = 0; stage < grid.pp; ++stage) {
+    for (int ep = 0; ep < (is_dense ? 1 : grid.ep); ++ep) {
+      for (int tp = 0; tp < (is_dense ? grid.tp : grid.etp); ++tp) ranks.push_back({tp, stage, ep});
+    }
+  }
+  return ranks;
+}
+
+Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
+    : args(Args::of(checkpoint)),
+      grid(args),
+      scheme(args, pointers_to(checkpoint.model), own_rules),
+      local_experts_(std::max<int64_t>(args.count("num_experts", 1) / grid.ep, 1)) {
+  const std::optional<std::vector<int64_t>> counts = layers_by_chunk(args);
+  if (!counts) throw input_error("its args have {} layers, which do not fit its pipeline", args.count("num_layers"));
+  chunks_ = static_cast<int>(counts->size()) / grid.pp;
+  for (int i = 0; i < std::ssize(*counts); ++i)
+    layers_.insert(layers_.end(), (*counts)[i], {i % grid.pp, i / grid.pp, std::ssize(layers_)});
+
+  std::vector<std::string> names;
+  for (const Tensor& tensor : checkpoint.model) names.push_back(tensor.name);
+  const std::optional<std::vector<size_t>> order = scheme.module_order(names);
+  has_order_ = order && checkpoint.native.get("stock_order") != false;
+  auto slots = slots_by_parameter(checkpoint.optimizer);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& tensor = checkpoint.model[order ? (*order)[i] : i];
+    Entry& entry = entries_.emplace_back(
+        Entry{&tensor, slots[tensor.first_name()], Name::parse(tensor.name), scheme.rules().find_placing(tensor.name)});
+    std::erase_if(entry.slots, [](const Tensor* slot) { return slot->slot == "step"; });
+    if (entry.name.layer >= std::ssize(layers_) || entry.name.expert >= local_experts_ * grid.ep)
+      throw input_error("has '{}', beyond the layers or experts of its args", tensor.name);
+  }
+}
+
+std::optional<Distribution::Place> Distribution::place_of(const Name& name) const {
+  if (name.layer) return name.layer < std::ssize(layers_) ? std::optional(layers_[*name.layer]) : std::nullopt;
+  const Rule* rule = scheme.rules().find_placing(
+      is_extra_state(name.rest) ? name.rest.substr(0, name.rest.rfind('.')) + ".weight" : name.rest);
+  const Value stage = rule == nullptr ? Value() : rule->stage;
+  if (stage == "last") return Place{grid.pp - 1, chunks_ - 1};
+  return stage == "first" || grid.pp == 1 ? std::optional(Place()) : std::nullopt;
+}
+
+int Distribution::ep_rank_of(const Name& name) const {
+  return static_cast<int>(name.expert.value_or(0) / local_experts_);
+}
+
+std::string Distribution::key_of(Name name, const Place& place) const {
+  const bool is_fused = scheme.fuses(name);
+  if (name.layer) *name.layer -= place.first_layer;
+  if (name.expert) *name.expert %= local_experts_;
+  return is_fused && !name.expert ? with_fused_norms(name.text()) : name.text(scheme.is_grouped());
+}
+
+std::vector<Member> Distribution::members_of(Rank rank, std::optional<Chain> chain) const {
+  const bool is_tied = std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.tensor->tied_to.empty(); });
+  std::vector<Member> members;
+  for (const Entry& entry : entries_) {
+    const Tensor& whole = *entry.tensor;
+    const bool is_expert = entry.name.expert.has_value();
+    const std::optional<Place> place = place_of(entry.name);
+    if (!place)
+      throw input_error(R"(no rule says which stage holds '{}'; give --rules a file whose rule for it has "stage")",
+                        whole.name);
+    if (place->stage != rank.stage || (is_expert && ep_rank_of(entry.name) != rank.ep)) continue;
+    if (!whole.tied_to.empty() && grid.pp == 1) continue;
+    if (chain && (chain != chain_of(is_expert, grid) || !is_parameter(whole.name))) continue;
+    const int degree = is_expert ? grid.etp : grid.tp;
+    const auto cut = [&](const Tensor& tensor) {
+      if (degree == 1) return std::optional(tensor);
+      const Rule& rule = entry.rule != nullptr ? *entry.rule : scheme.rules().placing(whole);
+      return slice_for_rank(tensor, rule, scheme.rules(), rank.tp % degree, degree);
+    };
+    std::optional<Tensor> weight = cut(whole);
+    if (!weight) continue;
+    Member& member = members.emplace_back(Member{key_of(entry.name, *place), place->chunk, std::move(*weight)});
+    for (const Tensor* slot : entry.slots) member.slots.push_back(cut(*slot).value_or(*slot));
+    member.is_expert = is_expert;
+    member.is_shared = is_tied && grid.pp > 1 && whole.first_name() == embedding_name;
+  }
+  std::ranges::stable_sort(members, {}, &Member::chunk);
+  return members;
+}
+
+void Distribution::require_order(std::string_view remedy) const {
+  if (has_order_) return;
+  throw input_error(
+      "its modules are not those of Megatron's GPT, or not in that order, so the places of optimizer state without "
+      "names cannot be told; use {}",
+      remedy);
+}
+
+void join_members(const std::vector<std::vector<Member>>& by_rank, const Grid& grid, const Scheme& scheme,
+                  const Catalog& catalog, Checkpoint& checkpoint) {
+  for (const bool experts : {false, true}) {
+    std::vector<Checkpoint> ranks(std::min<size_t>(by_rank.size(), experts ? grid.etp : grid.tp));
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      for (const Member& member : by_rank[rank]) {
+        if (member.is_expert != experts) continue;
+        ranks[rank].model.push_back(member.weight);
+        for (const Tensor& slot : member.slots)
+          ranks[rank].optimizer.tensors.emplace_back(slot).name = member.weight.name;
+      }
+    }
+    Checkpoint whole = merge_ranks(std::move(ranks), scheme.rules(), catalog);
+    std::ranges::move(whole.model, std::back_inserter(checkpoint.model));
+    std::ranges::move(whole.optimizer.tensors, std::back_inserter(checkpoint.optimizer.tensors));
+    checkpoint.rule_by_name.merge(whole.rule_by_name);
+    checkpoint.notes.add(whole.notes);
+  }
+}
+
+}  // namespace reshard::megatron

@@ -1,0 +1,63 @@
+/// What Megatron calls a tensor, and where it stands among the modules.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "formats/megatron/args.hpp"
+#include "transform/rules/rules.hpp"
+
+namespace reshard::megatron {
+
+inline constexpr const char* embedding_name = "embedding.word_embeddings.weight";
+inline constexpr const char* output_name = "output_layer.weight";
+inline constexpr std::string_view layers_prefix = "decoder.layers.";
+
+/// `[decoder.layers.<layer>.[mlp.experts.local_experts.<expert>.]]<rest>`
+struct Name {
+  /// It also takes the form of grouped experts, `mlp.experts.linear_fc1.weight<expert>`.
+  [[nodiscard]] static Name parse(const std::string& text);
+  [[nodiscard]] std::string text(bool is_grouped = false) const;
+
+  std::optional<int64_t> layer;
+  std::optional<int64_t> expert;
+  std::string rest;
+};
+
+[[nodiscard]] bool has_megatron_names(const Checkpoint& checkpoint);
+/// Gives the embedding its second name, unless the model has an output layer of its own.
+void add_tied_output(Checkpoint& checkpoint, const Args& args);
+/// FP8's scales are kept under such keys. Without FP8 they hold nothing, but must be there.
+[[nodiscard]] bool is_extra_state(std::string_view key);
+[[nodiscard]] bool is_parameter(const std::string& name);
+
+/// A key of either set of norm names, under the local one.
+[[nodiscard]] std::string with_local_norms(const std::string& key);
+[[nodiscard]] std::string with_fused_norms(const std::string& name);
+
+/// The split rules of one model, and the form that its job gives to names.
+class Scheme {
+ public:
+  /// `model` may be the slices of some ranks.
+  Scheme(const Args& args, const std::vector<const Tensor*>& model, const Value& own_rules);
+
+  [[nodiscard]] const Rules& rules() const { return rules_; }
+  [[nodiscard]] bool has_experts(const Name& name) const { return name.layer && expert_layers_.contains(*name.layer); }
+  /// Whether the job's name for a norm is its fused one.
+  [[nodiscard]] bool fuses(const Name& name) const;
+  [[nodiscard]] bool is_grouped() const { return is_grouped_; }
+
+  /// The positions in `names`, as the modules of Megatron's GPT would list them: that is the order of the built-in
+  /// rules. Nothing if those do not know a name.
+  [[nodiscard]] std::optional<std::vector<size_t>> module_order(const std::vector<std::string>& names) const;
+
+ private:
+  Rules rules_;
+  size_t own_count_ = 0;
+  std::set<int64_t> expert_layers_;
+  bool has_fused_norms_;
+  bool is_grouped_;
+};
+
+}  // namespace reshard::megatron

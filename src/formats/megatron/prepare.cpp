@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "formats/hf/export_rules.hpp"
+#include "formats/megatron/groups.hpp"
+#include "formats/megatron/hugging_face.hpp"
+#include "formats/megatron/masters.hpp"
+#include "formats/megatron/megatron.hpp"
+#include "formats/megatron/new_args.hpp"
+#include "formats/megatron/vocabulary.hpp"
+#include "pytorch/dropped.hpp"
+
+namespace reshard::megatron {
+namespace {
+
+/// Returns the size of the vocabulary.
+int64_t adopt(Checkpoint& checkpoint, Catalog& catalog) {
+  if (!has_megatron_names(checkpoint)) hf::translate_for_transformers(checkpoint, catalog, false);
+  const Args args = translate_from_transformers(checkpoint, catalog);
+  if (checkpoint.native.get("format") != format_name) {
+    note_dropped_entries(checkpoint.notes, "another framework's state", checkpoint.state);
+    checkpoint.state = Value::dict();
+    checkpoint.native = Value::dict({{"format", format_name},
+                                     {"version", native_version},
+                                     {"layout", "dist"},
+                                     {"release", checkpoint.optimizer.empty()},
+                                     {"optimizer", "distributed"}});
+  }
+  checkpoint.native.set("args", args.all);
+  return args.count("vocab_size");
+}
+
+void prepare_optimizer(Checkpoint& checkpoint, Args& args, Catalog& catalog) {
+  const bool has_optimizer = !checkpoint.optimizer.empty();
+  args.all.set("no_save_optim", has_optimizer ? Value() : Value(true));
+  const auto is_megatrons = [](const ParameterGroup& group) { return group.options.has("wd_mult"); };
+  if (has_optimizer && std::ranges::none_of(checkpoint.optimizer.groups, is_megatrons)) regroup(checkpoint);
+  if (has_optimizer && !checkpoint.state.has("opt_param_scheduler") && !checkpoint.state.has("lr_scheduler"))
+    checkpoint.notes.remark(
+        "there is no 'opt_param_scheduler', without which Megatron's training script loads no optimizer");
+  note_dropped_entries(checkpoint.notes, "optimizer state that is no tensor", checkpoint.optimizer.other_slots);
+  const JobGroups groups(checkpoint, Grid(args), catalog);
+  if (has_optimizer) args.all.set("use_distributed_optimizer", groups.is_distributed);
+  demote_masters(checkpoint, has_optimizer && groups.has_masters);
+}
+
+/// Megatron itself restores it only on the same grid. With experts, the two layouts count through different ranks.
+void prepare_rng(Checkpoint& checkpoint, Args& args, bool is_legacy) {
+  const Grid grid(args);
+  const Value shape = checkpoint.native.get("rng_shape");
+  const bool is_kept = shape.is_sequence() && count_of(shape.as_dims()) == std::ssize(checkpoint.shard_state) &&
+                       grid == Grid(Args::of(checkpoint)) &&
+                       (grid.ep == 1 || is_legacy == (checkpoint.native.get("layout") == "legacy")) &&
+                       (!is_legacy || std::ssize(checkpoint.shard_state) == grid.size()) &&
+                       checkpoint.shard_state.front().has("rng_state");
+  if (is_kept) return;
+  if (!checkpoint.shard_state.empty())
+    checkpoint.notes.dropped("the RNG state, which belongs to the old ranks{}",
+                             is_legacy ? "; start the job with --no-load-rng" : "");
+  checkpoint.shard_state.clear();
+  args.all.set("no_save_rng", true);
+}
+
+}  // namespace
+
+void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*selection*/) {
+  if (checkpoint.model.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
+  checkpoint.native = checkpoint.native.shallow_copy();
+  std::optional<int64_t> vocabulary = target.count("vocab-size");
+  if (Args::of(checkpoint).all.empty() || !has_megatron_names(checkpoint)) {
+    const int64_t own = adopt(checkpoint, target.catalog);
+    vocabulary = vocabulary.value_or(own);
+  }
+  const Args old = Args::of(checkpoint);
+  const Value layout = choice(target, "layout", {"legacy", "dist", "dist-flat"}, checkpoint.native.at("layout"));
+  Args args = new_args(checkpoint, target, layout == "legacy");
+  if (target.shards != checkpoint.shards && target.shards != Grid(args).size() && target.shards != Grid(old).size())
+    throw usage_error(
+        "Megatron's checkpoints load at any data-parallel size; in place of --shards, give --tp, --pp and --ep");
+
+  const int64_t rows = vocabulary_rows(checkpoint);
+  if (vocabulary > rows)
+    throw usage_error("expected a vocabulary of at most the {} rows of the embedding, found {}", rows,
+                      vocabulary.value_or(0));
+  const std::optional<int64_t> recorded = true_vocabulary(old, rows);
+  if (vocabulary && vocabulary < recorded)
+    throw usage_error("--vocab-size would cut tokens off: the job had {}", recorded.value_or(0));
+  if (vocabulary && !recorded) args.all.set("vocab_size", *vocabulary);
+  const int64_t padded =
+      padded_vocabulary(old, rows, vocabulary ? vocabulary : recorded, Grid(args).tp, checkpoint.notes);
+  set_vocabulary_rows(checkpoint, padded, target.catalog);
+  args.all.set("padded_vocab_size", padded);
+
+  for (const char* key : sample_counters) {
+    if (checkpoint.state.has(key)) args.all.set(key, checkpoint.state.at(key));
+    checkpoint.state = checkpoint.state.without({key});
+  }
+  if (args.has_fused_norms() != old.has_fused_norms()) {
+    if (!old.get("fp8").is_none()) checkpoint.notes.dropped("the FP8 scales, which local layers do not have");
+    checkpoint.model_extras = Value::dict();
+  }
+  prepare_optimizer(checkpoint, args, target.catalog);
+  prepare_rng(checkpoint, args, layout == "legacy");
+  if (layout != "legacy") args.all.set("dist_ckpt_optim_fully_reshardable", layout == "dist");
+  checkpoint.native.set("args", args.all);
+  checkpoint.native.set("layout", layout);
+}
+
+}  // namespace reshard::megatron

@@ -1,0 +1,183 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "formats/dcp/saved_tree.hpp"
+#include "formats/megatron/dist_keys.hpp"
+#include "formats/megatron/flat_buffers.hpp"
+#include "formats/megatron/megatron.hpp"
+#include "formats/megatron/saved.hpp"
+#include "pytorch/dropped.hpp"
+#include "storage/path.hpp"
+#include "transform/reshape.hpp"
+
+namespace reshard::megatron {
+namespace {
+
+constexpr std::string_view slots_prefix = "optimizer.state.";
+
+std::string without_chain(const std::string& key) {
+  return matches_glob("chained_+([0-9]).*", key) ? key.substr(key.find('.') + 1) : key;
+}
+
+/// From 0.19 on it is an item like any other.
+TensorTree read_common(Source& source, const std::string& folder, const TensorTree& items) {
+  if (const SourceFile* file = source.find(join_path(folder, common_name))) return read_tree(source, *file);
+  const Value* item = items.root.find("common_state/shard_0_1");
+  if (item == nullptr)
+    throw input_error("lacks '{}'; restore it, or add the folder of the first node", join_path(folder, common_name));
+  return {item->item(0), items.tensors};
+}
+
+class Reader {
+ public:
+  Reader(const TensorTree& items, const TensorTree& common, const Catalog& catalog)
+      : items_(items), common_(common), catalog_(catalog), saved_(common, common.root, "dist") {}
+
+  Saved read(const ReadOptions& options, bool with_optimizer) {
+    Checkpoint& checkpoint = saved_.checkpoint;
+    Value unknown = Value::dict();
+    bool has_optimizer = false;
+    for (const auto& [key, value] : items_.root.entries()) {
+      const std::string& text = key.as_text();
+      if (without_chain(text).starts_with("optimizer.")) {
+        has_optimizer = true;
+      } else if (value.is_tensor()) {
+        add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.model);
+      } else if (const auto object = Stacked::of_object(text); !object || !take_object(*object, value.item(0))) {
+        unknown.set(object ? object->key : text, {});
+      }
+    }
+    note_dropped_entries(checkpoint.notes, "items that belong to the ranks that saved them", unknown);
+    take_rng();
+    if (has_optimizer && with_optimizer) take_optimizer(options);
+    return std::move(saved_);
+  }
+
+ private:
+  /// With `singleton_local_shards`, the halves of a gated weight are apart.
+  void add_unstacked(Tensor tensor, std::string key, const std::string& slot, std::vector<Tensor>& tensors) {
+    if (matches_glob("*.linear_fc1.@(weight|bias)_[wv]", key)) {
+      if (key.ends_with("_v")) return;
+      const Value& other = items_.root.at(tensor.name.substr(0, tensor.name.size() - 1) + "v");
+      tensor = concatenate(std::array{tensor, items_.tensors.at(other.as_tensor())}, 0);
+      key.resize(key.size() - 2);
+    }
+    const bool is_singleton = common_.root.get("content_metadata").get("singleton_local_shards") == true;
+    if (Name::parse(key).layer && !is_singleton) saved_.checkpoint.native.set("numbered_layers", true);
+    tensor.name = std::move(key);
+    tensor.slot = slot;
+    std::ranges::move(unstack(tensor), std::back_inserter(tensors));
+  }
+
+  bool take_object(const Stacked& object, const Value& value) {
+    if (object.key == "rng_state") {
+      rng_.emplace(object.place, value);
+      rng_shape_ = object.shape;
+    } else if (is_extra_state(object.key)) {
+      saved_.checkpoint.model_extras.set(object.name(), items_.attach_to(saved_.checkpoint, value));
+    } else {
+      return object.key == "common_state";
+    }
+    return true;
+  }
+
+  void take_rng() {
+    Checkpoint& checkpoint = saved_.checkpoint;
+    if (rng_.empty() || std::ssize(rng_) != count_of(rng_shape_)) return;
+    for (const auto& entry : rng_)
+      checkpoint.shard_state.push_back(Value::dict({{"rng_state", items_.attach_to(checkpoint, entry.second)}}));
+    checkpoint.native.set("rng_shape", Value::list_of(rng_shape_));
+  }
+
+  void take_optimizer(const ReadOptions& options) {
+    const std::vector<Value> parts = chained(common_.root.at("optimizer"));
+    const Value form = parts.front().get("param_state_sharding_type");
+    saved_.checkpoint.native.set("optimizer", form.is_none() ? "plain" : "distributed");
+    if (form == "dp_reshardable" || form == "dp_zero_gather_scatter")
+      return take_flat(parts.size(), form == "dp_reshardable", options);
+    if (!form.is_none() && form != "fully_reshardable" && form != "fully_sharded_model_space")
+      throw input_error(
+          "has an optimizer of the sharding type {}, which reshard does not read; --only model reads the weights",
+          describe(form));
+    for (const Value& part : parts) {
+      saved_.take_groups(common_, part, catalog_);
+      const Value step = inner_state_dict(part).get("state").get("common_step");
+      if (!step.is_none())
+        saved_.groups.add_step(
+            step.is_tensor() ? common_.tensors.at(step.as_tensor()).number(catalog_).value_or(-1) : step.as_number(),
+            false);
+    }
+    for (const auto& [key, value] : items_.root.entries()) {
+      if (const std::string text = without_chain(key.as_text()); text.starts_with(slots_prefix))
+        take_slot(text.substr(slots_prefix.size()), items_.tensors.at(value.as_tensor()));
+    }
+  }
+
+  /// `key` is the slot, a dot, and the parameter's key.
+  void take_slot(const std::string& key, const Tensor& stored) {
+    const std::string slot = key.substr(0, key.find('.'));
+    const std::string parameter = key.substr(std::min(slot.size() + 1, key.size()));
+    const Dims& shape = items_.tensors.at(items_.root.at(parameter).as_tensor()).shape;
+    add_unstacked(stored.shape.size() == shape.size() + 1 ? from_flat_blocks(stored, shape) : stored, parameter,
+                  slot == "fp32_param" ? master_slot : slot, saved_.checkpoint.optimizer.tensors);
+  }
+
+  void take_flat(size_t optimizers, bool has_buckets, const ReadOptions& options) {
+    Checkpoint& checkpoint = saved_.checkpoint;
+    if (saved_.args.all.empty())
+      throw input_error(
+          "has a flat optimizer, but no args that tell how the model was split; --only model reads the weights");
+    const std::vector<Chain> chains = chains_of(Grid(saved_.args));
+    if (optimizers != chains.size())
+      throw input_error("expected {}, found {}; --only model reads the weights",
+                        counted(std::ssize(chains), "optimizer"), optimizers);
+    Checkpoint model{.model = checkpoint.model, .native = checkpoint.native};
+    add_tied_output(model, saved_.args);
+    const Distribution distribution(model, options.rules);
+    distribution.require_order("--only model");
+    Checkpoint joined;
+    for (size_t c = 0; c < chains.size(); ++c) {
+      const std::vector<Rank> holders = holders_of(chains[c], distribution.grid);
+      std::vector<std::vector<Member>> by_rank;
+      for (size_t i = 0; i < holders.size(); ++i) {
+        by_rank.push_back(distribution.members_of(holders[i], chains[c]));
+        if (!by_rank.back().empty())
+          take_flat_of(by_rank.back(), holders[i], flat_prefix(chains.size(), c, i), has_buckets);
+        if (i + 1 != holders.size() && holders[i + 1].tp != 0) continue;
+        join_members(std::exchange(by_rank, {}), distribution.grid, distribution.scheme, catalog_, joined);
+      }
+    }
+    checkpoint.optimizer.tensors = std::move(joined.optimizer.tensors);
+    checkpoint.notes.add(joined.notes);
+  }
+
+  void take_flat_of(std::vector<Member>& members, Rank rank, const std::string& prefix, bool has_buckets) {
+    const auto object = [&](const char* name) { return items_.root.get(Stacked{prefix + name}.object_key()); };
+    Value optimizer = Value::dict({{"optimizer", object("optimizer").item(0)}});
+    if (!object("grad_scaler").is_none()) optimizer.set("grad_scaler", object("grad_scaler").item(0));
+    saved_.take_groups(items_, optimizer, catalog_);
+    has_buckets ? take_buckets(members, prefix, items_)
+                : take_coalesced(members, rank.stage, saved_.args, object("param_state").item(0), items_);
+  }
+
+  const TensorTree& items_;
+  const TensorTree& common_;
+  const Catalog& catalog_;
+  Saved saved_;
+  std::map<Dims, Value> rng_;
+  Dims rng_shape_;
+};
+
+}  // namespace
+
+Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options, bool with_optimizer) {
+  Notes notes;
+  dcp::SavedTree items(source, folder, false, notes);
+  items.locate_tensors(std::nullopt, options.only_listed, notes);
+  const TensorTree common = read_common(source, folder, items.tree);
+  Saved saved = Reader(items.tree, common, source.catalog()).read(options, with_optimizer);
+  saved.checkpoint.notes.add(notes);
+  return saved;
+}
+
+}  // namespace reshard::megatron

@@ -1,0 +1,104 @@
+#include "formats/megatron/saved.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "formats/megatron/masters.hpp"
+#include "formats/megatron/megatron.hpp"
+#include "pytorch/safetensors_files.hpp"
+#include "transform/rules/placement.hpp"
+
+namespace reshard::megatron {
+namespace {
+
+Value attributes_of(const Value& args) {
+  const Value found = args.is_object() ? args.as_object().attributes() : args;
+  return found.is_dict() ? found.shallow_copy() : Value::dict();
+}
+
+/// The last stage's copy of a tied weight is kept for `verify` to compare.
+void set_copies_aside(std::vector<Tensor>& tensors) {
+  for (const Tensor& copy : tensors) {
+    if (copy.name != output_name) continue;
+    const auto first = std::ranges::find_if(
+        tensors, [&](const Tensor& tensor) { return tensor.name == embedding_name && tensor.slot == copy.slot; });
+    if (first == tensors.end() || first->shape != copy.shape || first->dtype != copy.dtype)
+      throw input_error("ties '{}' to the embedding, which is not like it", copy.key());
+    first->replicas.insert(first->replicas.end(), copy.pieces.begin(), copy.pieces.end());
+  }
+  std::erase_if(tensors, [](const Tensor& tensor) { return tensor.name == output_name; });
+}
+
+void sort_like_modules(std::vector<Tensor>& model, const Scheme& scheme) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : model) names.push_back(tensor.name);
+  const std::optional<std::vector<size_t>> order = scheme.module_order(names);
+  if (!order) return;
+  std::vector<Tensor> sorted;
+  for (const size_t i : *order) sorted.push_back(std::move(model[i]));
+  model = std::move(sorted);
+}
+
+}  // namespace
+
+Saved::Saved(const TensorTree& tree, const Value& common, std::string_view layout)
+    : args{attributes_of(tree.attach_to(checkpoint, common.get("args")))}, groups(args) {
+  checkpoint.shards = Grid(args).size();
+  checkpoint.native =
+      Value::dict({{"format", format_name}, {"version", native_version}, {"args", args.all}, {"layout", layout}});
+  for (const auto& [key, value] : common.entries()) {
+    const char* taken = "@(args|model*([0-9])|optimizer|rng_state|rerun_state_machine|content_metadata)";
+    if (!key.is_text() || !matches_glob(taken, key.as_text()))
+      checkpoint.state.set(key, tree.attach_to(checkpoint, value));
+  }
+  for (const char* key : sample_counters) {
+    if (args.all.has(key)) checkpoint.state.set(key, args.get(key));
+  }
+  if (!common.get("rerun_state_machine").empty())
+    checkpoint.notes.dropped("'rerun_state_machine', which belongs to the ranks that saved it");
+}
+
+std::vector<size_t> Saved::take_groups(const TensorTree& tree, const Value& optimizer, const Catalog& catalog) {
+  std::vector<size_t> positions;
+  const Value& inner = inner_state_dict(optimizer);
+  for (const Value& group : inner.at("param_groups").items()) {
+    const Value step = group.get("step");
+    if (step.is_tensor()) groups.add_step(tree.tensors.at(step.as_tensor()).number(catalog).value_or(-1), true);
+    positions.push_back(groups.add(tree.attach_to(checkpoint, step.is_tensor() ? group.without({"step"}) : group)));
+  }
+  if (optimizer.has("grad_scaler") && !checkpoint.state.has("grad_scaler"))
+    checkpoint.state.set("grad_scaler", tree.attach_to(checkpoint, optimizer.at("grad_scaler")));
+  return positions;
+}
+
+Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
+  if (checkpoint.model.empty()) throw input_error("holds no weights");
+  if (args.get(untie_key) == false && Grid(args).pp > 1) {
+    set_copies_aside(checkpoint.model);
+    set_copies_aside(checkpoint.optimizer.tensors);
+  }
+  add_tied_output(checkpoint, args);
+  const Scheme scheme(Args{Value::dict({{"transformer_impl", "local"}})}, pointers_to(checkpoint.model), options.rules);
+  sort_like_modules(checkpoint.model, scheme);
+  for (const Tensor& tensor : checkpoint.model) {
+    const Rule* rule = Name::parse(tensor.name).layer ? nullptr : scheme.rules().find_placing(tensor.name);
+    if (rule != nullptr && rule->padded) checkpoint.padded.push_back(tensor.name);
+  }
+  if (is_castable(checkpoint.model.front().dtype)) checkpoint.training_dtype = checkpoint.model.front().dtype;
+  if (!checkpoint.native.get("optimizer").is_none()) {
+    check_state_follows_parameters(checkpoint);
+    if (!options.only_listed) check_masters(checkpoint, source);
+    groups.finish(checkpoint, source.catalog());
+    promote_masters(checkpoint);
+  }
+  return std::move(checkpoint);
+}
+
+std::vector<Value> chained(const Value& optimizer) {
+  if (optimizer.is_sequence()) return optimizer.items();
+  std::vector<Value> parts;
+  while (optimizer.has(parts.size())) parts.push_back(optimizer.at(parts.size()));
+  return parts.empty() ? std::vector{optimizer} : parts;
+}
+
+}  // namespace reshard::megatron

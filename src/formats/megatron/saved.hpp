@@ -1,0 +1,32 @@
+/// What the readers of the two layouts share.
+#pragma once
+
+#include "formats/megatron/groups.hpp"
+#include "pytorch/tensor_tree.hpp"
+#include "source/read_options.hpp"
+
+namespace reshard::megatron {
+
+/// A checkpoint as its files have it: the masters are a slot, and a tied output is a copy or absent.
+struct Saved {
+  /// Takes the `args` and the trainer's state from the dict that all ranks have in common.
+  Saved(const TensorTree& tree, const Value& common, std::string_view layout);
+
+  /// Takes the groups and the loss scale of one optimizer. Returns the positions of its groups.
+  std::vector<size_t> take_groups(const TensorTree& tree, const Value& optimizer, const Catalog& catalog);
+  [[nodiscard]] Checkpoint finish(Source& source, const ReadOptions& options);
+
+  Checkpoint checkpoint;
+  Args args;
+  SavedGroups groups;
+};
+
+/// The state dicts of the dense optimizer and, if there is one, of the experts'.
+[[nodiscard]] std::vector<Value> chained(const Value& optimizer);
+
+[[nodiscard]] Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options,
+                                bool with_optimizer);
+[[nodiscard]] Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options,
+                              bool with_optimizer);
+
+}  // namespace reshard::megatron
