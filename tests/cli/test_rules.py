@@ -64,6 +64,21 @@ def test_the_example_of_the_guide(tmp_path):
     )
 
 
+def test_parts_that_repeat_by_group_are_taken_apart_and_interleaved_again(tmp_path):
+    fused = torch.arange(16.0).reshape(8, 2)
+    torch.save({"qkv": fused}, tmp_path / "in.pt")
+    rule = {"match": "qkv", "parts": [4, 2, 2], "groups": 2, "to": ["q", "k", "v"]}
+    rules = rules_file(tmp_path, {"match": "qkv", "split": 0}, rule)
+    whole = convert(tmp_path / "in.pt", tmp_path / "whole", *rules)
+    expected = {"q": fused[[0, 1, 4, 5]], "k": fused[[2, 6]], "v": fused[[3, 7]]}
+    assert_same(load_file(whole / "model.safetensors"), expected)
+    cut = convert(whole, tmp_path / "cut", *rules, "--to", "per-rank", "--tp", 2)
+    assert_same(torch.load(cut / "rank1.pt")["model"]["qkv"], fused[4:])
+    assert "does not divide" in refusal(
+        tmp_path / "in.pt", tmp_path / "out", *rules_file(tmp_path, rule | {"groups": 3})
+    )
+
+
 def test_equal_values_are_not_taken_for_replicas_and_the_offered_rule_works(tmp_path):
     source = save_ranks(tmp_path / "in", *[{"layers.3.bias": torch.zeros(8)}] * 2)
     (tmp_path / "rules.json").write_text(re.search(r"\{.*\}", refusal(source, tmp_path / "out"))[0])

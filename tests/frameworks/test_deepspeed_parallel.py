@@ -106,7 +106,9 @@ def save_mixture(folder, settings, degrees):
 
 def exported(source, *words):
     out = convert(source, source.with_name("out"), *words)
-    parts = [load_file(path) if path.exists() else {} for path in (out / "model.safetensors", out / "optimizer.safetensors")]
+    parts = [
+        load_file(path) if path.exists() else {} for path in (out / "model.safetensors", out / "optimizer.safetensors")
+    ]
     return [{key: value for key, value in part.items() if not key.endswith(".step")} for part in parts]
 
 

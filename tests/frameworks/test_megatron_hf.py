@@ -55,7 +55,13 @@ def test_an_export_gives_the_logits_of_megatron(family, changes, tmp_path):
 
 @pytest.mark.parametrize("family", dict(FAMILIES))
 def test_an_import_gives_the_logits_of_transformers_and_comes_back(family, tmp_path):
-    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 8, "head_dim": 6}
+    sizes = {
+        "hidden_size": 16,
+        "intermediate_size": 24,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "head_dim": 6,
+    }
     sizes |= {"num_key_value_heads": 2, "vocab_size": 60, "tie_word_embeddings": family == "qwen3", "rope_theta": 300}
     own = {
         "mistral": {"sliding_window": 5},

@@ -76,7 +76,9 @@ def test_a_missing_or_doubled_file_and_a_wrong_degree_are_refused(saved, tmp_pat
 
 
 def test_a_pretrained_model_goes_through_megatron_and_meta_and_comes_back_bit_for_bit(tmp_path):
-    original = Path(snapshot_download(PRETRAINED, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]))
+    original = Path(
+        snapshot_download(PRETRAINED, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"])
+    )
     megatron = convert(original, tmp_path / "megatron", "--to", "megatron", "--layout", "legacy", "--tp", 3, "--pp", 2)
     assert report("inspect", megatron)["shards"] == 6
     meta = convert(megatron, tmp_path / "meta", "--to", "meta", "--tp", 3)

@@ -37,7 +37,6 @@ with warnings.catch_warnings():
 moe_utils.te_general_gemm = None  # The router asks for it, but it is defined only with Transformer Engine.
 
 
-
 def _keep_step(self, parameter, tensors, fill=DistributedOptimizer._set_main_param_and_optimizer_states):
     """The fused Adam of real jobs has no step for each parameter, so the loader fails on that of torch's Adam."""
     fill(self, parameter, tensors | {"step": self._get_main_param_and_optimizer_states(parameter)["step"]})
@@ -240,7 +239,9 @@ class Run:
             {
                 "options": {key: value for key, value in group.items() if key not in ("params", "step")},
                 "masters": [master.detach().clone() for master in group["params"]],
-                "state": [{k: v.clone() for k, v in part.optimizer.state[master].items()} for master in group["params"]],
+                "state": [
+                    {k: v.clone() for k, v in part.optimizer.state[master].items()} for master in group["params"]
+                ],
             }
             for part in self.optimizer.chained_optimizers
             for group in part.optimizer.param_groups
@@ -332,11 +333,11 @@ class Run:
 
 
 def _save(job, root, forms, metadata):
-    # Or each rank would start a new Python, only to hold this queue.
-    filesystem_async._results_queue = multiprocessing.get_context("fork").Manager().Queue()
-    run = Run(job.args()).with_optimizer().train(2)
-    for form in forms:
-        run.save(root / form, form, **metadata)
+    with multiprocessing.get_context("fork").Manager() as manager:
+        filesystem_async._results_queue = manager.Queue()  # Or each rank would start a new Python, only to hold it.
+        run = Run(job.args()).with_optimizer().train(2)
+        for form in forms:
+            run.save(root / form, form, **metadata)
 
 
 def save(job, root, *forms, **metadata):
