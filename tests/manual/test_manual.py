@@ -88,6 +88,8 @@ SETTINGS = {
     "docs/formats/dcp.md": a_llama,
     "docs/formats/deepspeed.md": lambda folder: put("deepspeed/z2-bf16-w4", folder / "run"),
     "docs/formats/hf.md": a_llama,
+    "docs/formats/megatron.md": lambda folder: put("megatron/legacy-tp2-pp2", folder / "run"),
+    "docs/formats/meta.md": lambda folder: put("meta/tp2", folder / "llama"),
     "docs/formats/olmo.md": lambda folder: put("olmo-legacy/w2-untied-torch21", folder / "step1000"),
     "docs/formats/per-rank.md": dtensors,
     "docs/formats/smp.md": lambda folder: put("smp/gpt2-pp1-tp4-fp16-partial", folder / "checkpoints"),

@@ -1,8 +1,8 @@
 /// Megatron-LM. `latest_checkpointed_iteration.txt` names a folder, `iter_<7 digits>` or `release`, in one of two
 /// layouts:
 ///
-///     mp_rank_<tp>[_<pp>][_<ep>]/model_optim_rng.pt    legacy: one rank's slices, its layers and experts counted from
-///     0 mp_rank_<tp>[_<pp>][_<ep>]/distrib_optim.pt      the flat buffers of the distributed optimizer
+///     mp_rank_<tp>[_<pp>][_<ep>]/model_optim_rng.pt    legacy: one rank's slices, with its own numbers for layers
+///     mp_rank_<tp>[_<pp>][_<ep>]/distrib_optim.pt      the flat buffers of the distributed optimizer
 ///
 ///     metadata.json, common.pt, and a DCP folder        torch_dist: whole tensors, stacked over layers and experts
 ///
