@@ -1,6 +1,7 @@
 """megatron-core saves, and is the judge of what it loads."""
 
 import pytest
+import torch
 from megatron_job import Job, assert_resumes, save
 from program import convert, notes, run
 
@@ -132,3 +133,15 @@ def test_a_consolidated_checkpoint_becomes_megatrons_again(between, tmp_path):
     (source,) = save(job, tmp_path, "legacy")
     whole = convert(source, tmp_path / "whole", "--to", between)
     assert_resumes(job.at(pp=2), convert(whole, tmp_path / "out", "--to", "megatron", "--tp", 1, "--pp", 2))
+
+
+def test_a_template_gives_the_layout_and_the_rng_of_its_grid(tmp_path):
+    job = Job(tp=2, pp=2)
+    (source,) = save(job, tmp_path / "old", "dp_reshardable")
+    (template,) = save(job.at(tp=4), tmp_path / "new", "legacy")
+    for path in (paths := sorted(template.rglob("model_optim_rng.pt"))):
+        torch.save(torch.load(path, weights_only=False) | {"rng_state": [path.parent.name]}, path)
+    out = convert(source, tmp_path / "out", "--like", template)
+    assert_resumes(job.at(tp=4), out)
+    for path in paths:
+        assert torch.load(out / path.relative_to(template), weights_only=False)["rng_state"] == [path.parent.name]

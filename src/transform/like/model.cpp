@@ -97,12 +97,14 @@ void Carrier::carry_model() {
   Value extras = adopt(like.model_extras);
   for (const auto& entry : like.model_extras.entries()) {
     const Resets::Names names{to_string(TreePath{entry.first})};
-    if (!checkpoint.model_extras.has(entry.first)) resets.need(names, "only the template's model has it");
+    if (!checkpoint.model_extras.has(entry.first) && !entry.second.is_none())
+      resets.need(names, "only the template's model has it");
     if (checkpoint.model_extras.has(entry.first) && !resets.has(names))
       extras.set(entry.first, checkpoint.model_extras.at(entry.first));
   }
   for (const auto& entry : checkpoint.model_extras.entries()) {
-    if (!extras.has(entry.first)) resets.need({to_string(TreePath{entry.first})}, "only the source's model has it");
+    if (!extras.has(entry.first) && !entry.second.is_none())
+      resets.need({to_string(TreePath{entry.first})}, "only the source's model has it");
   }
   checkpoint.model_extras = extras;
 }

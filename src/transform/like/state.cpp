@@ -166,12 +166,13 @@ class StateCarrier {
   std::set<const StatePart*> taken_;
 };
 
-/// Only the framework that saved a rank's own state can use it.
+/// Only the framework that saved a rank's own state can use it; and if its ranks form a grid, only on that grid.
 void carry_shard_state(Carrier& carrier) {
   Checkpoint& own = carrier.checkpoint;
   const Checkpoint& like = carrier.like;
   const bool resets_rng = carrier.resets.has({"rng"});
-  if (own.format == like.format && !own.shard_state.empty() && !resets_rng) return;
+  const bool has_same_ranks = own.format == like.format && own.native.get("rng_shape") == like.native.get("rng_shape");
+  if (has_same_ranks && !own.shard_state.empty() && !resets_rng) return;
   const auto first_of = [](const Checkpoint& checkpoint) {
     return checkpoint.shard_state.empty() ? Value::dict() : checkpoint.shard_state.front();
   };
