@@ -51,11 +51,13 @@ ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
+TENSOR_PARALLEL = "PYTHONPATH=$BENCH/../tests/support python $BENCH/sources/tensor_parallel.py in $SIZE "
 BUCKET = XLA + "; reshard copy in s3://bench/in"
 
 PLAIN = "Consolidate or reshard, beside cp"
 DURABLE = "Durable, beside cp and sync"
 REARRANGED = "Columns, transposes and casts, beside cp"
+PARALLELISM = "Other tensor and pipeline parallelism, beside cp"
 HARD = "Hard shapes, beside cp"
 SCALING = "Ten times as much, beside one time"
 OTHERS = "Other commands"
@@ -66,6 +68,14 @@ BUCKETS = "Copies with MinIO, beside rclone and s5cmd"
 def durable(name: str, options: str, is_cold: bool) -> Row:
     ours, theirs = (replace(command, is_cold=is_cold) for command in (convert(options, sync=""), CP_AND_SYNC))
     return Row(DURABLE, name, XLA, ours, theirs, 1.0)
+
+
+def megatron(name: str, form: str) -> list[Row]:
+    sizes = {"tp 4": "--tp 4 --pp 1", "pp 4": "--tp 1 --pp 4"}
+    return [
+        Row(PARALLELISM, f"Megatron {name}, to {new}", TENSOR_PARALLEL + form, convert(options), CP, 1.5)
+        for new, options in sizes.items()
+    ]
 
 
 def scaling(name: str, small: str, large: str) -> Row:
@@ -131,6 +141,10 @@ ROWS = [
     Row(REARRANGED, "Transposed, XLA FSDP to torch", XLA, convert("--to torch", TRANSPOSED), CP, 1.25),
     Row(REARRANGED, "Cast to bfloat16", sample(f"--to torch {MODEL}"), convert("", "--dtype bf16"), CP, 1.25),
     Row(REARRANGED, "Cast to float16", sample(f"--to torch {MODEL}"), convert("", "--dtype fp16"), CP, 1.25),
+    *megatron("legacy", "legacy"),
+    *megatron("dist-flat", "dp_reshardable"),
+    *megatron("dist", "fully_reshardable"),
+    Row(PARALLELISM, "Meta, tp 2 to tp 4", TENSOR_PARALLEL + "meta", convert("--tp 4"), CP, 1.5),
     Row(
         HARD,
         "One huge tensor, 8 shards to 4",
