@@ -30,7 +30,7 @@ Value config_for(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   }
   const int64_t rows = vocabulary_rows(checkpoint);
   const std::optional<int64_t> vocabulary = true_vocabulary(args, rows);
-  const Value made = config_from(args, checkpoint, vocabulary.value_or(rows));
+  Value made = config_from(args, checkpoint, vocabulary.value_or(rows));
   if (given.is_none()) {
     set_side_text(checkpoint, catalog, std::string(hf::config_name), to_json(made) + "\n");
     checkpoint.notes.remark(
