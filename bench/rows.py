@@ -51,7 +51,7 @@ ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
-TENSOR_PARALLEL = "PYTHONPATH=$BENCH/../tests/support python $BENCH/sources/tensor_parallel.py in $SIZE "
+TENSOR_PARALLEL = "python $BENCH/sources/tensor_parallel.py in $SIZE "
 BUCKET = XLA + "; reshard copy in s3://bench/in"
 
 PLAIN = "Consolidate or reshard, beside cp"

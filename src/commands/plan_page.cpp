@@ -154,11 +154,10 @@ std::string feeding(const Amounts& by_file, const Workspace& workspace, const Co
 
 }  // namespace
 
-std::string page_of_plan(const Workspace& workspace, const Conversion& conversion, int ranks,
-                         const std::string& summary) {
+PlanPage page_of_plan(const Workspace& workspace, const Conversion& conversion, int ranks, const std::string& summary) {
   Amounts by_file;
   Amounts by_rank;
-  const Estimate plan = estimate(workspace, conversion, ranks, [&](const Flow& flow) {
+  Estimate plan = estimate(workspace, conversion, ranks, [&](const Flow& flow) {
     const FileId source = workspace.inputs.catalog.records[flow.record].file;
     if (source < noise_file) by_file[{source, flow.file}] += flow.bytes;
     if (flow.reader != flow.writer) by_rank[{flow.reader, flow.writer}] += flow.bytes;
@@ -183,7 +182,7 @@ std::string page_of_plan(const Workspace& workspace, const Conversion& conversio
   html += "<h2>Traffic from rank (rows) to rank (columns)</h2>\n";
   html += by_rank.empty() ? "<p>None: each rank reads what it writes.</p>\n"
                           : matrix("traffic", by_rank, {rank_names, most_cells}, {rank_names, most_cells});
-  return html + "<h2>Tensors</h2>\n" + tensor_list(conversion.checkpoint);
+  return {std::move(plan), html + "<h2>Tensors</h2>\n" + tensor_list(conversion.checkpoint)};
 }
 
 }  // namespace reshard::cli

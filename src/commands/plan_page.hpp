@@ -5,7 +5,12 @@
 
 namespace reshard::cli {
 
-[[nodiscard]] std::string page_of_plan(const Workspace& workspace, const Conversion& conversion, int ranks,
-                                       const std::string& summary);
+struct PlanPage {
+  Estimate plan;
+  std::string html;
+};
+
+[[nodiscard]] PlanPage page_of_plan(const Workspace& workspace, const Conversion& conversion, int ranks,
+                                    const std::string& summary);
 
 }  // namespace reshard::cli

@@ -24,11 +24,10 @@ std::string summary_of(const Conversion& conversion) {
 }  // namespace
 
 Exit show_plan(const Call& call, const Workspace& workspace, const Conversion& conversion, int ranks) {
-  if (call.arguments.has("html") && call.group.rank() == 0) {
-    local_storage().put(call.arguments.text("html"), page_of_plan(workspace, conversion, ranks, summary_of(conversion)),
-                        Durability::unsynced);
-  }
-  const Estimate plan = estimate(workspace, conversion, ranks);
+  const bool draws = call.arguments.has("html") && call.group.rank() == 0;
+  const auto [plan, html] = draws ? page_of_plan(workspace, conversion, ranks, summary_of(conversion))
+                                  : PlanPage{estimate(workspace, conversion, ranks)};
+  if (draws) local_storage().put(call.arguments.text("html"), html, Durability::unsynced);
   Value files = Value::list();
   std::vector<std::vector<std::string>> file_rows{{"FILE", "SIZE"}};
   for (const Manifest::File& file : conversion.manifest.files) {
