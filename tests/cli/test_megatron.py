@@ -63,6 +63,16 @@ def test_each_rank_keeps_its_rng_while_the_grid_stays(legacy, tmp_path):
         assert_same(ours | {"args": None}, theirs | {"args": None})
 
 
+@pytest.mark.parametrize("between", ["legacy", "dist", "dist-flat"])
+def test_the_loss_scale_reaches_every_new_rank(between, legacy, tmp_path):
+    """Constructed: Megatron's scaler needs a GPU."""
+    scaler = {"scale": torch.tensor([4096.0]), "growth_tracker": 17, "hysteresis_tracker": 2}
+    change(legacy.rglob("model_optim_rng.pt"), lambda saved: saved["optimizer"].update(grad_scaler=scaler))
+    there = convert(legacy, tmp_path / "there", "--layout", between, "--tp", 1)
+    back = convert(there, tmp_path / "back", "--layout", "legacy", "--pp", 4)
+    assert_same([load(path)["optimizer"]["grad_scaler"] for path in back.rglob("model_optim_rng.pt")], [scaler] * 4)
+
+
 @pytest.mark.parametrize(
     ("stored", "words", "expected"),
     [
