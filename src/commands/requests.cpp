@@ -119,7 +119,7 @@ void transform_as_asked(const Call& call, Checkpoint& checkpoint, const Catalog&
 OptionGroup output_options() {
   OptionGroup group{
       "Output",
-      {{"to", "FORMAT", "by default the source's format if --shards is given, and otherwise safetensors"},
+      {{"to", "FORMAT", "by default safetensors; or the source's, with --shards or an option of that format"},
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
        {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
        {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
@@ -130,6 +130,8 @@ OptionGroup output_options() {
       const auto known = std::ranges::find(group.options, setting.name, &Option::name);
       if (known == group.options.end()) {
         group.options.push_back({std::string(setting.name), std::string(setting.value_name), help});
+      } else if (const size_t same = known->help.rfind(fmt::format(": {}", setting.help)); same != std::string::npos) {
+        known->help.insert(same, fmt::format(", {}", format.name));
       } else {
         known->help += "; " + help;
       }
