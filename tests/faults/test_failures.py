@@ -136,12 +136,14 @@ def test_sequential_writes_each_file_once_from_front_to_back_on_one_rank(ranks, 
 @pytest.mark.parametrize(
     ("fault", "ranks", "named"),
     [
-        ("0 bytes 99999 hang", None, "model.safetensors: rank 0"),
-        ("2 bytes 99999 hang", 3, "optimizer.safetensors: rank 2"),
+        ("0 bytes 99999 hang", None, "{file}: rank 0"),
+        ("2 bytes 99999 hang", 3, "{file}: rank 2"),
         ("1 bytes 99999 freeze", 3, "no answer from rank 1"),
     ],
 )
 def test_a_stall_ends_the_run_and_names_its_cause(root, fault, ranks, named):
     result = spoil(root, fault, "convert", root / "in", root / "out", "--stall-timeout", 2, "--quiet", ranks=ranks)
+    # Which file meets the fault depends on the threads.
+    named = named.format(file=next(call.path for call in result.calls if call.name == "FAULT").split("/")[-1])
     assert result.status == 4 and named in result.stderr and len(result.stderr.splitlines()) == 1, result.stderr
     run("convert", root / "in", root / "out")
