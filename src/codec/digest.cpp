@@ -5,7 +5,7 @@
 namespace reshard {
 namespace {
 
-constexpr int64_t version = 1;
+constexpr int64_t digest_version = 1;
 
 Value to_value(const Digest::Entries& entries) {
   Value dict = Value::dict();
@@ -27,7 +27,7 @@ Digest::Entries entries_of(const Value& dict) {
 }  // namespace
 
 Value to_value(const Digest& digest) {
-  return Value::dict({{"reshard_digest_version", version},
+  return Value::dict({{"reshard_digest_version", digest_version},
                       {"step", digest.step ? Value(*digest.step) : Value()},
                       {"model", to_value(digest.model)},
                       {"optimizer", to_value(digest.optimizer)}});
@@ -37,8 +37,9 @@ Digest parse_digest(std::string_view json) {
   const Value root = parse_json(json);
   const Value found = root.get("reshard_digest_version");
   if (found.is_none()) throw input_error("expected what 'reshard digest' prints, found {}", describe(root));
-  if (found != version)
-    throw input_error("has version {}, but this reshard reads version {}; upgrade reshard", describe(found), version);
+  if (found != digest_version)
+    throw input_error("has version {}, but this reshard reads version {}; upgrade reshard", describe(found),
+                      digest_version);
   return {root.at("step").is_none() ? std::nullopt : std::optional(root.at("step").as_integer()),
           entries_of(root.at("model")), entries_of(root.at("optimizer"))};
 }

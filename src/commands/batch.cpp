@@ -113,7 +113,7 @@ Exit list_steps(const Call& call, const std::string& pattern) {
   return Exit::done;
 }
 
-Exit run(const Call& call) {
+Exit run_batch(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2)
     throw usage_error("batch expects a run and a destination: reshard batch RUN 'evals/step{{step}}'");
@@ -167,7 +167,7 @@ Command batch_command() {
                        "reshard batch run 'evals/step{step}' --to hf --watch --exec 'sbatch eval.sbatch {dst}'"},
           .options = {own, output_options(), selection_options(), source_options(),
                       without(destination_options(), "dry-run"), run_options(), bucket_options()},
-          .run = run};
+          .run = run_batch};
 }
 
 }  // namespace reshard::cli

@@ -6,7 +6,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_clean(const Call& call) {
   if (call.arguments.operands().size() != 1) throw usage_error("clean expects one path: reshard clean PATH");
   const bool only_lists = call.arguments.has("dry-run");
   Workspace workspace = workspace_of(call);
@@ -32,7 +32,7 @@ Command clean_command() {
           .details = "PATH is a destination, or a folder with any number of them. Those of runs that are alive stay.",
           .examples = {"reshard clean evals --dry-run", "reshard clean s3://bucket/evals"},
           .options = {{"Clean", {{"dry-run", "", "only list them"}}}, run_options(), bucket_options()},
-          .run = run};
+          .run = run_clean};
 }
 
 }  // namespace reshard::cli

@@ -5,7 +5,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_compat_dcp(const Call& call) {
   std::vector<std::string> paths = call.arguments.operands();
   if (paths.size() == 3 && paths.front() == "dcp_to_torch") paths.erase(paths.begin());
   if (paths.size() != 2)
@@ -25,7 +25,7 @@ Command dcp_to_torch_command() {
               "It writes the whole saved tree into one file. Unlike that tool, it replaces one only with --overwrite.",
           .examples = {"reshard compat dcp-to-torch step1000 step1000.pt"},
           .options = {destination_options(), run_options(), bucket_options()},
-          .run = run};
+          .run = run_compat_dcp};
 }
 
 }  // namespace reshard::cli

@@ -6,7 +6,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_compat_deepspeed(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2)
     throw usage_error("expected two folders: reshard compat zero-to-fp32 CHECKPOINT OUT");
@@ -42,7 +42,7 @@ Command zero_to_fp32_command() {
                       destination_options(),
                       run_options(),
                       bucket_options()},
-          .run = run};
+          .run = run_compat_deepspeed};
 }
 
 }  // namespace reshard::cli

@@ -4,7 +4,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_compat_olmo(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2) throw usage_error("expected two folders: reshard compat olmo-unshard IN OUT");
   const Parts parts = arguments.has("model-only") ? Parts::model : Parts::all;
@@ -37,7 +37,7 @@ Command olmo_unshard_command() {
                   destination_options(),
                   run_options(),
                   bucket_options()},
-      .run = run};
+      .run = run_compat_olmo};
 }
 
 }  // namespace reshard::cli

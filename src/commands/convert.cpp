@@ -3,7 +3,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_convert(const Call& call) {
   std::vector<std::string> paths = call.arguments.operands();
   if (paths.size() < 2) throw usage_error("convert expects a source and a destination: reshard convert SRC... DST");
   const Destination destination = destination_of(call.arguments, paths.back());
@@ -29,7 +29,7 @@ Command convert_command() {
                        "reshard convert step1000 weights --to torch --only model --dtype bfloat16"},
           .options = {output_options(), selection_options(), source_options(), destination_options(), run_options(),
                       bucket_options()},
-          .run = run};
+          .run = run_convert};
 }
 
 }  // namespace reshard::cli

@@ -5,7 +5,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_copy(const Call& call) {
   std::vector<std::string> paths = call.arguments.operands();
   if (paths.size() < 2) throw usage_error("copy expects a source and a destination: reshard copy SRC... DST");
   const Destination destination = destination_of(call.arguments, paths.back());
@@ -29,7 +29,7 @@ Command copy_command() {
       .examples = {"srun --mpi=pmix reshard copy /local/step1000 /shared/step1000     # gather from the nodes' disks",
                    "reshard copy run/step1000 s3://bucket/run/step1000 --latest --bwlimit 200M"},
       .options = {source_options(), destination_options(), run_options(), bucket_options()},
-      .run = run};
+      .run = run_copy};
 }
 
 }  // namespace reshard::cli

@@ -5,7 +5,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_digest(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("digest expects a source: reshard digest SRC...");
   Workspace workspace = workspace_of(call);
   Opened opened = open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands()));
@@ -27,7 +27,7 @@ Command digest_command() {
       .details = "Keep it in a repository, and 'verify --digest' checks any later form of the checkpoint against it.",
       .examples = {"reshard digest step1000 > step1000.digest.json"},
       .options = {selection_options(), source_options(), run_options(), bucket_options()},
-      .run = run};
+      .run = run_digest};
 }
 
 }  // namespace reshard::cli

@@ -4,7 +4,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_formats(const Call& call) {
   if (!call.arguments.operands().empty()) throw usage_error("formats takes no operand");
   Value formats = Value::list();
   std::vector<std::vector<std::string>> rows{{"FORMAT", "READ", "WRITE", "WHAT IT IS"}};
@@ -28,7 +28,7 @@ Command formats_command() {
           .summary = "list what can be read and written",
           .details = "These are the names that --from and --to take.",
           .examples = {"reshard formats --json"},
-          .run = run};
+          .run = run_formats};
 }
 
 }  // namespace reshard::cli

@@ -157,7 +157,7 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
 }
 
 /// A folder can be both: a run whose pointer names a checkpoint, or one with an export beside its steps.
-Exit run(const Call& call) {
+Exit run_inspect(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
   Workspace workspace = workspace_of(call);
   SourceRequest request = source_request(call, workspace, call.arguments.operands());
@@ -199,7 +199,7 @@ Command inspect_command() {
       .examples = {"reshard inspect step1000", "reshard inspect s3://bucket/run",
                    "reshard inspect 'step1000/rank-*-model.pth' --json"},
       .options = {source_options(), run_options(), bucket_options()},
-      .run = run};
+      .run = run_inspect};
 }
 
 }  // namespace reshard::cli

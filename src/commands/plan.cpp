@@ -3,7 +3,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_plan(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("plan expects a source: reshard plan SRC...");
   const OutputRequest output = output_request(call);
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
@@ -30,7 +30,7 @@ Command plan_command() {
                       destination_options(),
                       run_options(),
                       bucket_options()},
-          .run = run};
+          .run = run_plan};
 }
 
 }  // namespace reshard::cli

@@ -5,7 +5,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_sample(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 1) throw usage_error("sample expects one destination: reshard sample DST");
   const SampleRequest request{.size_bytes = arguments.size("size").value_or(64 * mib),
@@ -32,7 +32,7 @@ Command sample_command() {
                       destination_options(),
                       run_options(),
                       bucket_options()},
-          .run = run};
+          .run = run_sample};
 }
 
 }  // namespace reshard::cli

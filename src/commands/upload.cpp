@@ -6,7 +6,7 @@
 namespace reshard::cli {
 namespace {
 
-Exit run(const Call& call) {
+Exit run_upload(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2)
     throw usage_error("upload expects a run and a destination: reshard upload RUN DST");
@@ -52,7 +52,7 @@ Command upload_command() {
       .examples = {"reshard upload /local/run s3://bucket/run --no-mpi --bwlimit 100M &"},
       .options = {own, source_options(), without(without(destination_options(), "dry-run"), "latest"), run_options(),
                   bucket_options()},
-      .run = run};
+      .run = run_upload};
 }
 
 }  // namespace reshard::cli

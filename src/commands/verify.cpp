@@ -79,7 +79,7 @@ void report(const Call& call, const Workspace& workspace, const Verdict& verdict
   ok ? call.console.report(json, text) : call.console.answer(json, text);
 }
 
-Exit run(const Call& call) {
+Exit run_verify(const Call& call) {
   check_usage(call.arguments);
   Workspace workspace = workspace_of(call);
   Verdict verdict;
@@ -127,7 +127,7 @@ Command verify_command() {
                       source_options(),
                       run_options(),
                       bucket_options()},
-          .run = run};
+          .run = run_verify};
 }
 
 }  // namespace reshard::cli

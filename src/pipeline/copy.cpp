@@ -13,7 +13,7 @@ namespace reshard {
 namespace {
 
 constexpr int deepest_folder = 32;
-constexpr const char* markers = "@(?(*/).metadata|*reshard.json|*.index.json|?(*/)metadata.@(yaml|json))";
+constexpr const char* marker_glob = "@(?(*/).metadata|*reshard.json|*.index.json|?(*/)metadata.@(yaml|json))";
 constexpr const char* text_pointers = "?(*/)latest?(_universal|_checkpointed_iteration.txt)";
 
 /// The way from one folder of the source to a name in it.
@@ -151,7 +151,7 @@ void describe_copy(Workspace& workspace, const SourceRequest& request, Conversio
         contents.emplace_back(Tensor::of(file->name, View::dense(record, 0, DType::uint8, {file->size})));
     layout.files.push_back(file_of_tensor(content));
     layout.files.back().shard = shard_in_name(file->name);
-    layout.files.back().is_marker = matches_glob(markers, file->name);
+    layout.files.back().is_marker = matches_glob(marker_glob, file->name);
     manifest.files.push_back({file->name, file->size});
     if (const auto digits = layout.files.back().shard ? number_after(file->name, "rank") : std::nullopt)
       claims.insert(RankedName{file->name.substr(0, digits->begin), file->name.substr(digits->end)}.glob());

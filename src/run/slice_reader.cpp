@@ -9,13 +9,13 @@
 namespace reshard {
 namespace {
 
-using Loops = std::span<const Slice::Loop>;
+using SliceLoops = std::span<const Slice::Loop>;
 
 /// Shorter strided reads are not booked, or the ledger would grow with the data. The check reads them again.
 constexpr int64_t booked_from_bytes = 32 * kib;
 
 /// The bytes from the first that the loops touch to the last, if no gap between them is worth a separate call.
-std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes, int64_t gap_bytes) {
+std::optional<int64_t> dense_span(SliceLoops loops, int64_t run_bytes, int64_t gap_bytes) {
   int64_t span = run_bytes;
   for (size_t i = loops.size(); i-- > 0;) {
     if (loops[i].stride_bytes - span > gap_bytes) return std::nullopt;
@@ -24,7 +24,7 @@ std::optional<int64_t> dense_span(Loops loops, int64_t run_bytes, int64_t gap_by
   return span;
 }
 
-void pack_runs(const char* from, Loops loops, int64_t run_bytes, char*& into) {
+void pack_runs(const char* from, SliceLoops loops, int64_t run_bytes, char*& into) {
   if (loops.empty()) {
     into = std::copy_n(from, run_bytes, into);
   } else if (loops.size() == 1) {
@@ -43,7 +43,7 @@ void SliceReader::read(std::span<SliceRead> reads) {
   std::vector<SliceRead*> columns;
   for (SliceRead& request : reads) {
     const Slice& slice = request.slice;
-    const Loops loops(slice.loops.data(), slice.loops.size());
+    const SliceLoops loops(slice.loops.data(), slice.loops.size());
     char* into = request.into;
     if (const auto memory = catalog_.bytes_of(slice.record)) {
       pack_runs(memory->data() + slice.offset_bytes, loops, slice.run_bytes, into);
@@ -129,7 +129,7 @@ void SliceReader::read_runs(std::vector<SliceRead*> runs) {
   }
 }
 
-void SliceReader::read_strided(RecordId record, int64_t offset, Loops loops, int64_t run_bytes, char*& into) {
+void SliceReader::read_strided(RecordId record, int64_t offset, SliceLoops loops, int64_t run_bytes, char*& into) {
   if (loops.empty()) {
     read_range(record, {offset, offset + run_bytes}, into);
     into += run_bytes;

@@ -8,7 +8,7 @@
 namespace reshard::megatron {
 namespace {
 
-constexpr std::string_view experts_prefix = "mlp.experts.experts.";
+constexpr std::string_view stacked_experts = "mlp.experts.experts.";
 
 std::optional<Dims> parse_dims(const std::string& text) {
   Dims dims;
@@ -31,8 +31,8 @@ std::string name_in(const std::string& key, const std::function<int64_t()>& next
   if (!key.starts_with(layers_prefix)) return key;
   Name name = Name::parse(key);
   if (!name.layer) name = {next(), std::nullopt, key.substr(layers_prefix.size())};
-  if (name.rest.starts_with(experts_prefix)) {
-    name.rest.erase(0, experts_prefix.size());
+  if (name.rest.starts_with(stacked_experts)) {
+    name.rest.erase(0, stacked_experts.size());
     const size_t dot = name.rest.find('.');
     const std::optional<int64_t> numbered = parse_count(name.rest.substr(0, dot));
     if (numbered) name.rest.erase(0, dot + 1);
@@ -99,7 +99,7 @@ Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, boo
     stacked.shape.push_back(args.count("num_layers"));
   }
   if (name.expert) {
-    stacked.key += experts_prefix;
+    stacked.key += stacked_experts;
     stacked.place.push_back(*name.expert);
     stacked.shape.push_back(args.count("num_experts"));
   }

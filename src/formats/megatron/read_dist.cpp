@@ -28,9 +28,9 @@ TensorTree read_common(Source& source, const std::string& folder, const TensorTr
   return {item->item(0), items.tensors};
 }
 
-class Reader {
+class DistReader {
  public:
-  Reader(const TensorTree& items, const TensorTree& common, const Catalog& catalog)
+  DistReader(const TensorTree& items, const TensorTree& common, const Catalog& catalog)
       : items_(items), common_(common), catalog_(catalog), saved_(common, common.root, "dist") {}
 
   Saved read(const ReadOptions& options, bool with_optimizer) {
@@ -175,7 +175,7 @@ Saved read_dist(Source& source, const std::string& folder, const ReadOptions& op
   dcp::SavedTree items(source, folder, false, notes);
   items.locate_tensors(std::nullopt, options.only_listed, notes);
   const TensorTree common = read_common(source, folder, items.tree);
-  Saved saved = Reader(items.tree, common, source.catalog()).read(options, with_optimizer);
+  Saved saved = DistReader(items.tree, common, source.catalog()).read(options, with_optimizer);
   saved.checkpoint.notes.add(notes);
   return saved;
 }

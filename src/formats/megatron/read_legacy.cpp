@@ -43,9 +43,10 @@ const SourceFile* rank_file(Source& source, const std::string& rank_folder, std:
                     name == flat_file_name ? "; --only model reads the weights without it" : "");
 }
 
-class Reader {
+class LegacyReader {
  public:
-  Reader(Source& source, std::string folder, const std::vector<std::string>& rank_folders, const TensorTree& first)
+  LegacyReader(Source& source, std::string folder, const std::vector<std::string>& rank_folders,
+               const TensorTree& first)
       : source_(source), folder_(std::move(folder)), saved_(first, first.root, "legacy"), grid_(saved_.args) {
     if (saved_.args.all.empty()) throw input_error("has no args, which tell how the model is split");
     if (grid_.etp != grid_.tp) {
@@ -316,7 +317,7 @@ Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& 
       std::ranges::find_if(rank_folders, [&](const std::string& name) { return !source.files(name).empty(); });
   const SourceFile* first =
       rank_file(source, filled == rank_folders.end() ? rank_folders.front() : *filled, rank_file_name);
-  return Reader(source, folder, rank_folders, read_tree(source, *first)).read(options, with_optimizer);
+  return LegacyReader(source, folder, rank_folders, read_tree(source, *first)).read(options, with_optimizer);
 }
 
 }  // namespace reshard::megatron
