@@ -92,8 +92,12 @@ void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path
 }
 
 void check_request(const OutputRequest& request, const Format& format, const Checkpoint& checkpoint) {
-  if (const auto name = foreign_setting(request, format))
+  if (const auto name = foreign_setting(request, format)) {
+    if (request.format.empty() && request.like.empty())
+      throw usage_error("--{} does not apply to the source's format, {}; name another with --to", *name,
+                        checkpoint.format);
     throw usage_error("--{} does not apply to the format {}", *name, format.name);
+  }
   if (request.selection.dtype && format.kind == Format::Kind::sharded) {
     throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
                       format.name);
