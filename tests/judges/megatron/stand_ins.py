@@ -1,0 +1,57 @@
+"""What megatron.training needs in order to run without a GPU and Transformer Engine. Its checkpointing is untouched."""
+
+import contextlib
+from unittest import mock
+
+import torch
+import without_gpu
+from megatron.core import optimizer, tensor_parallel
+from megatron.core.models.common.embeddings import RotaryEmbedding
+from megatron.core.optimizer import distrib_optimizer
+from megatron.training import arguments
+
+
+class FusedAdam(torch.optim.Optimizer):
+    """AdamW with the state of Transformer Engine's: the step is in the group, and not with each parameter."""
+
+    def __init__(self, params, lr, betas, eps, weight_decay, bias_correction=True, **_):
+        options = {"lr": lr, "bias_correction": bias_correction, "betas": betas, "eps": eps}
+        super().__init__(params, options | {"weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self):
+        for group in filter(lambda group: group["params"], self.param_groups):
+            step = group["step"] = group.get("step", 0) + 1
+            first, second = group["betas"]
+            for parameter in group["params"]:
+                state, gradient = self.state[parameter], parameter.grad
+                mean = state.setdefault("exp_avg", torch.zeros_like(gradient))
+                square = state.setdefault("exp_avg_sq", torch.zeros_like(gradient))
+                mean.mul_(first).add_(gradient * (1 - first))
+                square.mul_(second).add_(gradient * gradient * (1 - second))
+                update = mean / (1 - first**step) / ((square / (1 - second**step)).sqrt() + group["eps"])
+                parameter.sub_((update + parameter * group["weight_decay"]) * group["lr"])
+
+
+def rng_state(*_, **__):
+    return torch.arange(16, dtype=torch.uint8)
+
+
+def install():
+    """For the rest of this process, which should be a forked rank."""
+    without_gpu.pretend()
+    torch.cuda.get_rng_state, torch.cuda.set_rng_state = rng_state, mock.Mock()
+    torch.cuda.Stream = torch.cuda.Event = torch.cuda.current_stream = mock.MagicMock()
+    torch.cuda.stream = contextlib.nullcontext
+    arguments.get_device_arch_version = lambda: 10
+    # Its cache is keyed by CUDA device.
+    RotaryEmbedding._get_cached_emb = lambda self, length, offset, *_: self._get_emb_and_scale(length, offset)
+
+    tracker = tensor_parallel.get_cuda_rng_tracker()
+    tracker.fork = contextlib.nullcontext  # Nothing is drawn.
+    tracker.get_states, tracker.set_states = lambda: {"model-parallel-rng": rng_state()}, mock.Mock()
+    tensor_parallel.convert_cuda_rng_state = lambda state, **_: state
+
+    optimizer.Adam = distrib_optimizer.Adam = FusedAdam
+    optimizer.USING_PYTORCH_OPTIMIZER = False
+    distrib_optimizer.USING_TE_OPTIMIZER = distrib_optimizer.HAVE_APEX_OR_TE = True

@@ -1,0 +1,135 @@
+"""A small Llama under torchtitan's Trainer, on CPU, with its own data loader, optimizer and checkpointer."""
+
+from stand_ins import dense_attention  # isort: skip
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
+from torchtitan.components.checkpointer import CheckpointManager
+from torchtitan.components.data import ConcatThenSplitPackingConfig, GrainDataLoader, SingleDatasetConfig
+from torchtitan.components.data.text_datasets import TextProcessor
+from torchtitan.components.loss import CrossEntropyLoss
+from torchtitan.components.optim import AdamW, LRSchedulersContainer, Optim, OptimizersContainer
+from torchtitan.components.tokenizer import BaseTokenizer
+from torchtitan.config import DebugConfig, TrainingConfig
+from torchtitan.config.parallelism import ParallelismConfig
+from torchtitan.models.common import ComplexRoPE
+from torchtitan.models.common.attention import FlexInnerAttention
+from torchtitan.models.llama3 import flavors
+from torchtitan.trainer import Trainer
+
+STEPS, VOCABULARY, WIDTH, HEADS, CONTEXT = 3, 20, 8, 2, 16
+
+FlexInnerAttention._compiled_flex_attn = dense_attention
+
+
+class Numbers(BaseTokenizer):
+    @dataclass(kw_only=True, slots=True)
+    class Config(BaseTokenizer.Config):
+        pass
+
+    def __init__(self, config, tokenizer_path):
+        super().__init__()
+
+    def encode(self, text, **_):
+        return [int(word) for word in text.split()]
+
+    def decode(self, tokens):
+        return " ".join(map(str, tokens))
+
+    def get_vocab_size(self):
+        return VOCABULARY
+
+
+class Texts:
+    def build(self):
+        rows = np.random.default_rng(0).integers(VOCABULARY, size=(60, 9))
+        return [{"text": " ".join(map(str, row))} for row in rows]
+
+
+def model_config(parallelism):
+    """torchtitan's own debug model, made smaller."""
+    config = flavors.build_model_config("debugmodel", seq_len=CONTEXT, attn_backend="flex", parallelism=parallelism)
+    config.dim = config.tok_embeddings.embedding_dim = config.norm.normalized_shape = WIDTH
+    config.vocab_size = config.tok_embeddings.num_embeddings = VOCABULARY
+    config.lm_head.in_features, config.lm_head.out_features = WIDTH, VOCABULARY
+    config.local_compile_regions = []
+    config.layers = flavors._build_llama3_layers(
+        n_layers=1,
+        dim=WIDTH,
+        n_heads=HEADS,
+        n_kv_heads=1,
+        hidden_dim=10,
+        rope=ComplexRoPE.Config(dim=WIDTH // HEADS, max_context_length=CONTEXT, theta=500),
+        attn_backend="flex",
+        enable_sp=parallelism.enable_sequence_parallel,
+    )
+    return config
+
+
+class Run:
+    """It loads the newest step in `folder`, if there is one."""
+
+    def __init__(self, folder, seed=0, **checkpointing):
+        parallelism = ParallelismConfig()
+        texts = SingleDatasetConfig(source=Texts(), processor=TextProcessor.Config())
+        self.trainer = Trainer.Config(
+            model=model_config(parallelism),
+            parallelism=parallelism,
+            tokenizer=Numbers.Config(),
+            hf_assets_path=None,
+            dataloader=GrainDataLoader.Config(dataset=ConcatThenSplitPackingConfig(dataset=texts)),
+            loss=CrossEntropyLoss.Config(global_vocab_size=VOCABULARY),
+            optim=Optim.Config(
+                optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr=0.01)]),
+                lr_scheduler=LRSchedulersContainer.Config(warmup_steps=4),
+            ),
+            training=TrainingConfig(
+                num_tokens_per_microbatch_per_dp_rank=2 * CONTEXT,
+                max_context_length=CONTEXT,
+                steps=20,
+                mixed_precision_param="float32",
+                disable_cuda_graphs=True,
+            ),
+            dump_folder=str(folder.parent),
+            checkpointer=CheckpointManager.Config(folder=folder.name, interval=STEPS, keep_latest_k=0, **checkpointing),
+            debug=DebugConfig(seed=seed),
+        ).build()
+        self.engine = self.trainer.engine
+        for module in self.engine.model_parts[0].modules():
+            if isinstance(module, FSDPModule):
+                module.set_force_sum_reduction_for_comms(True)  # gloo has no scaled sum.
+        self.engine.load_checkpoint()
+        self.batches = self.trainer.microbatch_generator(self.trainer.dataloader)
+
+    def train(self):
+        """Returns this rank's losses."""
+        losses = []
+        for _ in range(STEPS):
+            self.trainer.train_step(self.batches)
+            losses.append(self.engine.loss.item())
+        return losses
+
+    def snapshot(self):
+        """A copy of all that torchtitan saves, but for the data loader. It is collective."""
+        states = self.engine.checkpointer.states
+        return {
+            part: {key: whole(value) for key, value in states[part].state_dict().items()}
+            for part in ("model", "optimizer", "lr_scheduler", "train_state")
+        }
+
+
+def whole(value):
+    value = value.full_tensor() if isinstance(value, DTensor) else value
+    return value.detach().clone() if torch.is_tensor(value) else value
+
+
+def save(folder):
+    """Returns the state at the save, and the losses that follow it."""
+    run = Run(folder)
+    run.train()
+    run.engine.save_checkpoint()
+    return {"state": run.snapshot(), "losses": run.train()}
