@@ -13,6 +13,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+option(CMAKE_UNITY_BUILD "Compile many files as one unit, which makes a whole build several times as fast" ON)
 option(BUILD_TESTING "Build the tests" ON)
 option(RESHARD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 option(RESHARD_PYTHON "Build the Python module, which needs pybind11" OFF)
@@ -22,6 +23,7 @@ set(RESHARD_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as add
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Settings.cmake)
 include(cmake/Layers.cmake)
 
 add_subdirectory(src)

@@ -1,3 +1,10 @@
+add_library(reshard_core STATIC)
+add_library(reshard_api SHARED)
+set_target_properties(reshard_core reshard_api PROPERTIES UNITY_BUILD_MODE GROUP POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_link_libraries(reshard_core PUBLIC reshard_settings)
+reshard_precompile(reshard_core)
+
 reshard_layer(base PUBLIC fmt::fmt Threads::Threads PRIVATE PkgConfig::ISAL PkgConfig::XXHASH ZLIB::ZLIB)
 reshard_layer(model USES base PUBLIC Boost::headers)
 reshard_layer(storage USES base model)
@@ -14,7 +21,15 @@ reshard_layer(kernels USES base model)
 reshard_layer(run USES base model storage codec comm source plan kernels)
 reshard_layer(pipeline USES base model storage codec bucket comm source pytorch formats transform plan run)
 reshard_layer(commands USES base model storage codec comm source formats transform pipeline PRIVATE Boost::program_options)
-reshard_layer(api USES base model codec comm pipeline commands SHARED)
+reshard_layer(api USES base model codec comm pipeline commands PRIVATE reshard_core TARGET reshard_api)
+
+# Each unit parses the same headers and instantiates the same templates, which costs as much as 700 lines of our own.
+# Units of up to 4,000 lines keep that share small, and still keep several cores busy.
+reshard_unit(foundation base model storage comm source)
+reshard_unit(engine plan kernels run bucket)
+reshard_unit(trees pytorch transform)
+reshard_unit(megatron formats/megatron formats/meta formats/hf)
+reshard_unit(deepspeed formats/deepspeed formats/dcp formats/composer)
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)
 target_compile_features(reshard_api INTERFACE cxx_std_20)
@@ -23,7 +38,7 @@ if(NOT SKBUILD) # A wheel holds no links.
 endif()
 
 # The program looks for its plug-ins in the same place whether it is installed or not.
-target_compile_definitions(reshard_comm PRIVATE RESHARD_PLUGINS_FROM_PROGRAM="../lib/reshard")
+target_compile_definitions(reshard_core PRIVATE RESHARD_PLUGINS_FROM_PROGRAM="../lib/reshard")
 if(TARGET nccl_headers)
   add_library(reshard_nccl MODULE comm/plugin/nccl_link.cpp)
   target_link_libraries(reshard_nccl PRIVATE reshard_settings nccl_headers CUDA::cudart ${NCCL_LIBRARY})
@@ -39,8 +54,8 @@ foreach(path ${rule_sets})
   string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT generated/built_in_rules.inc CONTENT "@rows@" @ONLY)
-target_include_directories(reshard_transform PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_include_directories(reshard_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # These loops are written for the vectoriser, which g++ turns fully on only at this level.
 set_source_files_properties(kernels/cast.cpp kernels/plane.cpp run/tally.cpp
-                            PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+                            PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(reshard ${sources})
-target_link_libraries(reshard PRIVATE reshard_commands)
+target_link_libraries(reshard PRIVATE reshard_core)
 
 if(SKBUILD)
   install(TARGETS reshard DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)

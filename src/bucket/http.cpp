@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t most_body_bytes = 64 * mib;
 
-struct Transfer {
+struct Dialogue {
   CURL* handle;
   std::string_view unsent;
   std::span<const std::span<char>> buffers;
@@ -25,7 +25,7 @@ struct Transfer {
   HttpResponse response;
 
   static size_t send(char* into, size_t /*one*/, size_t room, void* data) {
-    auto& self = *static_cast<Transfer*>(data);
+    auto& self = *static_cast<Dialogue*>(data);
     const size_t count = self.unsent.copy(into, room);
     self.unsent.remove_prefix(count);
     return count;
@@ -36,14 +36,14 @@ struct Transfer {
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       std::string name(line.substr(0, colon));
       for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-      static_cast<Transfer*>(data)->response.headers[name] = trimmed(line.substr(colon + 1));
+      static_cast<Dialogue*>(data)->response.headers[name] = trimmed(line.substr(colon + 1));
     }
     return size;
   }
 
-  /// Taking less than was offered ends the exchange.
+  /// Taking less than was offered ends the dialogue.
   static size_t take_body(char* bytes, size_t /*one*/, size_t size, void* data) {
-    auto& self = *static_cast<Transfer*>(data);
+    auto& self = *static_cast<Dialogue*>(data);
     long status = 0;
     ::curl_easy_getinfo(self.handle, CURLINFO_RESPONSE_CODE, &status);
     if (status != 206) return self.response.body.append(bytes, size).size() <= most_body_bytes ? size : 0;
@@ -91,7 +91,7 @@ Http::Handle Http::take_handle() {
 HttpResponse Http::exchange(const HttpRequest& request) {
   Handle handle = take_handle();
   const auto set = [&](CURLoption option, auto value) { ::curl_easy_setopt(handle.get(), option, value); };
-  Transfer transfer{handle.get(), request.body, request.into};
+  Dialogue dialogue{handle.get(), request.body, request.into};
   const auto headers = list_of(request.headers);
   const long seconds = std::max(1L, std::lround(timeout_.count()));
   set(CURLOPT_URL, request.url.c_str());
@@ -108,10 +108,10 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   if (request.is_link_local) set(CURLOPT_NOPROXY, "*");
   if (request.is_link_local) set(CURLOPT_TIMEOUT, 2L);
   if (!ca_bundle_.empty()) set(CURLOPT_CAINFO, ca_bundle_.c_str());
-  set(CURLOPT_HEADERFUNCTION, Transfer::take_header);
-  set(CURLOPT_WRITEFUNCTION, Transfer::take_body);
-  set(CURLOPT_READFUNCTION, Transfer::send);
-  for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA}) set(data, &transfer);
+  set(CURLOPT_HEADERFUNCTION, Dialogue::take_header);
+  set(CURLOPT_WRITEFUNCTION, Dialogue::take_body);
+  set(CURLOPT_READFUNCTION, Dialogue::send);
+  for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA}) set(data, &dialogue);
   set(CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
   if (request.method == "PUT" || request.method == "POST") {
     set(CURLOPT_UPLOAD, 1L);
@@ -120,7 +120,7 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
 
   const CURLcode code = ::curl_easy_perform(handle.get());
-  HttpResponse& response = transfer.response;
+  HttpResponse& response = dialogue.response;
   if (code == CURLE_OK) ::curl_easy_getinfo(handle.get(), CURLINFO_RESPONSE_CODE, &response.status);
   if (code != CURLE_OK) response.failure = ::curl_easy_strerror(code);
   response.is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;

@@ -11,7 +11,7 @@
 namespace reshard {
 namespace {
 
-constexpr int64_t version = 1;
+constexpr int64_t rules_version = 1;
 
 struct BuiltIn {
   std::string_view name;
@@ -123,9 +123,9 @@ Rules& Rules::add(const Value& file_or_name) {
   const bool is_named = file_or_name.is_text() && is_built_in_rule_set(file_or_name.as_text());
   const Value file =
       is_named ? parse_json(std::ranges::find(built_in, file_or_name.as_text(), &BuiltIn::name)->json) : file_or_name;
-  if (file.get("version") != version)
-    throw input_error("expected rules with \"version\": {}, found {}; a later version needs a later reshard", version,
-                      describe(file.get("version")));
+  if (file.get("version") != rules_version)
+    throw input_error("expected rules with \"version\": {}, found {}; a later version needs a later reshard",
+                      rules_version, describe(file.get("version")));
   size_t number = 0;
   for (const Value& entry : file.at("rules").items()) {
     Rule rule = parse_rule(entry, is_named ? file_or_name.as_text() : "own", ++number);
