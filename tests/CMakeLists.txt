@@ -12,14 +12,15 @@ set(session_in OMPI_MCA_orte_tmpdir_base=${CMAKE_CURRENT_BINARY_DIR}/sessions)
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC reshard_pipeline GTest::gmock rapidcheck)
+target_link_libraries(test_support PUBLIC reshard_core GTest::gmock rapidcheck)
 # Optimising the tests themselves would double the time to build them, and gain nothing.
 target_compile_options(test_support PUBLIC -O0)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
-set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+reshard_precompile(unit_tests <gmock/gmock.h> <rapidcheck.h>)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
@@ -44,7 +45,6 @@ target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})
 file(GLOB sources CONFIGURE_DEPENDS mpi/*.cpp)
 add_executable(mpi_tests ${sources})
 target_link_libraries(mpi_tests PRIVATE test_support)
-set_target_properties(mpi_tests PROPERTIES UNITY_BUILD ON)
 foreach(ranks 1 2 3 5)
   add_test(NAME mpi.${ranks}
            COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests> --gtest_brief=1)
@@ -52,9 +52,22 @@ foreach(ranks 1 2 3 5)
                        ENVIRONMENT "${session_in}/mpi.${ranks};${without_leak_check};${with_stand_in}")
 endforeach()
 
+# The C++ program of each release, against today's headers and library.
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/released released/*/program.cpp)
+foreach(program ${programs})
+  cmake_path(GET program PARENT_PATH release)
+  add_executable(released_${release} released/${program})
+  target_link_libraries(released_${release} PRIVATE reshard_api reshard_settings MPI::MPI_CXX)
+  target_compile_options(released_${release} PRIVATE -O0)
+endforeach()
+
 set(with_package PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 
-# Each Python file is one test, labelled with its folder.
+# These take minutes, so they start first. CTest would learn that only from an earlier run.
+set(longest frameworks.megatron buckets.network_faults buckets.transfers faults.kills faults.failures packages.pip)
+
+# Each Python file is one test, labelled with its folder. It gets a process of its own, since frameworks patch torch and
+# each other, and a loader must be judged with its default settings.
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 foreach(script ${scripts})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1.\\2" name ${script})
@@ -67,4 +80,7 @@ foreach(script ${scripts})
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
                        ENVIRONMENT "${session_in}/${name};RESHARD=$<TARGET_FILE:reshard>;RESHARD_CORPUS=${RESHARD_CORPUS};${with_package}")
+  if(name IN_LIST longest)
+    set_tests_properties(${name} PROPERTIES COST 1000)
+  endif()
 endforeach()
