@@ -7,7 +7,7 @@ from pathlib import Path
 import meta_job
 import pytest
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from jobs import run_job
 from program import convert, notes, refusal, report, run
 from safetensors.torch import load_file
@@ -76,9 +76,8 @@ def test_a_missing_or_doubled_file_and_a_wrong_degree_are_refused(saved, tmp_pat
 
 
 def test_a_pretrained_model_goes_through_megatron_and_meta_and_comes_back_bit_for_bit(tmp_path):
-    original = Path(
-        snapshot_download(PRETRAINED, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"])
-    )
+    names = "config.json", "tokenizer.json", "model.safetensors"
+    (original,) = {Path(hf_hub_download(PRETRAINED, name)).parent for name in names}
     megatron = convert(original, tmp_path / "megatron", "--to", "megatron", "--layout", "legacy", "--tp", 3, "--pp", 2)
     assert report("inspect", megatron)["shards"] == 6
     meta = convert(megatron, tmp_path / "meta", "--to", "meta", "--tp", 3)
