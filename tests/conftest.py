@@ -1,8 +1,17 @@
+import gc
 import os
 
 import pytest
 
 pytest.register_assert_rewrite("buckets", "cases", "installed", "program", "trees")
+
+# Importing a framework makes a million objects that live to the end. The collector would walk them again and again.
+gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import os
 import sys
 
-import pytest
 from cases import case
 from installed import assert_reshards, call
 from program import ROOT
@@ -23,8 +22,7 @@ def repository_in(folder):
     return folder
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_it_installs_with_the_command_and_its_types(way, tmp_path):
+def test_a_wheel_from_a_git_url_installs_with_the_command_and_its_types(tmp_path):
     source, scripts = repository_in(tmp_path / "source"), tmp_path / "venv/bin"
     call(sys.executable, "-m", "venv", tmp_path / "venv")
     # With the same compiler and relative paths, ccache has every object already.
@@ -35,9 +33,8 @@ def test_it_installs_with_the_command_and_its_types(way, tmp_path):
         "TMPDIR": str(tmp_path),
     }
     how = {"env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | cached, "cwd": tmp_path}
-    if way == "wheel":
-        call(scripts / "pip", "wheel", "--no-deps", source, **how)
-    call(scripts / "pip", "install", *(tmp_path.glob("*.whl") if way == "wheel" else [f"git+file://{source}"]), **how)
+    call(scripts / "pip", "wheel", "--no-deps", f"git+file://{source}", **how)
+    call(scripts / "pip", "install", *tmp_path.glob("*.whl"), **how)
     call("rm", "-rf", source)
 
     assert_reshards(scripts / "reshard", tmp_path)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+import torch._dynamo  # Optimizers and FSDP import it on first use, for which each rank would pay seconds.
 import torch.distributed as dist
 
 # Ranks are forked, which spares each the imports. That is safe only while torch has started no threads.
@@ -19,6 +20,7 @@ torch.set_num_threads(1)
 def _run_rank(rank, world, folder, function, arguments):
     os.setpgid(0, 0)  # So that what it starts ends with it.
     gc.freeze()  # Frameworks call gc.collect() often, which would copy all of the parent's objects.
+    torch.set_num_threads(1)  # Renews the thread pool now. Newer torch aborts if autograd's threads race to do that.
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=world)

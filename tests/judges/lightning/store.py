@@ -1,6 +1,6 @@
 """Stores a sharded checkpoint of Lightning's Trainer."""
 
-from ranks import run_job
+from jobs import run_job
 from safetensors.torch import save_file
 from storing import new_case
 from training import STEPS, save

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from jobs import run_job
 from program import convert
-from ranks import run_job
 from tiny_llama import logits, new_model
 from training import resume, save
 from transformers import AutoModelForCausalLM

@@ -1,6 +1,6 @@
 """Stores what megatron.training's save_checkpoint writes."""
 
-from ranks import run_job
+from jobs import run_job
 from safetensors.torch import save_file
 from storing import new_case
 from training import RESHARDABLE, STEPS, trained

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.distributed as dist
+from jobs import run_job
 from program import convert
-from ranks import run_job
 from training import LEGACY, RESHARDABLE, TOKENS, Run, trained
 from transformers import AutoModelForCausalLM
 from trees import assert_same

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from jobs import run_job
 from peft import PeftModel, set_peft_model_state_dict
 from program import convert
-from ranks import run_job
 from safetensors.torch import load_file
 from tiny_llama import logits, new_model
 from training import resume, save, with_adapter

@@ -1,8 +1,8 @@
 """torchtitan's Trainer saves, and loads what reshard makes of it."""
 
 import pytest
+from jobs import run_job
 from program import convert
-from ranks import run_job
 from training import STEPS, Run, save
 from trees import assert_same
 

@@ -1,6 +1,6 @@
 """Stores an actor's folder as verl saves it."""
 
-from ranks import run_job
+from jobs import run_job
 from safetensors.torch import save_file
 from storing import new_case
 from training import MODEL_FILES, STEPS, save

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from jobs import run_job
 from program import convert
-from ranks import run_job
 from safetensors.torch import load_file
 from tiny_llama import logits
 from training import MODEL_FILES, save
