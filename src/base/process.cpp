@@ -58,6 +58,11 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::uint64_t kernel_identity() {
+  const std::string boot = first_line_of("/proc/sys/kernel/random/boot_id");
+  return hash_of(boot.empty() ? random_token() : boot);
+}
+
 std::uint64_t host_identity() {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);

@@ -11,6 +11,8 @@ namespace reshard {
 /// Empty if the variable is not set.
 [[nodiscard]] std::string environment(const char* name);
 
+/// Equal for two processes exactly when they have one running kernel, as the containers of one machine do.
+[[nodiscard]] std::uint64_t kernel_identity();
 /// Equal for two processes exactly when they have one kernel, host name and space of process ids.
 [[nodiscard]] std::uint64_t host_identity();
 [[nodiscard]] std::int64_t process_id();

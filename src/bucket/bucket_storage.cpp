@@ -1,5 +1,6 @@
 /// A folder is a prefix that some key has. So folders need no making, and vanish with their last object.
 #include <algorithm>
+#include <atomic>
 
 #include "base/process.hpp"
 #include "bucket/object_reader.hpp"
@@ -46,7 +47,7 @@ class BucketStorage final : public Storage, Uploads {
     return is_folder ? std::optional(FolderEntry{base_name(path), 0, true}) : std::nullopt;
   }
 
-  std::vector<FolderEntry> list(Path folder) override {
+  std::vector<FolderEntry> list_all(Path folder) override {
     const std::string prefix = prefix_of(folder);
     std::vector<FolderEntry> entries = objects(folder, {{"prefix", prefix}, {"delimiter", "/"}});
     for (FolderEntry& entry : entries)
@@ -56,6 +57,7 @@ class BucketStorage final : public Storage, Uploads {
     return entries;
   }
 
+  void refresh(Path /*path*/) override {}
   std::string resolve(Path path) override { return path; }
   std::optional<std::string> link_target(Path /*path*/) override { return std::nullopt; }
   std::string identity(Path path) override { return path; }
@@ -86,11 +88,14 @@ class BucketStorage final : public Storage, Uploads {
     Request request{.method = "POST", .query = {{"uploads", ""}}, .headers = headers_for_new_object()};
     request.headers[mark_header] = mark;
     request.is_whole = [](const HttpResponse& response) { return !text_in(response.body, "UploadId").empty(); };
+    bool was_free = false;  // The listing may be denied.
+    attempt([&] { was_free = uploads_to(path).empty(); });
     std::string id = text_in(send(path, "begin an upload", request).body, "UploadId");
     // An attempt whose answer was lost has begun one too, which would be billed for ever. We cannot tell whether there
-    // was any, since libcurl silently repeats a request whose reused connection dies. The listing may be denied.
+    // was any, since libcurl silently repeats a request whose reused connection dies. Uploads that were there before
+    // are another program's, and then ours cannot be told from them.
     attempt([&] {
-      for (const std::string& other : uploads_to(path)) {
+      for (const std::string& other : was_free ? uploads_to(path) : std::vector<std::string>()) {
         if (other != id) abort_upload({path, other});
       }
     });
@@ -109,14 +114,17 @@ class BucketStorage final : public Storage, Uploads {
 
   bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
     const std::string body = completion_of(receipts);
-    return send(upload.path, "complete the upload",
-                {.method = "POST",
-                 .query = {{"uploadId", upload.id}},
-                 .headers = {{"content-type", "application/xml"}},
-                 .body = body,
-                 .is_whole = has_root("CompleteMultipartUploadResult"),
-                 .expected = {"NoSuchUpload", "404"}})
-        .is_success();
+    return send_if_absent(upload.path, "complete the upload",
+                          {.method = "POST",
+                           .query = {{"uploadId", upload.id}},
+                           .headers = {{"content-type", "application/xml"}},
+                           .body = body,
+                           .is_whole = has_root("CompleteMultipartUploadResult"),
+                           .expected = {"NoSuchUpload", "404"}});
+  }
+
+  bool put_new(Path path, std::string_view bytes) override {
+    return send_if_absent(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes});
   }
 
   void abort_upload(const Upload& upload) override {
@@ -165,12 +173,26 @@ class BucketStorage final : public Storage, Uploads {
     return client(path).send(request, path, action);
   }
 
+  /// Tells whether it succeeded. A service that knows no such condition gets the request again without it.
+  bool send_if_absent(Path path, std::string_view action, const Request& plain) {
+    if (takes_conditions_) {
+      Request request = plain;
+      request.headers["if-none-match"] = "*";
+      request.expected.insert(request.expected.end(), {"412", "501", "NotImplemented"});
+      const HttpResponse response = send(path, action, request);
+      if (response.status != 501 && text_in(response.body, "Code") != "NotImplemented") return response.is_success();
+      takes_conditions_ = false;
+    }
+    return send(path, action, plain).is_success();
+  }
+
   Client& client(Path path) {
     const std::lock_guard lock(mutex_);
     return clients_.try_emplace(root_of(path), root_of(path), options_).first->second;
   }
 
   BucketOptions options_;
+  std::atomic<bool> takes_conditions_ = true;
   std::mutex mutex_;
   std::map<std::string, Client> clients_;
 };

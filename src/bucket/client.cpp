@@ -31,8 +31,9 @@ bool is_wrong_region(const HttpResponse& response, const std::string& code) {
 
 bool may_pass(const HttpResponse& response, const std::string& code) {
   return response.is_transient() || response.is_success() ||
-         is_any(code, {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded",
-                       "BadDigest", "IncompleteBody", "OperationAborted", "XAmzContentSHA256Mismatch"});
+         is_any(code,
+                {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded", "BadDigest",
+                 "IncompleteBody", "OperationAborted", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch"});
 }
 
 bool has_expired(const std::string& code) {

@@ -30,7 +30,7 @@ class FollowUp {
       : group_(call.group),
         storage_(workspace.destination_storage()),
         note_(join_path(parent_of(without_trailing_slashes(destination)),
-                        fmt::format(".step{}.reshard-exec", step.number))) {
+                        fmt::format(".step{}{}.reshard-exec", step.number, step.is_repeat ? "-" + step.name : ""))) {
     if (!call.arguments.has("exec")) return;
     words_ = split_command(call.arguments.text("exec"));
     const std::map<std::string, std::string> values{
@@ -88,12 +88,18 @@ std::vector<size_t> choose(const Arguments& arguments, const std::vector<Step>& 
   std::vector<size_t> chosen;
   for (size_t i = 0; i < steps.size(); ++i) {
     const int64_t number = steps[i].number;
-    const bool is_repeat = i != 0 && steps[i - 1].number == number;
-    if (!is_repeat && number % every == 0 && number >= since && (share.is_mine(number) || share.helps_others()))
-      chosen.push_back(i);
+    if (number % every == 0 && number >= since && (share.is_mine(number) || share.helps_others())) chosen.push_back(i);
   }
   std::ranges::stable_partition(chosen, [&](size_t i) { return share.is_mine(steps[i].number); });
   return chosen;
+}
+
+std::string reason_to_skip(const std::string& pattern, const std::vector<Step>& steps, size_t index) {
+  size_t first = index;
+  while (steps[first].is_repeat) --first;
+  if (first == index || destination_for(pattern, steps[first]) != destination_for(pattern, steps[index])) return "";
+  return fmt::format("'{}' is left out, since '{}' has its number and its destination; put {{name}} there to get both",
+                     steps[index].name, steps[first].name);
 }
 
 Exit list_steps(const Call& call, const std::string& pattern) {
@@ -104,6 +110,10 @@ Exit list_steps(const Call& call, const std::string& pattern) {
   for (const size_t index : choose(call.arguments, run.steps())) {
     const Step& step = run.examine(index);
     if (!step.is_complete || step.number > call.arguments.whole_number("until", 0).value_or(INT64_MAX)) continue;
+    if (const std::string why = reason_to_skip(pattern, run.steps(), index); !why.empty()) {
+      call.console.event(why, false);
+      continue;
+    }
     const std::string source = run.request_for(step).paths.front();
     text += fmt::format("{}\t{}\t{}\n", step.number, printable(source), printable(destination_for(pattern, step)));
     steps.push_back(
@@ -143,6 +153,7 @@ Exit run_batch(const Call& call) {
                           {.watches = arguments.has("watch"),
                            .choose = std::bind_front(choose, std::cref(arguments)),
                            .destination_of = std::bind_front(destination_for, pattern),
+                           .reason_to_skip = std::bind_front(reason_to_skip, pattern),
                            .process = process});
 }
 

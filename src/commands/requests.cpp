@@ -79,6 +79,11 @@ SourceRequest source_request(const Call& call, const Workspace& workspace, std::
   Run run(workspace, request);
   const Step& step = run.choose(arguments.text("step"));
   if (!parse_count(arguments.text("step"))) call.console.event("the newest complete step is " + step.name, false);
+  for (const Step& other : run.steps()) {
+    if (other.number == step.number && other.name != step.name)
+      call.console.event(fmt::format("'{}' is taken, and not '{}', which has the same number", step.name, other.name),
+                         false);
+  }
   return run.request_for(step);
 }
 

@@ -13,7 +13,9 @@ struct Result {
   std::string destination;
   std::string problem;
   Exit exit = Exit::done;
-  bool is_final = false;
+  bool is_final = false;  ///< Until the step is saved again.
+  bool was_complete = true;
+  uint64_t stamp = 0;  ///< Of the step's files, just before they were read.
 };
 
 class StepLoop {
@@ -69,14 +71,21 @@ class StepLoop {
     if (!work_.watches && run_->steps().empty())
       throw file_error(request_.paths.front(), "expected a run, with folders or files that are named for their steps");
     bool must_wait = false;
+    ++passes_;
     for (const size_t index : work_.choose(run_->steps())) {
       const Step& step = run_->steps()[index];
       Result& result = results_[{step.number, step.name}];
-      if (result.is_final || (until_ && step.number > until_)) continue;
+      if ((until_ && step.number > until_) || (result.is_final && !is_due(index, is_last))) continue;
+      const uint64_t stamp = stamp_of(step, result);
+      const bool has_changed = !result.state.empty() && stamp != result.stamp;
+      if (result.is_final && !has_changed && (result.was_complete || !run_->is_vouched_for(step))) continue;
+      if (has_changed && (result.is_final || result.state == "failed")) run_->forget(index);
       const Result before = std::exchange(result, attempt_step(index, is_last, must_wait));
-      if (result.state == before.state && result.problem == before.problem) continue;
-      call_.console.event(fmt::format("step {}: {}: {}", step.number, result.state,
-                                      result.problem.empty() ? result.destination : result.problem),
+      result.stamp = stamp;
+      if (!before.is_final && result.state == before.state && result.problem == before.problem) continue;
+      const bool has_twin = std::ranges::count(run_->steps(), step.number, &Step::number) > 1;
+      call_.console.event(fmt::format("step {}{}: {}: {}", step.number, has_twin ? " (" + step.name + ")" : "",
+                                      result.state, result.problem.empty() ? result.destination : result.problem),
                           result.exit != Exit::done);
     }
     for (size_t i = 0; until_ && i < run_->steps().size() && !has_reached_end_; ++i) {
@@ -88,15 +97,39 @@ class StepLoop {
     return must_wait;
   }
 
+  /// Whether to look if a step has been saved again. In a long run each pass looks at a share of the older steps.
+  [[nodiscard]] bool is_due(size_t index, bool is_last) const {
+    constexpr size_t steps_in_a_pass = 32;
+    const size_t count = run_->steps().size();
+    const size_t shares = (count + steps_in_a_pass - 1) / steps_in_a_pass;
+    return is_last || run_->steps()[index].is_latest || index + 1 == count || (index + passes_) % shares == 0;
+  }
+
+  /// If the storage fails just now, the step counts as unchanged.
+  [[nodiscard]] uint64_t stamp_of(const Step& step, const Result& before) const {
+    uint64_t stamp = before.stamp;
+    try {
+      if (work_.watches) together(call_.group, [&] { stamp = run_->stamp_of(step); });
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::system) throw;
+    }
+    return stamp;
+  }
+
   Result attempt_step(size_t index, bool is_last, bool& must_wait) {
     const Step& step = run_->steps()[index];
     Result result{"waiting", work_.destination_of(step)};
+    if (const std::string why = work_.reason_to_skip ? work_.reason_to_skip(run_->steps(), index) : ""; !why.empty())
+      return {"skipped", result.destination, why, Exit::done, true};
+    const auto is_ready = [&] { return step.is_complete || (work_.takes_resting && step.is_at_rest); };
     try {
       together(call_.group, [&] {
-        if (!run_->examine(index).is_complete) return;
+        run_->examine(index);
+        if (!is_ready()) return;
         Workspace own = workspace_.fresh();
         const Outcome outcome = work_.process(own, step, run_->request_for(step), result.destination);
         result = {outcome.was_done ? "skipped" : "written", result.destination, "", Exit::done, true};
+        result.was_complete = step.is_complete;
       });
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::stopped) throw;
@@ -106,10 +139,10 @@ class StepLoop {
       return {"failed", result.destination, error.what(), exit_for(error.kind()),
               is_last || error.kind() != ErrorKind::system};
     }
-    if (step.is_complete) return result;
+    if (is_ready()) return result;
     must_wait = must_wait || step.is_settling;
     // Only the newest step, and those that the pointer has yet to reach, can still be in the making.
-    const bool is_bad = step.format.empty() && run_->is_behind(step);
+    const bool is_bad = step.is_damaged || (step.format.empty() && run_->is_behind(step));
     return {is_bad ? "failed" : "waiting", result.destination, step.problem, is_bad ? Exit::input : Exit::done};
   }
 
@@ -153,6 +186,7 @@ class StepLoop {
   std::optional<Run> run_;
   std::map<std::pair<int64_t, std::string>, Result> results_;
   std::string last_problem_;
+  size_t passes_ = 0;
   bool has_reached_end_ = false;
 };
 

@@ -11,9 +11,13 @@ struct StepWork {
   bool watches = false;
   /// A signal ends the watching, but the steps that are there by then are still done.
   bool drains_on_signal = false;
+  /// Steps that are at rest are taken too, although they are not known to be complete.
+  bool takes_resting = false;
   /// The positions of the steps to take, in their order.
   std::function<std::vector<size_t>(const std::vector<Step>&)> choose;
   std::function<std::string(const Step&)> destination_of;
+  /// Why a step is not taken, if that is so. It is named all the same.
+  std::function<std::string(const std::vector<Step>&, size_t)> reason_to_skip;
   /// Collective. It gets a workspace of its own.
   std::function<Outcome(Workspace&, const Step&, const SourceRequest&, const std::string& destination)> process;
 };

@@ -21,17 +21,23 @@ Exit run_upload(const Call& call) {
   const auto folder_for = [&](const Step& step) {
     return join_path(arguments.operands().back(), step.is_folder ? step.name : "");
   };
-  const auto process = [&](Workspace& workspace, const Step& /*step*/, const SourceRequest& source,
+  const auto process = [&](Workspace& workspace, const Step& step, const SourceRequest& source,
                            const std::string& path) {
     Destination destination = destination_of(arguments, path);
-    destination.moves_latest = destination.skips_rewind = destination.mirrors_step = true;
+    destination.skips_rewind = destination.mirrors_step = true;
+    destination.moves_latest = step.is_complete && !step.twin_is_latest;
+    destination.shares_folder = !step.is_folder;
     Conversion conversion;
     describe_copy(workspace, source, conversion);
-    return convert(workspace, conversion, destination);
+    Outcome outcome = convert(workspace, conversion, destination);
+    call.console.notes(conversion.manifest.notes);
+    call.console.notes(outcome.notes);
+    return outcome;
   };
   return work_through_run(call, workspace_of(call, 1), arguments.operands().front(),
                           {.watches = !arguments.has("once"),
                            .drains_on_signal = true,
+                           .takes_resting = true,
                            .choose = choose,
                            .destination_of = folder_for,
                            .process = process});

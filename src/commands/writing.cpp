@@ -64,7 +64,7 @@ Exit show_plan(const Call& call, const Workspace& workspace, const Conversion& c
 
 Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conversion, const Destination& destination) {
   if (call.arguments.has("dry-run")) {
-    check_destination(workspace, conversion, destination);
+    call.console.notes(check_destination(workspace, conversion, destination));
     return show_plan(call, workspace, conversion, call.group.size());
   }
   const double seconds_to_plan = call.console.seconds_since_start();

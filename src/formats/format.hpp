@@ -65,6 +65,9 @@ struct Format {
   bool is_interchange = false;
   /// Its tensors have the names of the job that loads them, so split rules run backwards on the way to it.
   bool holds_slices = false;
+  /// Globs, with spaces between them, for files that are no checkpoint alone, but that its reader or its framework's
+  /// loader takes along with one.
+  std::string_view companions;
 };
 
 /// In the order of detection: training layouts first, since an export may lie beside one.

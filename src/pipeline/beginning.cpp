@@ -23,7 +23,7 @@ Beginning fresh_beginning(const Site& site, const std::vector<bool>& chosen, con
   Value source = Value::list({manifest.fingerprint, site.workspace.inputs.catalog.records.size()});
   for (const SourceFile* file : conversion.source_files()) source.push_back(Value::list({file->name, file->version}));
   Beginning start{staging.folder(), staging.journal_folder()};
-  Value layout = Value::list({RESHARD_VERSION, site.destination.is_sequential});
+  Value layout = Value::list({RESHARD_VERSION, site.is_sequential});
   for (size_t file = 0; file < chosen.size(); ++file) {
     if (!chosen[file]) continue;
     start.numbers.push_back(file);
@@ -75,6 +75,12 @@ Decision decide(const Site& site, const std::vector<bool>& chosen, Staging& stag
     }
   }
   staging.discard();
+  start.folder = staging.folder();
+  start.journal_folder = staging.journal_folder();
+  if (!is_url(start.folder) && !site.conversion.modes.empty()) {  // A private file is not to be seen while it grows.
+    site.storage.make_folder(start.folder);
+    attempt([&] { site.storage.disk().set_mode(parent_of(start.folder), 0700); });
+  }
   if (is_url(start.folder)) write_journal_head(site.storage, start.journal_folder, start.head);
   return decision;
 }
@@ -89,7 +95,7 @@ std::string make_file(const Site& site, const Beginning& start, const JournalHea
     site.storage.remove(path);
   }
   site.storage.make_folder(parent_of(path));
-  if (site.destination.is_sequential && file.size != 0) return "";
+  if (site.is_sequential && file.size != 0) return "";
   const std::unique_ptr<File> created = site.storage.disk().create(path, file.size);
   if (file.size == 0 && site.destination.durability == Durability::synced) created->sync();
   created->close();
@@ -115,6 +121,12 @@ void make_files(const Site& site, Beginning& start) {
 }
 
 }  // namespace
+
+bool is_of_same_conversion(const Site& site, const Staging& staging) {
+  const std::optional<JournalHead> earlier = read_journal_head(site.storage, staging.journal_folder());
+  const JournalHead head = fresh_beginning(site, site.is_here, staging).head;
+  return earlier && earlier->options == head.options && earlier->source == head.source;
+}
 
 Beginning begin_or_resume(const Site& site, const std::vector<bool>& chosen, Staging* staging, Notes& notes) {
   Decision decision =

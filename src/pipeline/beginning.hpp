@@ -16,6 +16,9 @@ struct Beginning {
   auto fields() { return std::tie(folder, journal_folder, head, numbers, earlier); }
 };
 
+/// Whether an interrupted run has left its work for this very output there.
+[[nodiscard]] bool is_of_same_conversion(const Site& site, const Staging& staging);
+
 /// Collective. `staging` is the leader's, and null elsewhere and where no file is chosen. If an earlier run's work
 /// cannot be used, a note says why.
 [[nodiscard]] Beginning begin_or_resume(const Site& site, const std::vector<bool>& chosen, Staging* staging,

@@ -23,13 +23,14 @@ class Cleaner {
       const std::string path = join_path(folder, entry.name);
       if (entry.name.starts_with('.') && entry.name.ends_with(staging_suffix)) {
         take(path);
-      } else if (entry.is_folder && !storage_.link_target(path)) {
+      } else if (entry.is_folder && entry.obstacle == Obstacle::none && !storage_.link_target(path)) {
         search(path);
       }
     }
   }
 
   void take(const std::string& root) {
+    storage_.refresh(root);
     const std::optional<FolderEntry> entry = storage_.link_target(root) ? std::nullopt : storage_.look_up(root);
     if (!entry || (!entry->is_folder && (entry->size != 0 || !entry->name.starts_with(".probe-")))) return;
     Leftover& leftover = found.emplace_back(Leftover{root});
@@ -53,21 +54,17 @@ class Cleaner {
       for (const JournalHead::File& file : head.files) leftover.bytes += file.size;
       return;
     }
-    const std::string folder = join_path(leftover.path, "new");
-    for (const std::string& name : files_under(storage_, folder))
-      leftover.bytes += storage_.look_up(join_path(folder, name)).value_or(FolderEntry()).size;
+    for (const std::string& run : run_folders_in(storage_, leftover.path)) {
+      const std::string folder = join_path(run, "new");
+      for (const std::string& name : files_under(storage_, folder))
+        leftover.bytes += storage_.look_up(join_path(folder, name)).value_or(FolderEntry()).size;
+    }
   }
 
   void remove(const std::string& root) {
-    if (base_name(root) == staging_suffix) {
-      const std::string destination = destination_of_root(root);
-      (is_url(root) ? stage_in_bucket(storage_, destination, threads_)
-                    : stage_on_disk(storage_, destination, Durability::synced))
-          ->discard();
-      return;
-    }
-    const std::unique_ptr<Lock> lock = lock_or_refuse(storage_, root, root);
-    if (!is_url(root)) storage_.remove(root);
+    if (!is_url(root)) return remove_from_disk(storage_, root);
+    base_name(root) == staging_suffix ? stage_in_bucket(storage_, parent_of(root), threads_)->discard()
+                                      : void(lock_or_refuse(storage_, root, root));
   }
 
   Storage& storage_;
@@ -83,7 +80,7 @@ std::vector<Leftover> clean(Workspace& workspace, const std::string& path, bool 
   Group& group = workspace.group;
   Cleaner cleaner(workspace, only_lists);
   if (find_sites(group, workspace.destination_storage(), folder).leader_of(group.rank()) == group.rank()) {
-    if (!is_url(folder)) cleaner.take(staging_roots_of(folder).back());
+    if (!is_url(folder)) cleaner.take(staging_roots_of(workspace.destination_storage(), folder).back());
     cleaner.search(folder);
   }
   std::vector<Leftover> all;

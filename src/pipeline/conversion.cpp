@@ -196,6 +196,8 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
       layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing",
                           format.name);
     }
+    if (request.imitated == nullptr) places.push_back({layout.folder, std::string(format.name)});
+    if (!places.empty() && !layout.folder.empty()) places.push_back({"", std::string(format.name), true});
     is_sharded = format.kind == Format::Kind::sharded;
     has_unchecked_data = fingerprint.unchecked_bytes != 0;
     if (has_unchecked_data) {

@@ -25,6 +25,14 @@ struct OutputRequest {
   const Format* imitated = nullptr;
 };
 
+/// A folder of the output that is to read as a checkpoint.
+struct Place {
+  std::string folder;
+  std::string format;
+  bool is_run = false;      ///< The checkpoint is one of its steps, and the others stay.
+  bool may_replace = true;  ///< False for files that were named singly, which may be meant to join what is there.
+};
+
 /// It stays in place, since the layout points into the checkpoint.
 struct Conversion {
   /// Collective. Transforms and lays out, and touches neither bulk data nor the destination.
@@ -46,6 +54,9 @@ struct Conversion {
   Checkpoint checkpoint;
   Layout layout;
   Manifest manifest;  ///< Its files are parallel to the layout's, and lack their CRCs until they are written.
+  std::vector<Place> places;
+  /// For a copy: the permissions of its files and folders, by their names.
+  std::vector<std::pair<std::string, int>> modes;
   bool has_unchecked_data = false;
   bool is_sharded = false;  ///< A training job loads it, maybe from the nodes' own disks.
   SourceFiles copied_from;  ///< For a copy, parallel to the layout's files. A copy gets no manifest of its own.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "base/text.hpp"
+#include "pipeline/beginning.hpp"
 #include "pipeline/file_crcs.hpp"
 #include "pipeline/latest.hpp"
 #include "pipeline/staged_write.hpp"
@@ -39,7 +39,6 @@ std::vector<bool> files_left_to_copy(const Site& site, const Occupancy& occupanc
   std::vector<bool> left = site.is_here;
   std::vector<bool> doubtful(left.size());
   for (const size_t file : occupancy.alike) doubtful[file] = true;
-  for (const size_t file : occupancy.newer) left[file] = doubtful[file] = !site.destination.mirrors_step;
   if (!site.anywhere(std::ranges::find(doubtful, true) != doubtful.end())) return left;
   const std::vector<uint32_t> wanted = crcs_as_planned(site, doubtful, outcome);
   const std::vector<uint32_t> found = crcs_as_stored(site, doubtful, site.destination.path);
@@ -48,26 +47,35 @@ std::vector<bool> files_left_to_copy(const Site& site, const Occupancy& occupanc
   return left;
 }
 
-/// What is in the way of the files that are left to write.
-Occupancy narrowed(Occupancy occupancy, const Site& site, const std::vector<bool>& left) {
-  if (std::ranges::find(left, true) == left.end()) return {};
-  std::set<std::string_view> staying;
-  for (size_t file = 0; file < left.size(); ++file) {
-    if (site.is_here[file] && !left[file]) staying.insert(site.conversion.layout.files[file].name);
+/// Files only leave with a publication. So if the output is there but something must go, a file is written again.
+void give_work_for(const Clearance& clearance, const Site& site, std::vector<bool>& left) {
+  if (clearance.in_the_way.empty() || std::ranges::find(left, true) != left.end()) return;
+  if (!site.conversion.is_copy()) {
+    left = site.is_here;
+    return;
   }
-  std::erase_if(occupancy.in_the_way, [&](const std::string& name) { return staying.contains(name); });
-  return occupancy;
+  const std::vector<int64_t> sizes = site.conversion.file_sizes();
+  size_t smallest = std::ranges::find(site.is_here, true) - site.is_here.begin();
+  for (size_t file = smallest; file < sizes.size(); ++file) {
+    if (site.is_here[file] && sizes[file] < sizes[smallest]) smallest = file;
+  }
+  left[smallest] = true;
 }
 
-/// A run that was killed just after it had published has left its staging folder.
+/// A run that was killed has left its staging folder, although the output is there.
 void tidy_up(const Site& site) {
-  for (const std::string& root : staging_roots_of(site.destination.path)) {
-    if (!site.is_leader() || !site.storage.look_up(root)) continue;
-    // One with finished blocks may be of a run that is to replace this output.
-    const bool has_blocks = !is_url(root) && !site.storage.list(join_path(root, "new")).empty();
-    if (const auto lock = has_blocks ? nullptr : site.storage.try_lock(root))
-      site.storage.remove(is_url(root) ? join_path(root, "journal") : root);
+  const Destination& destination = site.destination;
+  const auto exists = [&](const std::string& root) { return site.storage.look_up(root).has_value(); };
+  const std::vector<std::string> roots = staging_roots_of(site.storage, destination.path);
+  if (!site.is_leader() || std::ranges::none_of(roots, exists)) return;
+  if (is_url(destination.path)) {
+    if (const auto lock = site.storage.try_lock(roots.front()))
+      site.storage.remove(join_path(roots.front(), "journal"));
+    return;
   }
+  const std::unique_ptr<Staging> staging = stage_on_disk(site.storage, destination.path, destination.durability);
+  // The finished blocks of another conversion may be those of a run that is to replace this output.
+  if (!site.storage.list(staging->folder()).empty() && !is_of_same_conversion(site, *staging)) staging->keep();
 }
 
 void sum_over_ranks(const Site& site, Outcome& outcome) {
@@ -99,10 +107,12 @@ Outcome convert(Workspace& workspace, Conversion& conversion, Destination destin
 
   // Looking needs no lock, so a finished output may be read-only.
   const Occupancy first = site.look();
-  const std::vector<bool> left =
+  std::vector<bool> left =
       conversion.is_copy() ? files_left_to_copy(site, first, outcome) : files_left_to_convert(site, first, outcome);
+  const Clearance clearance = site.clearance(first, left);
+  check_may_replace(destination, clearance);
+  give_work_for(clearance, site, left);
   const bool has_work = std::ranges::find(left, true) != left.end();
-  check_may_replace(destination, narrowed(first, site, left));
   check_latest(site);
   for (const auto& crcs :
        gather(site.group, site.is_leader() && !has_work ? first.finished_crcs : std::vector<uint32_t>())) {
@@ -112,39 +122,38 @@ Outcome convert(Workspace& workspace, Conversion& conversion, Destination destin
   outcome.was_done = !site.anywhere(has_work);
   if (outcome.was_done) {
     attempt([&] { tidy_up(site); });
+    note_clearance(site, clearance, "removed", outcome.notes);
   } else {
-    const auto look_again = [&] {
-      const Occupancy now = site.look();
-      if (has_work && first.finished_crcs.empty() && !now.finished_crcs.empty())
-        throw Error(ErrorKind::busy, destination.path, "another run has just written the same output here");
-      Occupancy relevant = narrowed(now, site, left);
-      check_may_replace(destination, relevant);
-      return relevant;
-    };
-    write_and_publish(site, {left, look_again}, conversion.manifest, outcome);
+    outcome.notes.add(site.notes);
+    write_and_publish(site, {left, !first.finished_crcs.empty()}, conversion.manifest, outcome);
   }
+  // Or the job's next step would find the absence that this run has left in its node's cache.
+  attempt([&] { site.storage.refresh(destination.path); });
   move_latest(site, outcome.notes);
   workspace.laps.end("publish");
   sum_over_ranks(site, outcome);
   if (outcome.bytes_resumed != 0) outcome.notes.remark("resumed after {}", format_size(outcome.bytes_resumed));
   if (outcome.sites > 1) {
-    outcome.notes.remark("the destination is {} different folders, as on the nodes' own disks; {}", outcome.sites,
-                         destination.scattering.gathers || !conversion.is_sharded
-                             ? "all files are in rank 0's"
-                             : "each has the shards that its node will load");
+    outcome.notes.remark(
+        "the destination is {} different folders, as on the nodes' own disks; {}", outcome.sites,
+        site.is_gathered ? "all files are in rank 0's" : "each has the shards that its node will load");
   }
   return outcome;
 }
 
-void check_destination(Workspace& workspace, const Conversion& conversion, Destination destination) {
+Notes check_destination(Workspace& workspace, const Conversion& conversion, Destination destination) {
   settle(destination, conversion);
   const Site site(workspace, conversion, destination);
-  Occupancy occupancy = site.look();
-  std::vector<bool> left = site.is_here;
+  const Occupancy occupancy = site.look();
+  const bool is_done = !destination.overwrite && !occupancy.finished_crcs.empty();
+  std::vector<bool> left = is_done ? std::vector<bool>(site.is_here.size()) : site.is_here;
   for (const size_t file : occupancy.alike) left[file] = false;
-  if (occupancy.finished_crcs.empty()) check_may_replace(destination, narrowed(occupancy, site, left));
+  const Clearance clearance = site.clearance(occupancy, left);
+  check_may_replace(destination, clearance);
   check_latest(site);
-  site.group.barrier();
+  Notes notes = site.notes;
+  note_clearance(site, clearance, "would remove", notes);
+  return notes;
 }
 
 Estimate estimate(const Workspace& workspace, const Conversion& conversion, int ranks, const FlowVisitor& visit) {

@@ -10,8 +10,8 @@ namespace reshard {
 /// Completes the conversion's manifest.
 Outcome convert(Workspace& workspace, Conversion& conversion, Destination destination);
 
-/// Collective. Throws what `convert` would for something that is in the way.
-void check_destination(Workspace& workspace, const Conversion& conversion, Destination destination);
+/// Collective. Throws what `convert` would for something that is in the way. The notes say what it would remove.
+[[nodiscard]] Notes check_destination(Workspace& workspace, const Conversion& conversion, Destination destination);
 
 struct Estimate {
   Transport transport = Transport::direct;

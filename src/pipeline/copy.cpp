@@ -1,19 +1,24 @@
 #include "pipeline/copy.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "base/text.hpp"
+#include "pipeline/copy_contents.hpp"
+#include "pipeline/diagnosis.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/steps.hpp"
 #include "pytorch/rank_files.hpp"
+#include "pytorch/weight_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
 namespace {
 
 constexpr int deepest_folder = 32;
-constexpr const char* marker_glob = "@(?(*/).metadata|*reshard.json|*.index.json|?(*/)metadata.@(yaml|json))";
+constexpr const char* marker_glob =
+    "@(?(*/).metadata|?(*/)@(model.safetensors|pytorch_model.bin|model.pt)|*reshard.json|*.index.json|?(*/"
+    ")metadata.@(yaml|json))";
 constexpr const char* text_pointers = "?(*/)latest?(_universal|_checkpointed_iteration.txt)";
 
 /// The way from one folder of the source to a name in it.
@@ -43,7 +48,7 @@ class Walk {
       }
     }
     for (const SourceFile* file : here) {
-      if (!links.contains(file->name) && !take_as_pointer(*file)) files.push_back(file);
+      if (source_.can_read(file->path) && !links.contains(file->name) && !take_as_pointer(*file)) files.push_back(file);
     }
     for (const std::string& inner : folders) {
       if (!links.contains(inner)) visit(inner, depth + 1);
@@ -60,7 +65,7 @@ class Walk {
     for (const std::string& root : source_.roots()) {
       for (const std::string& name : is_url(root) ? std::vector<std::string>() : names) {
         const std::string path = join_path(root, name);
-        if (!inputs_.storage.link_target(path)) continue;
+        if (!source_.can_read(path) || !inputs_.storage.link_target(path)) continue;
         if (const auto target = path_under(inputs_.storage.resolve(root), inputs_.storage.resolve(path)))
           links.push_back({name, relative_to(parent_of(name), *target), true});
       }
@@ -88,39 +93,47 @@ class Walk {
   Source& source_;
 };
 
-/// Opening it is the only way to know that no shard is missing.
-void identify(const Workspace& workspace, SourceRequest request, Conversion& conversion) {
-  request.read.only_listed = true;
-  Workspace fresh = workspace.fresh();
-  const bool is_unmarked_run = request.paths.size() == 1 && [&] {
-    const Run run(workspace, request);
-    return !run.has_pointer() && run.steps().size() > 1;
-  }();
-  const std::optional<Opened> opened = is_unmarked_run ? std::nullopt : try_to_open(fresh.inputs, request);
-  Manifest& manifest = conversion.manifest;
-  if (!opened) {
-    manifest.format = manifest.source_format = "files";
-    manifest.notes.unchecked(
-        "the source is not one checkpoint of a known format, so nothing tells whether it is whole");
-    return;
+/// The file as one tensor of bytes, whose pieces lie in the records that have checksums and in the gaps between them.
+Tensor content_of(const SourceFile& file, const std::vector<Record>& checked, Catalog& catalog) {
+  Tensor content{.name = file.name, .shape = {file.size}};
+  const RecordId whole = catalog.add({0, file.size, file.id});
+  int64_t end = 0;
+  const auto add_gap = [&](int64_t until) {
+    if (until > end) content.add(View::dense(whole, end, DType::uint8, {until - end}), {end});
+  };
+  for (const Record& record : checked) {
+    add_gap(record.base);
+    const RecordId own = catalog.add({record.base, record.length, file.id, record.crc});
+    content.add(View::dense(own, 0, DType::uint8, {record.length}), {record.base});
+    end = record.base + record.length;
   }
-  manifest.format = manifest.source_format = opened->checkpoint.format;
-  manifest.shards = opened->checkpoint.shards;
-  manifest.step = opened->checkpoint.step;
+  add_gap(file.size);
+  content.finish();
+  return content;
 }
 
-/// The CRCs that the source's own manifests give.
-std::map<std::string, uint32_t> listed_crcs(Source& source, const SourceFiles& files) {
-  std::map<std::string, uint32_t> crcs;
+/// The names that a loader would take together with this file, or before it.
+std::optional<std::string> claim_of(const std::string& name) {
+  const std::string folder = escape_glob(parent_of(name));
+  if (matches_glob(weight_files_glob, base_name(name))) return join_path(folder, weight_files_glob);
+  for (const std::string_view index : {".safetensors.index.json", ".bin.index.json"}) {
+    if (name.ends_with(index)) return escape_glob(name.substr(0, name.size() - std::strlen(".index.json")));
+  }
+  const auto digits = shard_in_name(name) ? number_after(name, "rank") : std::nullopt;
+  return digits ? std::optional(RankedName{name.substr(0, digits->begin), name.substr(digits->end)}.glob())
+                : std::nullopt;
+}
+
+/// Folders stay writable for their owner, or no file could move into them.
+void add_modes(const Source& source, const SourceFiles& files, Conversion& conversion) {
+  std::map<std::string, int> modes;
   for (const SourceFile* file : files) {
-    if (!file->name.ends_with(manifest_name)) continue;
-    const Manifest manifest =
-        blame(file->path, [&] { return parse_manifest(source.read(*file), parent_of(file->name)); });
-    for (const Manifest::File& listed : manifest.files) {
-      if (!listed.side) crcs[listed.name] = listed.crc;
+    if (file->mode != 0) modes[file->name] = file->mode;
+    for (std::string folder = file->name; !folder.empty();) {
+      if (const int mode = source.mode_of(folder = parent_of(folder)); mode != 0) modes[folder] = mode | 0700;
     }
   }
-  return crcs;
+  conversion.modes.assign(modes.begin(), modes.end());
 }
 
 }  // namespace
@@ -128,16 +141,20 @@ std::map<std::string, uint32_t> listed_crcs(Source& source, const SourceFiles& f
 void describe_copy(Workspace& workspace, const SourceRequest& request, Conversion& conversion) {
   conversion.source = std::make_unique<Source>(workspace.inputs, request.paths);
   Source& source = *conversion.source;
-  identify(workspace, request, conversion);
   Walk walk(workspace.inputs, source);
   blame(source.label(), [&] { walk.visit("", 0); });
+  CopyContents contents = contents_of_copy(workspace, request, source, walk.files);
   if (walk.files.empty()) throw file_error(source.label(), "holds no file to copy");
-  const std::map<std::string, uint32_t> crcs = listed_crcs(source, walk.files);
 
   Layout& layout = conversion.layout;
   Manifest& manifest = conversion.manifest;
-  std::vector<Tensor>& contents = conversion.checkpoint.attached;
-  contents.reserve(walk.files.size());
+  manifest.format = manifest.source_format = contents.format;
+  manifest.shards = contents.shards;
+  manifest.step = contents.step;
+  manifest.notes = contents.notes;
+  note_unreadable(source, manifest.notes);
+  std::vector<Tensor>& tensors = conversion.checkpoint.attached;
+  tensors.reserve(walk.files.size());
   std::set<std::string_view> names;
   std::set<std::string> claims;
   for (const SourceFile* file : walk.files) {
@@ -145,21 +162,19 @@ void describe_copy(Workspace& workspace, const SourceRequest& request, Conversio
     if (!names.insert(file->name).second)
       throw file_error(file->path, "has a namesake that differs from it, on another node or in another folder");
     source.use(*file);
-    const auto crc = crcs.find(file->name);
-    const RecordId record = source.catalog().add({0, file->size, file->id, crc == crcs.end() ? 0 : crc->second});
-    const Tensor& content =
-        contents.emplace_back(Tensor::of(file->name, View::dense(record, 0, DType::uint8, {file->size})));
-    layout.files.push_back(file_of_tensor(content));
+    layout.files.push_back(
+        file_of_tensor(tensors.emplace_back(content_of(*file, contents.checked[file->name], source.catalog()))));
     layout.files.back().shard = shard_in_name(file->name);
     layout.files.back().is_marker = matches_glob(marker_glob, file->name);
     manifest.files.push_back({file->name, file->size});
-    if (const auto digits = layout.files.back().shard ? number_after(file->name, "rank") : std::nullopt)
-      claims.insert(RankedName{file->name.substr(0, digits->begin), file->name.substr(digits->end)}.glob());
+    if (const std::optional<std::string> claim = claim_of(file->name)) claims.insert(*claim);
     manifest.shards = std::max(manifest.shards, layout.files.back().shard.value_or(0) + 1);
   }
   layout.shards = manifest.source_shards = manifest.shards;
   layout.claims.assign(claims.begin(), claims.end());
   layout.pointers = std::move(walk.pointers);
+  add_modes(source, walk.files, conversion);
+  conversion.places = std::move(contents.places);
   conversion.copied_from = std::move(walk.files);
   conversion.is_sharded = manifest.shards > 1;
 }

@@ -1,4 +1,4 @@
-/// What lies in the destination already, and what may become of it.
+/// Where an output goes, and how much of it is there already.
 #pragma once
 
 #include "pipeline/conversion.hpp"
@@ -21,33 +21,24 @@ struct Destination {
   bool allows_rewind = false;
   bool skips_rewind = false;                ///< For an older step the pointer stays, and that is no error.
   std::function<void()> before_publishing;  ///< Called on every rank.
-  /// It is one step of a run that is being mirrored. Files that are there and newer than the source's are trusted.
+  /// It is one step of a run that is being mirrored. The mirror keeps files that have since been pruned from the step.
   bool mirrors_step = false;
 };
 
 struct Occupancy {
+  bool exists = false;
   /// The manifest's name. It is a longer one where another checkpoint in the folder has the usual one.
   std::string manifest_file;
   /// The CRC of each file, if the manifest there describes this very conversion, and its files are in place.
   std::vector<uint32_t> finished_crcs;
-  /// What would have to go: the files of the earlier output, and all that a loader would take for part of the new one.
-  /// The manifest and the markers come first.
-  std::vector<std::string> in_the_way;
-  /// Side files that are the source's own, since the destination is its folder. They stay as they are.
-  std::vector<std::string> in_place;
-  /// For a copy: the files that are there with the right size, and of those the ones that are newer than the source's.
+  /// For a copy: the files that are there with the right size.
   std::vector<size_t> alike;
-  std::vector<size_t> newer;
 
-  auto fields() { return std::tie(manifest_file, finished_crcs, in_the_way, in_place, alike, newer); }
+  auto fields() { return std::tie(exists, manifest_file, finished_crcs, alike); }
 };
 
-/// `is_here` tells which of the layout's files belong in this folder. Throws if the destination is no folder, or if a
-/// file of the source is in the way.
+/// `is_here` tells which of the layout's files belong in this folder. Throws if the destination is no folder.
 [[nodiscard]] Occupancy survey(const Workspace& workspace, const Destination& destination, const Conversion& conversion,
                                const std::vector<bool>& is_here);
-
-/// Throws if something is in the way, and the user has not allowed it to be replaced.
-void check_may_replace(const Destination& destination, const Occupancy& occupancy);
 
 }  // namespace reshard

@@ -14,6 +14,8 @@ constexpr const char* downloads =
     "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|h5|metadata)?(.*).@(part|partial|crdownload|download|incomplete|aria2|"
     "filepart|gstmp)";
 constexpr const char* data_files = "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|gz|h5|metadata)";
+constexpr const char* checkpoint_folders =
+    "@(global_step*|iter_+([0-9])|release|mp_rank_*|rank_+([0-9])|*_fsdp_+([0-9])|optim?(izer_+([0-9]))|*_partial)";
 
 void check_world_sizes(const SourceFiles& files) {
   std::map<std::string, std::set<int64_t>> sizes_by_folder;
@@ -40,8 +42,22 @@ void check_downloads(Source& source) {
   }
 }
 
+void check_unreadable_folders(const Source& source) {
+  for (const Unreadable& one : source.unreadable()) {
+    if (one.was_entered && matches_glob(checkpoint_folders, base_name(one.name))) throw one.error();
+  }
+}
+
+void note_unreadable(const Source& source, Notes& notes) {
+  for (const Unreadable& one : source.unreadable()) notes.dropped("'{}', which {}", one.name, one.reason());
+}
+
 void diagnose(Source& source, const Error& refusal) {
   check_downloads(source);
+  check_unreadable_folders(source);
+  for (const Unreadable& one : source.unreadable()) {
+    if (one.path == refusal.path()) throw one.error();
+  }
   SourceFiles suspects = source.known();
   std::erase_if(suspects, [&](const SourceFile* file) {
     return file->path != refusal.path() && (file->size > kib || !matches_glob(data_files, file->name));
@@ -57,6 +73,12 @@ void diagnose(Source& source, const Error& refusal) {
       throw file_error(path, "starts with zeros, as a download or copy that has not finished does; fetch it again");
   }
   if (refusal.kind() == ErrorKind::input && contains(refusal.problem(), "shard")) check_world_sizes(source.files());
+  for (const Unreadable& one : source.unreadable()) {
+    if (matches_glob(data_files, one.name) || matches_glob("latest*", one.name) ||
+        contains(refusal.problem(), one.name))
+      throw Error(refusal.kind(), refusal.path(),
+                  fmt::format("{}; note that '{}' {}", refusal.problem(), one.name, one.reason()));
+  }
 }
 
 }  // namespace reshard

@@ -52,7 +52,7 @@ class Pointers {
     } catch (const Error&) {
       failure = std::current_exception();
     }
-    if (!is_url(root)) attempt([&] { storage_.remove(root); });
+    if (!is_url(root)) attempt([&] { storage_.remove(join_path(root, "pointer")); });
     if (failure) std::rethrow_exception(failure);
     return staying;
   }
@@ -69,6 +69,7 @@ class Pointers {
 
   [[nodiscard]] std::optional<std::string> target_now(const Pointer& pointer) const {
     const std::string path = path_of(pointer);
+    storage_.refresh(path);
     if (auto link = storage_.link_target(path)) return link;
     const std::optional<FolderEntry> entry = storage_.look_up(path);
     if (!entry) return std::nullopt;

@@ -76,7 +76,8 @@ void restore_ties(Checkpoint& checkpoint, const Manifest& manifest) {
 void note_unread_files(Source& source, Notes& notes) {
   std::vector<std::string> names;
   for (const SourceFile* file : source.files()) {
-    if (!source.is_used(*file) && !file->name.ends_with(manifest_name)) names.push_back(file->name);
+    if (!source.is_used(*file) && source.can_read(file->path) && !file->name.ends_with(manifest_name))
+      names.push_back(file->name);
   }
   if (!names.empty()) notes.remark("not read, as no part of the checkpoint: {}", list_some(names));
 }
@@ -91,6 +92,8 @@ void complete(Checkpoint& checkpoint, Source& source, const ReadOptions& options
   take_side_files(checkpoint, source);
   if (!checkpoint.step) checkpoint.step = training_step(checkpoint, source.catalog());
   if (options.parts == Parts::all) note_unread_files(source, checkpoint.notes);
+  check_unreadable_folders(source);
+  if (source.is_folder()) note_unreadable(source, checkpoint.notes);
 }
 
 std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool must_know) {

@@ -29,10 +29,7 @@ std::string target_of_symlink_file(Storage& storage, const FolderEntry& pointer)
 
 std::vector<FolderEntry> pointers_in(Storage& storage, const std::string& folder) {
   std::vector<FolderEntry> pointers = storage.list(folder);
-  std::erase_if(pointers, [](const FolderEntry& entry) {
-    return !(entry.name == "latest" && entry.is_folder) &&
-           !matches_glob("latest@(.symlink|-rank+([0-9])*)", entry.name);
-  });
+  std::erase_if(pointers, std::not_fn(is_link_to_step));
   for (FolderEntry& pointer : pointers) pointer.name = join_path(folder, pointer.name);
   return pointers;
 }
@@ -82,6 +79,11 @@ void keep_one_step(std::vector<std::string>& targets) {
 }
 
 }  // namespace
+
+bool is_link_to_step(const FolderEntry& entry) {
+  const std::string name = base_name(entry.name);
+  return (name == "latest" && entry.is_folder) || matches_glob("latest@(.symlink|-rank+([0-9])*)", name);
+}
 
 std::vector<std::string> follow_pointers(Group& group, Storage& storage, const std::vector<std::string>& paths) {
   std::vector<std::vector<std::string>> mine;

@@ -10,6 +10,9 @@ namespace reshard {
 
 inline constexpr std::string_view symlink_suffix = ".symlink";
 
+/// Whether a folder with this entry stands for the checkpoint that the entry leads to.
+[[nodiscard]] bool is_link_to_step(const FolderEntry& entry);
+
 /// Collective. The paths, with each run folder, `.symlink` file or model of Hugging Face's cache replaced by what
 /// it points to.
 [[nodiscard]] std::vector<std::string> follow_pointers(Group& group, Storage& storage,

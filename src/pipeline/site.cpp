@@ -54,6 +54,7 @@ void join_by_probes(Group& group, Storage& storage, const std::string& folder, b
 }  // namespace
 
 Sites find_sites(Group& group, Storage& storage, const std::string& path) {
+  storage.refresh(path);
   if (group.size() == 1 || is_url(path)) return Sites(std::vector<int>(group.size()));
   std::string folder = path;
   while (folder != parent_of(folder) && !storage.look_up(folder)) folder = parent_of(folder);
@@ -77,9 +78,24 @@ Site::Site(Workspace& run, const Conversion& output, const Destination& place)
       storage(run.destination_storage()),
       conversion(output),
       destination(place),
-      sites(find_sites(group, storage, place.path)) {
+      sites(find_sites(group, storage, place.path)),
+      is_sequential(place.is_sequential) {
   Scattering scattering = place.scattering;
   scattering.gathers = scattering.gathers || !output.is_sharded;
+  // On a mounted bucket, each writer uploads its own copy of a whole file, and the last to close wins.
+  if (group.size() > 1 && !is_url(place.path) &&
+      anywhere(storage.disk().mount_of(place.path).kind == Mount::Kind::other)) {
+    if (!std::exchange(is_sequential, true))
+      notes.remark(
+          "each file is written by one rank, since the destination's mount is not known to let several share one");
+    if (sites.count() > 1 && !scattering.gathers && !scattering.shards_per_site) {
+      scattering.gathers = true;
+      notes.remark(
+          "the nodes' mounts may show one bucket although they do not see each other's files, so rank 0's node "
+          "writes everything; if they are separate disks, give --shards-per-node");
+    }
+  }
+  is_gathered = scattering.gathers;
   is_here = files_at(sites.of_rank(group.rank()), sites.count(), output.layout, scattering);
 }
 
@@ -91,6 +107,13 @@ bool Site::anywhere(bool truth) const {
 
 Occupancy Site::look() const {
   return from_leader([&] { return survey(workspace, destination, conversion, is_here); });
+}
+
+Clearance Site::clearance(const Occupancy& occupancy, const std::vector<bool>& left) const {
+  return from_leader([&] {
+    return occupancy.exists ? clearance_for(workspace, destination, conversion, occupancy.manifest_file, is_here, left)
+                            : Clearance();
+  });
 }
 
 std::vector<Pointer> Site::pointers_here(std::vector<Pointer> pointers) const {
@@ -122,9 +145,16 @@ Partition Site::partition(const std::vector<bool>& chosen) const {
   std::vector<FileToWrite> files;
   for (size_t file = 0; file < chosen.size(); ++file) {
     const int64_t size = chosen[file] ? conversion.manifest.files[file].size : 0;
-    files.push_back({size, is_bucket ? part_bytes_for(size) : block_bytes, team_of(file), destination.is_sequential});
+    files.push_back({size, is_bucket ? part_bytes_for(size) : block_bytes, team_of(file), is_sequential});
   }
   return {std::move(files), teams};
+}
+
+void note_clearance(const Site& site, const Clearance& clearance, std::string_view verb, Notes& notes) {
+  for (const Clearance& of_site : gather(site.group, site.is_leader() ? clearance : Clearance())) {
+    for (const std::string& name : of_site.removed) notes.remark("{} '{}', which the output does not have", verb, name);
+    for (const std::string& remark : of_site.remarks) notes.remark("{}", remark);
+  }
 }
 
 }  // namespace reshard

@@ -1,7 +1,7 @@
 /// The destination as this rank sees it: which other ranks see the same folder, and which files belong there.
 #pragma once
 
-#include "pipeline/destination.hpp"
+#include "pipeline/clearance.hpp"
 #include "plan/sites.hpp"
 
 namespace reshard {
@@ -33,6 +33,8 @@ struct Site {
   [[nodiscard]] bool anywhere(bool truth) const;
   /// Collective.
   [[nodiscard]] Occupancy look() const;
+  /// Collective. What has to go so that the files that are `left` can be published.
+  [[nodiscard]] Clearance clearance(const Occupancy& occupancy, const std::vector<bool>& left) const;
   /// Leaves out the links to files that other sites have.
   [[nodiscard]] std::vector<Pointer> pointers_here(std::vector<Pointer> pointers) const;
   /// Divides the chosen files among the ranks of the site.
@@ -45,6 +47,12 @@ struct Site {
   const Destination& destination;
   Sites sites;
   std::vector<bool> is_here;  ///< For each file of the layout.
+  bool is_sequential;         ///< Each file is written from front to back by one rank, as asked or as the mount needs.
+  bool is_gathered = false;   ///< All files go to the first site.
+  Notes notes;                ///< On what was decided unasked.
 };
+
+/// Collective. Names each file that goes without a replacement, on any site, after `verb`.
+void note_clearance(const Site& site, const Clearance& clearance, std::string_view verb, Notes& notes);
 
 }  // namespace reshard

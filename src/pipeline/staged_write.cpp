@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
@@ -30,33 +31,36 @@ class StagedWrite {
 
   void run() {
     lock();
-    order_.look_again();  // Another run may have finished since the first look.
+    look_again();  // Another run may have finished since the first look.
     start_ = begin_or_resume(site_, order_.chosen, staging_.get(), outcome_.notes);
-    if (is_bucket_) order_.look_again();  // What a different run has left whole is in the way after all.
+    if (is_bucket_) look_again();  // What a different run has left whole is in the way after all.
     if (site_.is_leader()) outcome_.bytes_resumed = start_->earlier.done_bytes();
     open_files();
-    const std::vector<Progress> results =
-        move_data(site_, {site_.conversion.layout, partition_, *files_, &*journal_, &start_->earlier}, outcome_);
+    const std::vector<Progress> results = move_data_while_locked();
     make_durable(results[site_.group.rank()]);
     site_.group.barrier();
     site_.workspace.laps.end("sync");
     record_crcs(results);
 
-    const Occupancy occupancy = order_.look_again();  // Files may have appeared in the meantime.
-    const Publication publication = publication_of(results, occupancy);
+    is_written_ = true;
+    look_again();  // Files may have appeared in the meantime.
+    const Publication publication = publication_of(results);
     if (site_.destination.before_publishing) site_.destination.before_publishing();
     site_.group.barrier();
-    if (staging_) staging_->finish_files(start_->head, publication);
+    if (staging_) staging_->finish_files(start_->head, publication, outcome_.notes);
     site_.group.barrier();
     if (site_.destination.reads_back) read_back();
+    note_clearance(site_, clearance_, "removed", outcome_.notes);
     if (!staging_) return;
-    for (const std::string& name : occupancy.in_place) site_.storage.remove(join_path(start_->folder, name));
+    for (const std::string& name : clearance_.in_place) site_.storage.remove(join_path(start_->folder, name));
     staging_->publish(publication);
   }
 
   /// Collective, once no rank is writing any more. Returns what became of the files, as the end of a message.
   std::string settle_after(const Error& error) {
-    const bool was_stopped = error.kind() == ErrorKind::stopped;
+    // What has come into the way during the run can be moved, or replaced with --overwrite.
+    const bool was_stopped =
+        error.kind() == ErrorKind::stopped || (error.kind() == ErrorKind::usage && is_written_ && !is_bucket_);
     const bool may_go_on = (was_stopped || error.kind() == ErrorKind::system) && !is_spoilt_;
     if (journal_ && may_go_on && (is_durable_ || was_stopped)) attempt([&] { journal_->commit(); });
     const bool has_progress = site_.anywhere((journal_ && journal_->has_entries()) || outcome_.bytes_resumed != 0);
@@ -86,6 +90,30 @@ class StagedWrite {
     if (!site_.is_leader() || std::ranges::find(order_.chosen, true) == order_.chosen.end()) return;
     staging_ = is_bucket_ ? stage_in_bucket(site_.storage, destination.path, site_.workspace.inputs.threads)
                           : stage_on_disk(site_.storage, destination.path, destination.durability);
+    staging_->check_abilities(std::ranges::any_of(site_.conversion.layout.pointers, &Pointer::is_link));
+  }
+
+  /// Collective. Throws if the destination may no longer be written.
+  void look_again() {
+    const Occupancy now = site_.look();
+    if (staging_ && !order_.was_finished && !now.finished_crcs.empty())
+      throw Error(ErrorKind::busy, site_.destination.path, "another run has just written the same output here");
+    manifest_file_ = now.manifest_file;
+    clearance_ = site_.clearance(now, order_.chosen);
+    check_may_replace(site_.destination, clearance_);
+  }
+
+  /// A run that has been taken for dead must not go on writing into files that another has resumed.
+  std::vector<Progress> move_data_while_locked() {
+    std::function<void()>& check = site_.workspace.inputs.check_for_stop;
+    const std::function<void()> plain = check;
+    const auto restore = [&](std::function<void()>* changed) { *changed = plain; };
+    const std::unique_ptr<std::function<void()>, decltype(restore)> restorer(&check, restore);
+    check = [&] {
+      plain();
+      if (staging_) staging_->check_not_lost();
+    };
+    return move_data(site_, {site_.conversion.layout, partition_, *files_, &*journal_, &start_->earlier}, outcome_);
   }
 
   [[nodiscard]] bool discards_beginning() const {
@@ -103,7 +131,7 @@ class StagedWrite {
       for (size_t i = 0; i < start_->numbers.size(); ++i)
         uploads[start_->numbers[i]] = {paths[start_->numbers[i]], start_->head.files[i].upload};
       files_ = files_in_bucket(site_.storage, std::move(uploads), site_.conversion.file_sizes());
-    } else if (destination.is_sequential) {
+    } else if (site_.is_sequential) {
       files_ = sequential_files(site_.storage, std::move(paths));
     } else {
       files_ = files_on_disk(site_.storage, std::move(paths), destination.durability, site_.workspace.inputs.threads);
@@ -144,9 +172,15 @@ class StagedWrite {
     }
   }
 
-  [[nodiscard]] Publication publication_of(const std::vector<Progress>& results, const Occupancy& occupancy) const {
-    Publication publication{.replaced = occupancy.in_the_way};
+  [[nodiscard]] Publication publication_of(const std::vector<Progress>& results) const {
+    Publication publication{.replaced = clearance_.in_the_way};
     if (!staging_) return publication;
+    std::set<std::string> written;
+    for (const JournalHead::File& file : start_->head.files) {
+      for (std::string name = file.name; written.insert(name).second;) name = parent_of(name);
+    }
+    std::ranges::copy_if(site_.conversion.modes, std::back_inserter(publication.modes),
+                         [&](const auto& entry) { return written.contains(entry.first); });
     Progress sum;
     for (const int rank : site_.ranks()) sum.add(results[rank]);
     for (const size_t file : start_->numbers) {
@@ -160,8 +194,7 @@ class StagedWrite {
       auto& receipts = publication.receipts.emplace_back();
       for (auto& entry : by_part) receipts.push_back(std::move(entry.second));
     }
-    if (!site_.conversion.is_copy())
-      publication.last.emplace_back(occupancy.manifest_file, to_json(to_value(manifest_)) + "\n");
+    if (!site_.conversion.is_copy()) publication.last.emplace_back(manifest_file_, to_json(to_value(manifest_)) + "\n");
     publication.pointers = site_.pointers_here(site_.conversion.layout.pointers);
     return publication;
   }
@@ -188,7 +221,10 @@ class StagedWrite {
   Outcome& outcome_;
   bool is_bucket_;
   bool is_durable_;
+  bool is_written_ = false;
   bool is_spoilt_ = false;
+  std::string manifest_file_;
+  Clearance clearance_;
   Partition partition_;
   std::unique_ptr<Staging> staging_;
   std::optional<Beginning> start_;

@@ -7,9 +7,8 @@
 namespace reshard {
 
 struct WriteOrder {
-  std::vector<bool> chosen;  ///< The files to write here. With none, this site only lends its source files.
-  /// Collective. Surveys the destination again, and throws if it may no longer be written.
-  std::function<Occupancy()> look_again;
+  std::vector<bool> chosen;   ///< The files to write here. With none, this site only lends its source files.
+  bool was_finished = false;  ///< The destination held this output when the run began.
 };
 
 /// Collective. Fills in the CRCs of the manifest's files, for those that any site has written.

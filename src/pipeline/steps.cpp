@@ -4,9 +4,11 @@
 #include <ctime>
 #include <set>
 
+#include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "pipeline/pointers.hpp"
 #include "pipeline/step_names.hpp"
+#include "source/patterns.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
@@ -15,6 +17,22 @@ namespace {
 constexpr const char* saved_files = "*.@(pt|pth|ckpt|bin|safetensors|tar|tgz)?(.*)";
 /// What trainers call a checkpoint that they are still writing.
 constexpr const char* unfinished = "@(.*|tmp[-_]*|*[-_.]@(tmp|partial|unfinished|incomplete))";
+
+/// No trainer pauses this long within one save.
+constexpr double rest_seconds = 600;
+
+/// The entry's name is a whole path.
+uint64_t stamp_under(Storage& storage, const FolderEntry& entry, int depth) {
+  constexpr int deepest = 8;  // Links may form a loop.
+  uint64_t stamp = hash_of(entry.name, hash_of(entry.version));
+  if (!entry.is_folder || entry.obstacle != Obstacle::none || depth == deepest) return stamp;
+  for (FolderEntry& inner : storage.list_all(entry.name)) {
+    if (is_litter(inner.name)) continue;
+    inner.name = join_path(entry.name, inner.name);
+    stamp += stamp_under(storage, inner, depth + 1);
+  }
+  return stamp;
+}
 
 std::vector<Step> steps_in(Source& source) {
   std::vector<Step> steps;
@@ -30,6 +48,7 @@ std::vector<Step> steps_in(Source& source) {
     if (is_saved && !file->name.ends_with(manifest_name)) add(with_rank_placeholder(file->name), false);
   }
   std::ranges::sort(steps, {}, [](const Step& step) { return std::tuple(step.number, step.name.size(), step.name); });
+  for (size_t i = 1; i < steps.size(); ++i) steps[i].is_repeat = steps[i - 1].number == steps[i].number;
   return steps;
 }
 
@@ -69,6 +88,10 @@ void Run::refresh() {
         step.is_latest = step.is_latest || step.name == name || parse_count(name) == step.number;
     }
   }
+  for (Step& step : steps_) {
+    const auto is_named_twin = [&](const Step& other) { return other.is_latest && other.number == step.number; };
+    step.twin_is_latest = !step.is_latest && latest_ == step.number && std::ranges::any_of(steps_, is_named_twin);
+  }
 }
 
 SourceRequest Run::request_for(const Step& step) const {
@@ -81,6 +104,7 @@ const Step& Run::examine(size_t index) {
   Step& step = steps_.at(index);
   if (const auto known = complete_.find(step.name); known != complete_.end()) {
     known->second.is_latest = step.is_latest;
+    known->second.twin_is_latest = step.twin_is_latest;
     return step = known->second;
   }
   if (!step.problem.empty()) return step;
@@ -103,34 +127,54 @@ const Step& Run::examine(size_t index) {
     });
   } catch (const Error& error) {
     if (!is_bad_input(error)) throw;
+    step.is_damaged = error.kind() == ErrorKind::checksum;
     step.problem = replace_all(error.what(), request_.paths.front() + "/", "");
     return step;
   }
-  if (!is_ours && !(latest_ >= step.number)) judge_by_neighbours(index, modified);
+  const bool is_vouched = is_ours || is_vouched_for(step);
+  const auto age = static_cast<double>(from_rank(workspace_.group, 0, [] { return std::time(nullptr); }) - modified);
+  if (!is_vouched) judge_by_neighbours(index, age);
+  const bool must_settle = !is_ours && (!is_vouched || saved_again_.contains(step.name));
+  if (must_settle && settling_.count() > 0 && age <= settling_.count()) {
+    step.is_at_rest = false;
+    step.is_settling = step.problem.empty();
+    if (step.is_settling) step.problem = "has only just been written";
+  }
   step.is_complete = step.problem.empty();
   if (step.is_complete) complete_[step.name] = step;
   return step;
 }
 
 /// A step can open well while its trainer has yet to write the optimizer, or some small file.
-void Run::judge_by_neighbours(size_t index, int64_t modified) {
+void Run::judge_by_neighbours(size_t index, double age_seconds) {
   Step& step = steps_[index];
+  const bool is_newest = steps_.back().number == step.number;
+  step.is_at_rest = !is_newest || age_seconds > rest_seconds;
   if (latest_) {
     step.problem = fmt::format("the run's pointer still names step {}", *latest_);
     return;
   }
-  const bool is_newest = steps_.back().number == step.number;
   for (size_t before = index; is_newest && !step.has_optimizer && before-- > 0;) {
     const Step& other = examine(before);
     if (other.is_complete && other.has_optimizer && other.number != step.number)
       step.problem = fmt::format("has no optimizer yet, which step {} has", other.number);
     if (other.is_complete && other.number != step.number) break;
   }
-  const auto age = static_cast<double>(from_rank(workspace_.group, 0, [] { return std::time(nullptr); }) - modified);
-  if (step.problem.empty() && settling_.count() > 0 && age <= settling_.count()) {
-    step.problem = "has only just been written";
-    step.is_settling = true;
-  }
+}
+
+uint64_t Run::stamp_of(const Step& step) const {
+  Storage& storage = workspace_.inputs.storage;
+  uint64_t stamp = 0;
+  for (const FolderEntry& entry : expand_path(storage, request_for(step).paths.front()))
+    stamp += stamp_under(storage, entry, 0);
+  return hash_of(pack(gather(workspace_.group, stamp)));
+}
+
+void Run::forget(size_t index) {
+  Step& step = steps_.at(index);
+  complete_.erase(step.name);
+  saved_again_.insert(step.name);
+  step = {step.number, step.name, step.is_folder, step.is_repeat, step.is_latest, step.twin_is_latest};
 }
 
 const Step& Run::choose(const std::string& which) {

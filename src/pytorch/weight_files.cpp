@@ -67,7 +67,7 @@ void add_weight_files(Layout& layout, const Tensors& tensors, std::optional<int6
     layout.files.push_back(file_of_bytes(fmt::format("{}.{}.index.json", stem, extension), to_json(index) + "\n"));
   }
   layout.files.back().is_marker = true;
-  layout.claims.push_back(fmt::format("{}?(-+([0-9])-of-+([0-9])).{}?(.index.json)", stem, extension));
+  layout.claims.emplace_back(weight_files_glob);
 }
 
 }  // namespace reshard

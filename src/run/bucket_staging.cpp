@@ -7,13 +7,14 @@
 #include "base/parallel.hpp"
 #include "run/journal.hpp"
 #include "run/staging.hpp"
+#include "source/patterns.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
 namespace {
 
 std::string journal_folder_of(const std::string& destination) {
-  return join_path(staging_roots_of(destination).front(), "journal");
+  return join_path(join_path(destination, staging_suffix), "journal");
 }
 
 std::vector<std::string> objects_of(Storage& storage, const std::string& destination, const JournalHead& head,
@@ -27,6 +28,10 @@ std::vector<std::string> objects_of(Storage& storage, const std::string& destina
   return names;
 }
 
+Error written_by_another(const std::string& path) {
+  return {ErrorKind::busy, path, "another program has just written this object, which stays as it is; write elsewhere"};
+}
+
 class BucketStaging final : public Staging {
  public:
   BucketStaging(Storage& storage, std::string destination, int threads)
@@ -34,7 +39,7 @@ class BucketStaging final : public Staging {
         bucket_(storage.uploads()),
         destination_(std::move(destination)),
         threads_(threads),
-        lock_(lock_or_refuse(storage, staging_roots_of(destination_).front(), destination_)) {}
+        lock_(lock_or_refuse(storage, join_path(destination_, staging_suffix), destination_)) {}
   BucketStaging(const BucketStaging&) = delete;
   BucketStaging& operator=(const BucketStaging&) = delete;
 
@@ -45,6 +50,10 @@ class BucketStaging final : public Staging {
   [[nodiscard]] std::string folder() const override { return destination_; }
   [[nodiscard]] std::string journal_folder() const override { return journal_folder_of(destination_); }
   void keep() override { is_settled_ = true; }
+  void check_not_lost() const override {
+    if (lock_->was_lost()) throw taken_over(destination_);
+  }
+  void check_abilities(bool /*needs_links*/) override {}
 
   /// A bucket's lifecycle rules may have aborted the uploads.
   bool can_resume(const JournalHead& head, const std::vector<bool>& /*is_begun*/) override {
@@ -59,7 +68,7 @@ class BucketStaging final : public Staging {
 
   /// Objects that make up a whole checkpoint stay, unless this run has just completed them and found them wanting.
   void discard() override {
-    check_still_locked(*lock_, destination_);
+    if (!lock_->is_held()) throw taken_over(destination_);
     if (const std::optional<JournalHead> head = read_journal_head(storage_, journal_folder())) {
       const std::vector<std::string> completed = objects_of(storage_, destination_, *head, threads_);
       if (completed.size() < head->files.size() || is_unchecked_) {
@@ -67,17 +76,18 @@ class BucketStaging final : public Staging {
       }
       // The head lacks the ids if its run died while it was beginning them.
       for_each_file(*head, [&](const JournalHead::File& /*file*/, const Upload& upload) {
-        for (const std::string& id : bucket_.uploads_to(upload.path)) bucket_.abort_upload({upload.path, id});
+        for (const std::string& id : upload.id.empty() ? bucket_.uploads_to(upload.path) : std::vector{upload.id})
+          bucket_.abort_upload({upload.path, id});
       });
     }
     storage_.remove(journal_folder());
   }
 
-  void finish_files(const JournalHead& head, const Publication& publication) override {
+  void finish_files(const JournalHead& head, const Publication& publication, Notes& /*notes*/) override {
     const std::set<std::string> markers(publication.markers.begin(), publication.markers.end());
     is_unchecked_ = true;
     for (const bool wants_markers : {false, true}) {
-      check_still_locked(*lock_, destination_);
+      if (!lock_->is_held()) throw taken_over(destination_);
       for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
         if (markers.contains(file.name) == wants_markers)
           complete(upload, publication.receipts[&file - head.files.data()], head.mark);
@@ -87,8 +97,12 @@ class BucketStaging final : public Staging {
 
   void publish(const Publication& publication) override {
     is_unchecked_ = false;
-    for (const auto& [name, text] : publication.last)
-      storage_.put(join_path(destination_, name), text, Durability::synced);
+    for (const auto& [name, text] : publication.last) {
+      const std::string path = join_path(destination_, name);
+      if (bucket_.put_new(path, text) || read_if_there(storage_, path) == text) continue;
+      is_unchecked_ = true;
+      throw written_by_another(path);
+    }
     is_settled_ = true;
     attempt([&] { storage_.remove(journal_folder()); });
   }
@@ -108,6 +122,7 @@ class BucketStaging final : public Staging {
     }
     // It may be complete already, by an earlier run or by a request whose answer was lost.
     if (bucket_.complete_upload(upload, receipts) || bucket_.mark_of(upload.path) == mark) return;
+    if (storage_.look_up(upload.path)) throw written_by_another(upload.path);
     throw Error(ErrorKind::system, upload.path, "its upload was aborted, by another run or the bucket's rules");
   }
 

@@ -6,6 +6,7 @@
 
 #include "base/parallel.hpp"
 #include "plan/partition.hpp"
+#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
@@ -88,7 +89,8 @@ class SequentialFiles final : public OutputFiles {
 
   std::string put(size_t file, int64_t offset, std::string_view block) override {
     if (offset == 0) {
-      storage_.remove(paths_[file]);  // An earlier run may have begun it.
+      storage_.make_folder(parent_of(paths_[file]));  // Another node's empty folder is none on some mounts.
+      storage_.remove(paths_[file]);                  // An earlier run may have begun it.
       open_[file] = storage_.disk().create(paths_[file], 0);
     }
     open_[file]->write(offset, block);

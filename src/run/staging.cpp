@@ -1,24 +1,47 @@
 #include "run/staging.hpp"
 
+#include <set>
+
+#include "base/text.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
+namespace {
 
-std::vector<std::string> staging_roots_of(const std::string& destination) {
-  constexpr size_t longest_name = 200;  // Leaves room for the suffix.
+constexpr size_t longest_name_in_root = 200;  // Leaves room for the suffix.
+
+}  // namespace
+
+std::vector<std::string> staging_roots_of(Storage& storage, const std::string& destination) {
   std::vector roots{join_path(destination, staging_suffix)};
-  if (!is_url(destination)) {
-    roots.push_back(join_path(parent_of(destination),
-                              fmt::format(".{}{}", base_name(destination).substr(0, longest_name), staging_suffix)));
-  }
+  if (is_url(destination)) return roots;
+  const bool is_alias = !stays_inside(base_name(destination)) || storage.link_target(destination);
+  const std::string path = is_alias ? storage.resolve(destination) : destination;
+  roots.push_back(join_path(parent_of(path),
+                            fmt::format(".{}{}", base_name(path).substr(0, longest_name_in_root), staging_suffix)));
   return roots;
 }
 
-std::string destination_of_root(const std::string& root) {
+std::string destination_of_root(Storage& storage, const std::string& root) {
   const std::string name = base_name(root);
   const size_t length = name.size() - staging_suffix.size();
-  return join_path(parent_of(root), length == 0 ? "" : name.substr(1, length - 1));
+  std::string own = length == 0 ? "" : name.substr(1, length - 1);
+  for (const FolderEntry& entry :
+       own.size() == longest_name_in_root ? storage.list(parent_of(root)) : std::vector<FolderEntry>()) {
+    if (entry.is_folder && entry.name.starts_with(own)) own = entry.name;
+  }
+  return parent_of(root).empty() && own.empty() ? "." : join_path(parent_of(root), own);
+}
+
+std::vector<std::string> run_folders_in(Storage& storage, const std::string& root) {
+  std::set<std::string> folders;
+  for (const FolderEntry& entry : storage.list(root)) {
+    if (entry.is_folder && entry.name.starts_with("run-")) folders.insert(join_path(root, entry.name));
+    // Release 0.1 kept these in the staging folder itself.
+    if (matches_glob("@(new|journal|last|old|replaced)", entry.name)) folders.insert(root);
+  }
+  return {folders.begin(), folders.end()};
 }
 
 std::unique_ptr<Lock> lock_or_refuse(Storage& storage, const std::string& root, const std::string& destination) {
@@ -27,9 +50,8 @@ std::unique_ptr<Lock> lock_or_refuse(Storage& storage, const std::string& root, 
   return lock;
 }
 
-void check_still_locked(Lock& lock, const std::string& destination) {
-  if (!lock.is_held())
-    throw Error(ErrorKind::busy, destination, "another run has taken over here, since this one seemed to be dead");
+Error taken_over(const std::string& destination) {
+  return {ErrorKind::busy, destination, "another run has taken over here, since this one seemed to be dead"};
 }
 
 }  // namespace reshard

@@ -22,6 +22,8 @@ struct Publication {
   std::vector<Pointer> pointers;
   /// Files of the destination that have to go, with the markers first.
   std::vector<std::string> replaced;
+  /// The permissions of files and folders, where they are not the default. The empty name is a new destination's.
+  std::vector<std::pair<std::string, int>> modes;
 };
 
 class Staging {
@@ -29,7 +31,7 @@ class Staging {
   /// Unless it was told to keep them, destroying it discards all the files that were not published.
   virtual ~Staging() = default;
 
-  /// Where the files are written under their own names.
+  /// Where the files are written under their own names. On a disk, `discard` changes both.
   [[nodiscard]] virtual std::string folder() const = 0;
   [[nodiscard]] virtual std::string journal_folder() const = 0;
 
@@ -39,9 +41,13 @@ class Staging {
   virtual void discard() = 0;
   /// Leaves them to a later run.
   virtual void keep() = 0;
+  /// Throws if another run has taken over. It costs nothing, and any thread may call it.
+  virtual void check_not_lost() const = 0;
+  /// Throws if the files could not be published once they are written.
+  virtual void check_abilities(bool needs_links) = 0;
 
   /// Lets the files be read in `folder`. In a bucket that shows them to all, though not the manifest or any pointer.
-  virtual void finish_files(const JournalHead& head, const Publication& publication) = 0;
+  virtual void finish_files(const JournalHead& head, const Publication& publication, Notes& notes) = 0;
   virtual void publish(const Publication& publication) = 0;
 };
 
@@ -52,10 +58,14 @@ class Staging {
 [[nodiscard]] std::unique_ptr<Staging> stage_in_bucket(Storage& storage, const std::string& destination, int threads);
 
 /// The staging folders that a destination may have: inside it and, on a disk, beside it.
-[[nodiscard]] std::vector<std::string> staging_roots_of(const std::string& destination);
+[[nodiscard]] std::vector<std::string> staging_roots_of(Storage& storage, const std::string& destination);
 /// The reverse.
-[[nodiscard]] std::string destination_of_root(const std::string& root);
+[[nodiscard]] std::string destination_of_root(Storage& storage, const std::string& root);
+/// The folders in a staging folder on a disk that have, or had, a run's `new` and `journal`.
+[[nodiscard]] std::vector<std::string> run_folders_in(Storage& storage, const std::string& root);
 
+/// Removes a staging folder, once it has undone or completed any replacement. Throws a `busy` error if a run holds it.
+void remove_from_disk(Storage& storage, const std::string& root);
 /// Whether an interrupted run has left a destination on a disk between two checkpoints.
 [[nodiscard]] bool is_half_published(Storage& storage, const std::string& destination);
 /// The objects that an interrupted run has completed in a bucket, by their names.
@@ -64,6 +74,6 @@ class Staging {
 
 [[nodiscard]] std::unique_ptr<Lock> lock_or_refuse(Storage& storage, const std::string& root,
                                                    const std::string& destination);
-void check_still_locked(Lock& lock, const std::string& destination);
+[[nodiscard]] Error taken_over(const std::string& destination);
 
 }  // namespace reshard

@@ -32,6 +32,7 @@ std::vector<std::string> expand_part(Storage& storage, const std::string& folder
 }  // namespace
 
 std::vector<FolderEntry> expand_path(Storage& storage, const std::string& path) {
+  storage.refresh(without_trailing_slashes(path));
   std::vector<std::string> paths{root_of(path)};
   for (const std::string& part : split(path.substr(paths.front().size()), '/')) {
     std::vector<std::string> longer;
@@ -48,7 +49,8 @@ std::vector<FolderEntry> expand_path(Storage& storage, const std::string& path) 
 }
 
 bool is_litter(std::string_view name) {
-  return name == ".DS_Store" || name == "__MACOSX" || name.starts_with("._") || name.ends_with(staging_suffix);
+  return name == ".DS_Store" || name == "__MACOSX" || name.starts_with("._") || name.ends_with(staging_suffix) ||
+         matches_glob("@(.nfs|.fuse_hidden)+([0-9a-f])", std::string(name));
 }
 
 }  // namespace reshard

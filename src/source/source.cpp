@@ -48,6 +48,7 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
     for (Seen& match : matches) {
       if (match.entry.is_folder) {
         append_new(roots_, {match.entry.name});
+        modes_.emplace("", match.entry.mode);
       } else if (std::ranges::find(file_paths, match.entry.name) == file_paths.end()) {
         file_paths.push_back(match.entry.name);
         files.push_back(std::move(match));
@@ -70,16 +71,23 @@ std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine
     for (FolderEntry& entry : mine) all.push_back({std::move(entry), {}});
     return all;
   }
-  std::map<std::pair<std::string, int64_t>, size_t> positions;
+  std::map<std::tuple<std::string, int64_t, Obstacle>, size_t> positions;
   const auto listings = gather(inputs_.group, mine);
   for (int rank = 0; rank < inputs_.group.size(); ++rank) {
     for (const FolderEntry& entry : listings[rank]) {
-      const auto [position, is_new] = positions.emplace(std::pair(entry.name, entry.size), all.size());
+      const auto [position, is_new] = positions.emplace(std::tuple(entry.name, entry.size, entry.obstacle), all.size());
       if (is_new) all.push_back({entry, {}});
       // Namesakes on two nodes' own disks need not be equal, so all bytes come from one of them.
       if (entry.version == all[position->second].entry.version) all[position->second].viewers.push_back(rank);
     }
   }
+  std::set<std::string> readable;  // A link to one node's own disk leads nowhere on the others.
+  for (const Seen& seen : all) {
+    if (seen.entry.obstacle == Obstacle::none) readable.insert(seen.entry.name);
+  }
+  std::erase_if(all, [&](const Seen& seen) {
+    return seen.entry.obstacle != Obstacle::none && readable.contains(seen.entry.name);
+  });
   std::ranges::stable_sort(all, natural_less, [](const Seen& seen) -> const std::string& { return seen.entry.name; });
   return all;
 }
@@ -92,7 +100,8 @@ const SourceFile* Source::enter(const std::string& path, std::string name, const
                     .path = path,
                     .size = seen.entry.size,
                     .version = seen.entry.version,
-                    .modified = seen.entry.modified};
+                    .modified = seen.entry.modified,
+                    .mode = seen.entry.mode};
     inputs_.access.add(seen.entry.size, seen.viewers);
   }
   return &slot->second;
@@ -102,16 +111,38 @@ const Source::Listing& Source::listing(const std::string& root, const std::strin
   const std::string path = join_path(root, folder);
   const auto [slot, is_new] = listings_.try_emplace(path);
   if (!is_new || is_archive_) return slot->second;
-  for (const Seen& seen : seen_by_any_rank(storage_.list(path))) {
-    const std::string& name = seen.entry.name;
-    if (is_litter(name)) continue;
-    if (seen.entry.is_folder) {
-      slot->second.folders.push_back(join_path(folder, name));
+  if (const auto closed = unreadable_.find(path); closed != unreadable_.end()) {
+    closed->second.was_entered = true;
+    return slot->second;
+  }
+  for (Seen& seen : seen_by_any_rank(storage_.list_all(path))) {
+    FolderEntry& entry = seen.entry;
+    const std::string name = join_path(folder, entry.name);
+    const std::string own_path = join_path(path, entry.name);
+    if (is_litter(entry.name) || hidden_.contains(name)) continue;
+    if (entry.obstacle != Obstacle::none) {
+      unreadable_[own_path] = {name, own_path, entry.obstacle};
+      entry.size = 0;
+      // Only its name tells what a link has led to.
+      if (entry.mode == 0 && !entry.is_folder) entry.is_folder = !contains(entry.name, ".") && entry.version.empty();
+    }
+    if (entry.is_folder) {
+      slot->second.folders.push_back(name);
+      modes_.emplace(name, entry.mode);
     } else {
-      slot->second.files.push_back(enter(join_path(path, name), join_path(folder, name), seen));
+      slot->second.files.push_back(enter(own_path, name, seen));
     }
   }
   return slot->second;
+}
+
+std::vector<std::string> Source::paths_of(const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const std::string& root : roots_) {
+    if (std::ranges::count(listing(root, parent_of(folder)).folders, folder) != 0)
+      paths.push_back(join_path(root, folder));
+  }
+  return paths;
 }
 
 SourceFiles Source::files(const std::string& folder) {
@@ -223,6 +254,17 @@ std::string Source::read(const SourceFile& file) {
   if (file.size > most_text_bytes)
     throw file_error(file.path, "expected a small file, found {}", format_size(file.size));
   return scan_one(file, [](const SourceFile&, const Window& window) { return window.read_all(); });
+}
+
+void Source::use(const SourceFile& file) {
+  if (!can_read(file.path)) throw unreadable_.at(file.path).error();
+  if (!file.is_inside || is_archive_) used_.emplace(key_of(file), &file);
+}
+
+std::vector<Unreadable> Source::unreadable() const {
+  std::vector<Unreadable> all;
+  for (const auto& entry : unreadable_) all.push_back(entry.second);
+  return all;
 }
 
 SourceFiles Source::used() const {

@@ -15,6 +15,7 @@
 #include "codec/manifest.hpp"
 #include "codec/pickle.hpp"
 #include "source/inputs.hpp"
+#include "source/unreadable.hpp"
 
 namespace reshard {
 
@@ -27,6 +28,7 @@ struct SourceFile {
   bool is_inside = false;  ///< It lies inside a file of the source, or was unpacked from one.
   std::string version;     ///< As in `FolderEntry`.
   int64_t modified = 0;
+  int mode = 0;
 };
 
 using SourceFiles = std::vector<const SourceFile*>;
@@ -47,7 +49,15 @@ class Source {
   /// Whether the user named folders only, and no single files.
   [[nodiscard]] bool is_folder() const { return named_.empty(); }
 
+  /// The permissions of a folder that has been listed, or of the source itself.
+  [[nodiscard]] int mode_of(const std::string& folder) const { return modes_.contains(folder) ? modes_.at(folder) : 0; }
+  /// A folder of the source, under each root that has it.
+  std::vector<std::string> paths_of(const std::string& folder);
+  /// Leaves these names out of every listing. Call it first.
+  void hide(std::set<std::string> names) { hidden_ = std::move(names); }
+
   /// The files directly in a folder of the source, in natural order. The top also has every file named by itself.
+  /// What cannot be read is listed as empty, and using it is an error.
   SourceFiles files(const std::string& folder = "");
   std::vector<std::string> folders(const std::string& folder = "");
   const SourceFile* find(const std::string& name);
@@ -104,13 +114,14 @@ class Source {
   std::string read(const SourceFile& file);
 
   /// Counts a file as part of the checkpoint, as `scan` does.
-  void use(const SourceFile& file) {
-    if (!file.is_inside || is_archive_) used_.emplace(key_of(file), &file);
-  }
+  void use(const SourceFile& file);
   [[nodiscard]] bool is_used(const SourceFile& file) const { return used_.contains(key_of(file)); }
   [[nodiscard]] SourceFiles used() const;
   /// All the files of the folders that have been listed.
   [[nodiscard]] SourceFiles known() const;
+  /// Those of their files and folders that cannot be read.
+  [[nodiscard]] std::vector<Unreadable> unreadable() const;
+  [[nodiscard]] bool can_read(const std::string& path) const { return !unreadable_.contains(path); }
 
  private:
   struct Listing {
@@ -139,6 +150,9 @@ class Source {
   std::string folder_of_named_;
   std::map<std::pair<std::string, int64_t>, SourceFile> known_;
   std::map<std::string, Listing> listings_;
+  std::map<std::string, int> modes_;
+  std::set<std::string> hidden_;
+  std::map<std::string, Unreadable> unreadable_;  ///< By path.
   std::map<const SourceFile*, std::string> heads_;
   std::deque<SourceFile> insides_;
   std::map<const SourceFile*, SourceFiles> contents_;

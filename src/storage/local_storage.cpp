@@ -1,4 +1,4 @@
-/// The only place with POSIX file calls.
+/// Files and folders by POSIX calls.
 #include <algorithm>
 #include <cerrno>
 #include <climits>
@@ -13,6 +13,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "storage/drop_behind.hpp"
 #include "storage/lease.hpp"
@@ -112,16 +113,25 @@ class LocalFile final : public File {
 };
 
 std::unique_ptr<LocalFile> open_file(const std::string& path, int flags, std::string_view action) {
-  const int descriptor = retry_if_interrupted([&] { return ::open(c_path(path), flags | O_CLOEXEC, 0666); });
+  const auto call = [&] { return ::open(c_path(path), flags | O_CLOEXEC, 0666); };
+  int descriptor = retry_if_interrupted(call);
+  if (descriptor < 0 && (errno == ENOENT || errno == ESTALE)) {  // Another machine may just have made it.
+    forget_cached_names(path);
+    descriptor = retry_if_interrupted(call);
+  }
   if (descriptor < 0 && errno == ENOENT && flags == O_RDONLY) throw file_error(path, "has disappeared during the run");
   if (descriptor < 0) fail(path, action);
   return std::make_unique<LocalFile>(path, descriptor);
 }
 
+bool means_absent(int code) {
+  return code == ENOENT || code == ENOTDIR || code == ELOOP || code == ENAMETOOLONG || code == ESTALE;
+}
+
 std::optional<struct stat> status_of(const std::string& path) {
   struct stat status{};
   if (::stat(c_path(path), &status) == 0) return status;
-  if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG) return std::nullopt;
+  if (means_absent(errno)) return std::nullopt;
   fail(path, "look up");
 }
 
@@ -129,13 +139,46 @@ std::string version_of(const struct stat& status) {
   return fmt::format("{}.{}-{}", status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size);
 }
 
-class FileLock final : public Lock {
+/// Nothing for a device, a pipe or a socket.
+std::optional<FolderEntry> entry_with(const struct stat& status, std::string name) {
+  const int mode = static_cast<int>(status.st_mode & 0777);
+  if (S_ISDIR(status.st_mode)) return FolderEntry{.name = std::move(name), .is_folder = true, .mode = mode};
+  if (!S_ISREG(status.st_mode)) return std::nullopt;
+  return FolderEntry{std::move(name), status.st_size, false, version_of(status), status.st_mtim.tv_sec, mode};
+}
+
+bool is_denied(const std::string& path, const FolderEntry& entry) {
+  const int for_all = entry.is_folder ? 0555 : 0444;
+  return (entry.mode & for_all) != for_all &&
+         ::faccessat(AT_FDCWD, path.c_str(), entry.is_folder ? R_OK | X_OK : R_OK, AT_EACCESS) != 0 && errno == EACCES;
+}
+
+/// A lease, which holds wherever listings are consistent, and behind it `flock`, which ends with its process. That
+/// alone would not do: on GPFS, and on Lustre or NFS with some options, it succeeds but holds on one node only.
+class FolderLock final : public Lock {
  public:
-  explicit FileLock(std::unique_ptr<File> file) : file_(std::move(file)) {}
-  bool is_held() override { return true; }
+  FolderLock(std::string folder, std::unique_ptr<File> file, std::unique_ptr<Lock> lease)
+      : folder_(std::move(folder)), file_(std::move(file)), lease_(std::move(lease)) {}
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+  /// NFS keeps a file that is removed while it is open under a hidden name, and the folder could not go.
+  ~FolderLock() override {
+    const bool is_ours = !lease_->was_lost();
+    lease_.reset();
+    file_.reset();
+    if (!is_ours) return;
+    ::unlink(join_path(folder_, "lock").c_str());
+    ::rmdir(folder_.c_str());
+  }
+
+  bool is_held() override { return lease_->is_held(); }
+  [[nodiscard]] bool was_lost() const override { return lease_->was_lost(); }
 
  private:
+  std::string folder_;
   std::unique_ptr<File> file_;
+  std::unique_ptr<Lock> lease_;
 };
 
 class LocalStorage final : public Storage, Disk {
@@ -144,22 +187,23 @@ class LocalStorage final : public Storage, Disk {
 
   std::optional<FolderEntry> look_up(const std::string& path) override {
     const std::optional<struct stat> status = status_of(path);
-    if (status && S_ISDIR(status->st_mode)) return FolderEntry{base_name(path), 0, true};
-    if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
-    return FolderEntry{base_name(path), status->st_size, false, version_of(*status), status->st_mtim.tv_sec};
+    return status ? entry_with(*status, base_name(path)) : std::nullopt;
   }
 
-  std::vector<FolderEntry> list(const std::string& folder) override {
+  std::vector<FolderEntry> list_all(const std::string& folder) override {
     std::vector<FolderEntry> entries;
     std::error_code error;
     std::filesystem::directory_iterator item(c_path(folder), error);
-    if (error.value() == ENOENT || error.value() == ENOTDIR) return entries;
+    if (means_absent(error.value())) return entries;
     for (; !error && item != std::filesystem::directory_iterator(); item.increment(error)) {
-      if (auto entry = look_up(item->path().string())) entries.push_back(std::move(*entry));
+      if (auto entry = listed_entry(item->path().string())) entries.push_back(std::move(*entry));
     }
     if (error) fail(folder, "list", error.value());
     return entries;
   }
+
+  void refresh(const std::string& path) override { forget_cached_names(path); }
+  Mount mount_of(const std::string& path) override { return mount_at(path); }
 
   std::string resolve(const std::string& path) override {
     std::error_code missing;
@@ -172,7 +216,7 @@ class LocalStorage final : public Storage, Disk {
     std::string target(PATH_MAX, '\0');
     const ssize_t length = ::readlink(c_path(path), target.data(), target.size());
     if (length >= 0) return target.substr(0, static_cast<size_t>(length));
-    if (errno == EINVAL || errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+    if (errno == EINVAL || means_absent(errno)) return std::nullopt;
     fail(path, "read the link");
   }
 
@@ -220,23 +264,32 @@ class LocalStorage final : public Storage, Disk {
 
   std::unique_ptr<Lock> try_lock(const std::string& folder) override {
     make_folder(folder);
-    const std::string path = join_path(folder, "lock");
-    const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    // The holder removes the folder as it leaves, and a lock on a removed file guards nothing.
-    if (descriptor < 0 && errno == ENOENT) return nullptr;
-    if (descriptor < 0) fail(path, "create");
-    auto file = std::make_unique<LocalFile>(path, descriptor);
-    if (::flock(descriptor, LOCK_EX | LOCK_NB) != 0) return errno == EWOULDBLOCK ? nullptr : try_lease(*this, folder);
-    struct stat status{};
-    if (::fstat(descriptor, &status) != 0) fail(path, "look up");
-    return status.st_nlink == 0 ? nullptr : std::make_unique<FileLock>(std::move(file));
+    std::unique_ptr<LocalFile> file;
+    std::string guard;
+    // A mounted bucket has no locks that another node would see, and s3fs crashes over a lock file that is removed.
+    if (mount_at(folder).kind != Mount::Kind::other) {
+      const std::string path = join_path(folder, "lock");
+      const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+      if (descriptor < 0 && means_absent(errno)) return try_lock(folder);  // The holder has just left with the folder.
+      if (descriptor < 0) fail(path, "create");
+      file = std::make_unique<LocalFile>(path, descriptor);
+      struct stat status{};
+      if (::fstat(descriptor, &status) != 0) fail(path, "look up");
+      if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0) {
+        guard = fmt::format("{:016x}.{:x}.{:x}", kernel_identity(), status.st_dev, status.st_ino);
+      } else if (errno == EWOULDBLOCK) {
+        return nullptr;
+      }
+    }
+    std::unique_ptr<Lock> lease = try_lease(*this, folder, lease_term, guard);
+    return lease ? std::make_unique<FolderLock>(folder, std::move(file), std::move(lease)) : nullptr;
   }
 
   /// Another run may remove an empty parent again just after it was made.
   void make_folder(const std::string& path) override {
     for (int tries = 0; ::mkdir(c_path(path), 0777) != 0; ++tries) {
       const int code = errno;
-      if (code == ENOENT && tries < 3 && path != parent_of(path)) {
+      if ((code == ENOENT || code == ESTALE) && tries < 3 && path != parent_of(path)) {
         make_folder(parent_of(path));
       } else if (const auto status = status_of(path); status && S_ISDIR(status->st_mode)) {
         return;
@@ -257,6 +310,13 @@ class LocalStorage final : public Storage, Disk {
     fail(from, fmt::format("rename to {}", to), code);
   }
 
+  /// A folder keeps its other bits, such as the one by which it hands its group down.
+  void set_mode(const std::string& path, int mode) override {
+    const std::optional<struct stat> status = status_of(path);
+    if (!status || ::chmod(c_path(path), (status->st_mode & 07000) | static_cast<mode_t>(mode)) != 0)
+      fail(path, "set its permissions");
+  }
+
   void remove(const std::string& path) override {
     std::error_code error;
     std::filesystem::remove_all(path, error);
@@ -264,6 +324,22 @@ class LocalStorage final : public Storage, Disk {
   }
 
   void remove_folder_if_empty(const std::string& path) override { ::rmdir(path.c_str()); }
+
+ private:
+  /// For a path that its folder has just listed.
+  std::optional<FolderEntry> listed_entry(const std::string& path) {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) {
+      if (errno == EACCES) return FolderEntry{.name = base_name(path), .obstacle = Obstacle::denied};
+      if (!means_absent(errno)) fail(path, "look up");
+      forget_cached_names(path);
+      if (std::optional<FolderEntry> entry = look_up(path); entry || !link_target(path)) return entry;
+      return FolderEntry{.name = base_name(path), .obstacle = Obstacle::dangling_link};
+    }
+    std::optional<FolderEntry> entry = entry_with(status, base_name(path));
+    if (entry && is_denied(path, *entry)) entry->obstacle = Obstacle::denied;
+    return entry;
+  }
 };
 
 }  // namespace

@@ -64,7 +64,10 @@ class RoutedStorage final : public Storage, Disk, Uploads {
       : buckets_(std::move(buckets)), observer_(observer) {}
 
   std::optional<FolderEntry> look_up(Path path) override { return seen("look up", path).on(of(path)).look_up(path); }
-  std::vector<FolderEntry> list(Path folder) override { return seen("list", folder).on(of(folder)).list(folder); }
+  std::vector<FolderEntry> list_all(Path folder) override {
+    return seen("list", folder).on(of(folder)).list_all(folder);
+  }
+  void refresh(Path path) override { seen("look up", path).on(of(path)).refresh(path); }
   std::string resolve(Path path) override { return seen("resolve", path).on(of(path)).resolve(path); }
   std::optional<std::string> link_target(Path path) override {
     return seen("read the link", path).on(of(path)).link_target(path);
@@ -101,6 +104,8 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   }
   void sync_folder(Path path) override { seen("sync", path).on(of(path).disk()).sync_folder(path); }
   void rename(Path from, Path to) override { seen("rename", to).on(of(to).disk()).rename(from, to); }
+  void set_mode(Path path, int mode) override { seen("set the mode", path).on(of(path).disk()).set_mode(path, mode); }
+  Mount mount_of(Path path) override { return seen("look up", path).on(of(path).disk()).mount_of(path); }
 
   std::string begin_upload(Path path, const std::string& mark) override {
     return seen("begin an upload", path).on(of(path).uploads()).begin_upload(path, mark);
@@ -110,6 +115,9 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   }
   bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
     return seen("complete the upload", upload.path).on(of(upload.path).uploads()).complete_upload(upload, receipts);
+  }
+  bool put_new(Path path, std::string_view bytes) override {
+    return seen("put", path).on(of(path).uploads()).put_new(path, bytes);
   }
   void abort_upload(const Upload& upload) override {
     seen("abort the upload", upload.path).on(of(upload.path).uploads()).abort_upload(upload);

@@ -12,10 +12,16 @@ Uploads& Storage::uploads() {
   throw Error(ErrorKind::system, "", "internal error, please report it: expected a bucket");
 }
 
+std::vector<FolderEntry> Storage::list(const std::string& folder) {
+  std::vector<FolderEntry> entries = list_all(folder);
+  std::erase_if(entries, [](const FolderEntry& entry) { return entry.obstacle == Obstacle::dangling_link; });
+  return entries;
+}
+
 std::vector<std::string> files_under(Storage& storage, const std::string& folder) {
   std::vector<std::string> names;
-  for (const FolderEntry& entry : storage.list(folder)) {
-    if (!entry.is_folder) {
+  for (const FolderEntry& entry : storage.list_all(folder)) {
+    if (!entry.is_folder || storage.link_target(join_path(folder, entry.name))) {
       names.push_back(entry.name);
       continue;
     }

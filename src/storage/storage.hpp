@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "storage/mounts.hpp"
 
 namespace reshard {
 
@@ -36,24 +37,31 @@ class File : public FileReader {
   virtual void close() = 0;
 };
 
-/// Held until it is destroyed.
+/// Held until it is destroyed. Its folder then goes too, unless something else lies there.
 class Lock {
  public:
   virtual ~Lock() = default;
   /// False if another run has taken it over, because this one gave no sign of life.
   [[nodiscard]] virtual bool is_held() = 0;
+  /// Whether that has been noticed by now. It asks nothing of the storage.
+  [[nodiscard]] virtual bool was_lost() const = 0;
 };
 
 enum class Durability : std::uint8_t { synced, unsynced };
+
+/// Why something that a folder lists cannot be read.
+enum class Obstacle : std::uint8_t { none, denied, dangling_link };
 
 struct FolderEntry {
   std::string name;
   int64_t size = 0;
   bool is_folder = false;
-  std::string version;   ///< Changes when a file's content does: its modification time, or its ETag.
-  int64_t modified = 0;  ///< Of a file, in seconds since 1970.
+  std::string version;                 ///< Changes when a file's content does: its modification time, or its ETag.
+  int64_t modified = 0;                ///< Of a file, in seconds since 1970.
+  int mode = 0;                        ///< The nine bits of its permissions; 0 in a bucket.
+  Obstacle obstacle = Obstacle::none;  ///< Only a listing tells.
 
-  auto fields() { return std::tie(name, size, is_folder, version, modified); }
+  auto fields() { return std::tie(name, size, is_folder, version, modified, mode, obstacle); }
 };
 
 /// What only a file system can do.
@@ -69,6 +77,8 @@ class Disk {
   virtual void make_link(const std::string& path, const std::string& target) = 0;
   virtual void sync_folder(const std::string& path) = 0;
   virtual void rename(const std::string& from, const std::string& to) = 0;
+  virtual void set_mode(const std::string& path, int mode) = 0;
+  virtual Mount mount_of(const std::string& path) = 0;
 };
 
 /// An object that grows in parts, unseen until it is completed.
@@ -86,8 +96,11 @@ class Uploads {
   virtual std::string begin_upload(const std::string& path, const std::string& mark) = 0;
   /// Parts count from 0. Returns the part's receipt, once the part is durable.
   virtual std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) = 0;
-  /// False if there is no such upload, which is also so once it has been completed.
+  /// False if there is no such upload, which is also so once it has been completed, or if an object has its path.
+  /// A service that takes no conditions replaces that object.
   [[nodiscard]] virtual bool complete_upload(const Upload& upload, std::span<const std::string> receipts) = 0;
+  /// Writes all of a small object. False if one has its path, as far as the service tells.
+  [[nodiscard]] virtual bool put_new(const std::string& path, std::string_view bytes) = 0;
   virtual void abort_upload(const Upload& upload) = 0;
   /// The ids of the unfinished uploads to exactly this path.
   virtual std::vector<std::string> uploads_to(const std::string& path) = 0;
@@ -102,7 +115,11 @@ class Storage {
   /// Follows links. Nothing if there is no file or folder there.
   virtual std::optional<FolderEntry> look_up(const std::string& path) = 0;
   /// The files and folders inside, in no order. Empty if there is no such folder.
-  virtual std::vector<FolderEntry> list(const std::string& folder) = 0;
+  std::vector<FolderEntry> list(const std::string& folder);
+  /// The same with the links that lead nowhere.
+  virtual std::vector<FolderEntry> list_all(const std::string& folder) = 0;
+  /// Makes later calls see what other machines have done to the path and the folders above it.
+  virtual void refresh(const std::string& path) = 0;
   /// Where `path`, which exists, leads by any links.
   virtual std::string resolve(const std::string& path) = 0;
   /// The text of a symbolic link; nothing if `path` is none.
@@ -131,7 +148,7 @@ class Storage {
 /// Disks and mounted file systems.
 [[nodiscard]] Storage& local_storage();
 
-/// The files at any depth under `folder`, by their names relative to it, in sorted order.
+/// The files at any depth under `folder`, by their names relative to it, in sorted order. Links count as files.
 [[nodiscard]] std::vector<std::string> files_under(Storage& storage, const std::string& folder);
 
 /// All of a small file.

@@ -71,7 +71,7 @@ def test_the_journal_claims_only_bytes_that_were_synced_before_it_was_written(tm
     root = tmp_path / "root"
     source = sample(root / "in", "40M", "xla-fsdp", 2)
     killed = spoil(root, "0 rename 1 kill", "convert", source, root / "out", "--shards", 3, "--threads", 3)
-    staging = root / ".out.reshard-partial"
+    (staging,) = root.glob(".out.reshard-partial/run-*")
     files = json.loads((staging / "journal/head").read_text().splitlines()[0])["files"]
     written, syncing, durable, claims = set(), {}, set(), 0
     for call in killed.calls:

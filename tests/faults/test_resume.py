@@ -78,7 +78,7 @@ def test_damage_in_what_the_first_run_read_is_found_by_the_second(root):
 @pytest.mark.parametrize("harm", ["torn entry", "doubled entry", "lost file", "torn head"])
 def test_a_harmed_journal_or_staging_folder_costs_only_time(root, harm):
     stopped = interrupt(root)
-    staging = root / ".out.reshard-partial"
+    (staging,) = root.glob(".out.reshard-partial/run-*")
     entry = min(staging.glob("journal/*-*"))
     if harm == "doubled entry":
         entry.with_name(entry.name + "0").write_bytes(entry.read_bytes())
@@ -117,6 +117,6 @@ def test_clean_removes_abandoned_staging_folders_and_nothing_else(root, tmp_path
 def test_clean_puts_back_a_checkpoint_that_was_being_replaced(root):
     old = contents(convert(root / "in", root / "out", "--shards", 2))
     killed = spoil(root, "0 rename 4 kill", "convert", root / "in", root / "out", "--shards", 3, "--overwrite")
-    assert killed.struck and list((root / "out/.reshard-partial/old").iterdir())
+    assert killed.struck and list(root.glob("out/.reshard-partial/run-*/old/*"))
     run("clean", root)
     assert contents(root / "out") == old
