@@ -20,7 +20,7 @@ reshard_layer(plan USES base model)
 reshard_layer(kernels USES base model)
 reshard_layer(run USES base model storage codec comm source plan kernels)
 reshard_layer(pipeline USES base model storage codec bucket comm source pytorch formats transform plan run)
-reshard_layer(commands USES base model storage codec comm source formats transform pipeline PRIVATE Boost::program_options)
+reshard_layer(commands USES base model storage codec comm source pytorch formats transform pipeline PRIVATE Boost::program_options)
 reshard_layer(api USES base model codec comm pipeline commands PRIVATE reshard_core TARGET reshard_api)
 
 # Each unit parses the same headers and instantiates the same templates, which costs as much as 700 lines of our own.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <future>
 
 #include <fmt/format.h>
@@ -94,12 +95,24 @@ std::vector<size_t> choose(const Arguments& arguments, const std::vector<Step>& 
   return chosen;
 }
 
-std::string reason_to_skip(const std::string& pattern, const std::vector<Step>& steps, size_t index) {
-  size_t first = index;
-  while (steps[first].is_repeat) --first;
-  if (first == index || destination_for(pattern, steps[first]) != destination_for(pattern, steps[index])) return "";
+std::string reason_to_skip(const std::string& run, const std::string& pattern, const std::vector<Step>& steps,
+                           size_t index) {
+  const auto absolute = [](const std::string& path) {
+    return is_url(path) ? normalised_path(path) : normalised_path(std::filesystem::absolute(path).string());
+  };
+  const auto is_output = [&](const Step& step) {
+    return std::ranges::any_of(steps, [&](const Step& other) {
+      return other.number == step.number && other.name != step.name &&
+             absolute(destination_for(pattern, other)) == absolute(join_path(run, step.name));
+    });
+  };
+  const Step& step = steps[index];
+  if (is_output(step)) return fmt::format("'{}' is where this batch writes", step.name);
+  const Step& first =
+      *std::ranges::find_if(steps, [&](const Step& other) { return other.number == step.number && !is_output(other); });
+  if (&first == &step || destination_for(pattern, first) != destination_for(pattern, step)) return "";
   return fmt::format("'{}' is left out, since '{}' has its number and its destination; put {{name}} there to get both",
-                     steps[index].name, steps[first].name);
+                     step.name, first.name);
 }
 
 Exit list_steps(const Call& call, const std::string& pattern) {
@@ -110,7 +123,8 @@ Exit list_steps(const Call& call, const std::string& pattern) {
   for (const size_t index : choose(call.arguments, run.steps())) {
     const Step& step = run.examine(index);
     if (!step.is_complete || step.number > call.arguments.whole_number("until", 0).value_or(INT64_MAX)) continue;
-    if (const std::string why = reason_to_skip(pattern, run.steps(), index); !why.empty()) {
+    if (const std::string why = reason_to_skip(call.arguments.operands().front(), pattern, run.steps(), index);
+        !why.empty()) {
       call.console.event(why, false);
       continue;
     }
@@ -153,7 +167,7 @@ Exit run_batch(const Call& call) {
                           {.watches = arguments.has("watch"),
                            .choose = std::bind_front(choose, std::cref(arguments)),
                            .destination_of = std::bind_front(destination_for, pattern),
-                           .reason_to_skip = std::bind_front(reason_to_skip, pattern),
+                           .reason_to_skip = std::bind_front(reason_to_skip, arguments.operands().front(), pattern),
                            .process = process});
 }
 

@@ -12,7 +12,7 @@ Exit run_copy(const Call& call) {
   paths.pop_back();
   Workspace workspace = workspace_of(call);
   Conversion conversion;
-  describe_copy(workspace, source_request(call, workspace, paths), conversion);
+  describe_copy(workspace, source_request(call, workspace, paths), destination.path, conversion);
   return write_and_report(call, workspace, conversion, destination);
 }
 

@@ -1,10 +1,20 @@
+#include "base/text.hpp"
 #include "commands/step_loop.hpp"
 #include "pipeline/convert.hpp"
 #include "pipeline/copy.hpp"
+#include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::cli {
 namespace {
+
+/// Trainer keeps them beside DeepSpeed's step, and needs them to resume.
+void name_files_beside_steps(Workspace& workspace, const std::string& run, Notes& notes) {
+  std::vector<std::string> names = names_of(Source(workspace.inputs, {run}).files());
+  std::erase_if(names, std::not_fn(is_side_file));
+  if (!names.empty())
+    notes.dropped("{}, which lie beside the steps; 'reshard copy' takes a whole folder", list_some(names, 6));
+}
 
 Exit run_upload(const Call& call) {
   const Arguments& arguments = call.arguments;
@@ -21,6 +31,7 @@ Exit run_upload(const Call& call) {
   const auto folder_for = [&](const Step& step) {
     return join_path(arguments.operands().back(), step.is_folder ? step.name : "");
   };
+  bool has_named_the_rest = false;
   const auto process = [&](Workspace& workspace, const Step& step, const SourceRequest& source,
                            const std::string& path) {
     Destination destination = destination_of(arguments, path);
@@ -28,9 +39,11 @@ Exit run_upload(const Call& call) {
     destination.moves_latest = step.is_complete && !step.twin_is_latest;
     destination.shares_folder = !step.is_folder;
     Conversion conversion;
-    describe_copy(workspace, source, conversion);
+    describe_copy(workspace, source, path, conversion);
     Outcome outcome = convert(workspace, conversion, destination);
     call.console.notes(conversion.manifest.notes);
+    if (!outcome.was_done && !std::exchange(has_named_the_rest, true))
+      name_files_beside_steps(workspace, source.run, outcome.notes);
     call.console.notes(outcome.notes);
     return outcome;
   };

@@ -35,8 +35,11 @@ class Clearing {
     for (const std::string& claim : conversion_.layout.claims) take_all(view_.matches("", claim));
     for (const Place& place : conversion_.places) {
       take_stale_manifests(place);
-      if (!destination_.shares_folder) clear(place);
+      if (destination_.shares_folder) continue;
+      clear(place);
+      if (has_work && place.may_replace) take_older_tokenizer(place);
     }
+    if (has_work) remark_on_what_stays();
     check_folders();
     spare_the_source();
     std::ranges::stable_partition(result_.in_the_way,
@@ -117,7 +120,7 @@ class Clearing {
 
   void clear(const Place& place) {
     take_orphaned_pointers(place);
-    std::optional<Rival> rival = rivals_.find(place, going_);
+    std::optional<Rival> rival = find_rival(place);
     std::vector<std::string> data;  // Of a checkpoint that is not an earlier output of ours.
     std::ranges::copy_if(going_, std::back_inserter(data), [&](const std::string& name) {
       return path_under(place.folder, name) && !earlier_.contains(name) && !is_side_file(base_name(name)) &&
@@ -141,7 +144,47 @@ class Clearing {
     }
     take_all(occupant);
     take_stale_manifests(place);
-    if ((rival = rivals_.find(place, going_))) throw refusal_of(*rival);
+    if ((rival = find_rival(place))) throw refusal_of(*rival);
+  }
+
+  /// What is read only after the output may stay if it is an export, or the source itself.
+  std::optional<Rival> find_rival(const Place& place) {
+    std::optional<Rival> rival = rivals_.find(place, going_);
+    if (!rival || rival->is_in_front) return rival;
+    if (is_source(*rival)) return std::nullopt;
+    if (!rival->may_stay) return rival;
+    staying_beside_.insert(rival->names.begin(), rival->names.end());
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_source(const Rival& rival) const {
+    return std::ranges::any_of(rival.names, [&](const std::string& name) { return guard_.is_read(name); });
+  }
+
+  /// A loader puts a tokenizer together from all its files, so no older one may stay beside those of the output.
+  void take_older_tokenizer(const Place& place) {
+    const auto is_new = [&](const std::string& name) {
+      return parent_of(name) == place.folder && is_tokenizer_file(base_name(name));
+    };
+    const bool has_new = std::ranges::any_of(output_, is_new);
+    for (const std::string& name : view_.matches(place.folder, "*")) {
+      if (output_.contains(name) || guard_.is_read(name)) continue;
+      if (has_new && is_tokenizer_file(base_name(name))) take(name);
+      if (is_side_file(base_name(name))) staying_beside_.insert(name);
+    }
+  }
+
+  void remark_on_what_stays() {
+    for (const FolderEntry& entry : view_.list("")) {
+      const bool is_written = std::ranges::count(conversion_.layout.pointers, entry.name, &Pointer::name) != 0;
+      if (conversion_.is_copy() && !destination_.shares_folder && is_link_to_step(entry) && !is_written)
+        staying_beside_.insert(entry.name);
+    }
+    std::vector<std::string> names;
+    std::ranges::copy_if(staying_beside_, std::back_inserter(names),
+                         [&](const std::string& name) { return !going_.contains(name) && !output_.contains(name); });
+    if (!names.empty())
+      result_.remarks.push_back(fmt::format("not of this output, and left as it was: {}", list_some(names, 6)));
   }
 
   /// False where the output takes the place of one checkpoint, such as an export, and the folder reads as another.
@@ -157,9 +200,17 @@ class Clearing {
   }
 
   [[nodiscard]] Error refusal_of(const Rival& rival) const {
-    return view_.refusal("", fmt::format("holds {}{}, which would spoil the reading of the output, and is not the one "
-                                         "checkpoint that --overwrite may replace; move it away, or write elsewhere",
-                                         rival.names.empty() ? "" : list_some(rival.names) + ", ", rival.kind));
+    const std::string what =
+        rival.names.empty() ? rival.kind : fmt::format("{} ({})", rival.kind, list_some(rival.names));
+    if (is_source(rival)) {
+      return view_.refusal("", fmt::format("holds the source, {}, so it would not read as the output alone; write into "
+                                           "a new folder, which may lie inside this one",
+                                           what));
+    }
+    return view_.refusal("",
+                         fmt::format("also holds {}, which would be read with the output or in its place, and which "
+                                     "--overwrite does not remove; move it away, or write elsewhere",
+                                     what));
   }
 
   /// Once files have begun to move, it would be too late to find this.
@@ -208,7 +259,8 @@ class Clearing {
   RivalSearch rivals_;
   std::set<std::string> staying_;  ///< Of the output, and right as they are.
   std::set<std::string> going_;
-  std::set<std::string> earlier_;  ///< What an earlier run has written as another output than the source.
+  std::set<std::string> earlier_;         ///< What an earlier run has written as another output than the source.
+  std::set<std::string> staying_beside_;  ///< What a loader may yet take for part of the output.
   Clearance result_;
 };
 
@@ -225,9 +277,11 @@ void check_may_replace(const Destination& destination, const Clearance& clearanc
   if (clearance.in_the_way.empty() || destination.overwrite) return;
   throw Error(
       ErrorKind::usage, destination.path,
-      fmt::format(
-          "already holds {}, and not from this conversion; write elsewhere, {}", list_some(clearance.in_the_way),
-          is_url(destination.path) ? "since nothing in a bucket is ever overwritten" : "or replace with --overwrite"));
+      fmt::format("already holds {}, and not from this conversion or copy; write elsewhere, {}",
+                  list_some(clearance.in_the_way),
+                  is_url(destination.path)
+                      ? "since nothing in a bucket is ever overwritten; 'reshard upload' adds the new steps of a run"
+                      : "or replace with --overwrite"));
 }
 
 }  // namespace reshard

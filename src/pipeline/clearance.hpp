@@ -3,8 +3,7 @@
 ///
 /// In the way are the files with the output's names, those that its format claims, and all of the one checkpoint that
 /// the output replaces. If anything else would be read in front of the output or as part of it, the run is refused,
-/// since
-/// `--overwrite` never removes a second checkpoint, a run's steps, or a file of the source.
+/// since `--overwrite` never removes a second checkpoint, a run's steps, or a file of the source.
 #pragma once
 
 #include "pipeline/destination.hpp"

@@ -8,6 +8,7 @@
 #include "pipeline/copy_contents.hpp"
 #include "pipeline/diagnosis.hpp"
 #include "pipeline/pointers.hpp"
+#include "pipeline/step_names.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/weight_files.hpp"
 #include "storage/path.hpp"
@@ -124,6 +125,20 @@ std::optional<std::string> claim_of(const std::string& name) {
                 : std::nullopt;
 }
 
+/// What the source calls the destination, if that lies inside it. Or each copy would include the last.
+std::set<std::string> names_of_destination(Workspace& workspace, const Source& source, const std::string& destination) {
+  Storage& storage = workspace.destination_storage();
+  std::vector<std::string> mine;
+  for (const std::string& root : source.roots()) {
+    if (destination.empty() || !storage.look_up(destination) || !workspace.inputs.storage.look_up(root)) continue;
+    if (const auto name = path_under(workspace.inputs.storage.resolve(root), storage.resolve(destination)))
+      mine.push_back(*name);
+  }
+  std::set<std::string> names;
+  for (const auto& of_rank : gather(workspace.group, mine)) names.insert(of_rank.begin(), of_rank.end());
+  return names;
+}
+
 /// Folders stay writable for their owner, or no file could move into them.
 void add_modes(const Source& source, const SourceFiles& files, Conversion& conversion) {
   std::map<std::string, int> modes;
@@ -138,11 +153,17 @@ void add_modes(const Source& source, const SourceFiles& files, Conversion& conve
 
 }  // namespace
 
-void describe_copy(Workspace& workspace, const SourceRequest& request, Conversion& conversion) {
+void describe_copy(Workspace& workspace, const SourceRequest& request, const std::string& destination,
+                   Conversion& conversion) {
   conversion.source = std::make_unique<Source>(workspace.inputs, request.paths);
   Source& source = *conversion.source;
+  if (!request.run.empty()) source.add_run(request.run);
+  source.hide(names_of_destination(workspace, source, destination));
   Walk walk(workspace.inputs, source);
   blame(source.label(), [&] { walk.visit("", 0); });
+  for (const Unreadable& one : source.unreadable()) {
+    if (one.was_entered && step_in_name(base_name(one.name))) throw one.error();
+  }
   CopyContents contents = contents_of_copy(workspace, request, source, walk.files);
   if (walk.files.empty()) throw file_error(source.label(), "holds no file to copy");
 

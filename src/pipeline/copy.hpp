@@ -7,6 +7,7 @@ namespace reshard {
 
 /// Collective. Makes the empty `conversion` a copy of a checkpoint or a run. Throws if it is a checkpoint, or points
 /// to one, that is not whole.
-void describe_copy(Workspace& workspace, const SourceRequest& request, Conversion& conversion);
+void describe_copy(Workspace& workspace, const SourceRequest& request, const std::string& destination,
+                   Conversion& conversion);
 
 }  // namespace reshard

@@ -147,7 +147,8 @@ class Explorer {
     // A finished run may have its model beside its steps.
     const std::optional<Found> found = is_unmarked_run ? try_open("", request_.paths, "") : open("", request_);
     if (found) add_places("", *found);
-    if (!found || is_unmarked_run) {
+    if (is_unmarked_run) return;
+    if (!found) {
       contents_.notes.unchecked(
           "the source is not one checkpoint of a known format, so nothing tells whether it is whole");
       return;

@@ -11,6 +11,7 @@
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
 #include "source/archived_folder.hpp"
+#include "storage/path.hpp"
 #include "transform/flat_parameters.hpp"
 
 namespace reshard {
@@ -100,6 +101,10 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
   if (!request.format.empty()) std::ignore = format_named(request.format);
   Storage& storage = request.storage != nullptr ? *request.storage : inputs.storage;
   auto source = std::make_unique<Source>(inputs, follow_pointers(inputs.group, storage, request.paths), &storage);
+  if (!request.run.empty()) source->add_run(request.run);
+  for (const std::string& path : request.paths) {
+    if (std::ranges::count(source->roots(), without_trailing_slashes(path)) == 0) source->add_run(path);
+  }
   std::optional<Checkpoint> checkpoint;
   const auto read = [&] {
     enter_if_archived_folder(*source);

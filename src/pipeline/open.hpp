@@ -16,6 +16,7 @@ struct SourceRequest {
   std::string format;  ///< Detected, if empty.
   ReadOptions read;
   Storage* storage = nullptr;  ///< If it is not the run's source storage.
+  std::string run;             ///< The folder that the user named, if `paths` is one of its steps.
 };
 
 struct Opened {

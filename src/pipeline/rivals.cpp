@@ -81,27 +81,34 @@ std::optional<Rival> RivalSearch::find_by_name(const Place& place, const std::se
   return rival.names.empty() ? std::nullopt : std::optional(rival);
 }
 
-/// Formats are tried in order, so only those up to the output's own matter.
+/// Formats are tried in order, so whatever those up to the output's own find would be read in its place.
 std::optional<Rival> RivalSearch::find_by_reading(const Place& place, const std::set<std::string>& hidden) const {
   const auto alone = make_lone_group();
   Inputs inputs = workspace_.inputs_at_destination(*alone);
+  bool is_behind = false;
   for (const Format& format : all_formats()) {
-    if (place.is_run && format.name == place.format) break;
+    const bool is_own = format.name == place.format;
+    const bool is_in_front = !std::exchange(is_behind, is_behind || is_own);
+    // Files that were named singly are opened by their names too.
+    if (is_own && (place.is_run || (!place.may_replace && format.kind != Format::Kind::sharded))) continue;
     Source source(inputs, {view_.path_of(place.folder)});
     source.hide(hidden);
     try {
-      if (format.read(source, {.only_listed = true}))
-        return Rival{names_used_by(source, place.folder), fmt::format("a checkpoint in the format {}", format.name)};
+      const std::optional<Checkpoint> found = format.read(source, {.only_listed = true});
+      if (!found) continue;
+      const bool is_for_training = format.kind == Format::Kind::sharded || !found->optimizer.empty();
+      return Rival{names_used_by(source, place.folder), fmt::format("a checkpoint in the format {}", format.name),
+                   is_in_front, !is_in_front && (place.is_run || !place.may_replace || !is_for_training)};
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::stopped || (error.kind() == ErrorKind::system && source.unreadable().empty()))
         throw;
+      if (!is_in_front) continue;  // No loader makes anything of it either.
       Rival rival{names_used_by(source, place.folder),
                   fmt::format("what looks like the format {} ({})", format.name, error.problem())};
       if (rival.names.empty() && !error.path().empty())
         rival.names = {path_under(view_.path_of(""), error.path()).value_or(error.path())};
       return rival;
     }
-    if (format.name == place.format) break;
   }
   return std::nullopt;
 }

@@ -9,7 +9,9 @@ namespace reshard {
 /// Files or folders that a reader or a loader would take in place of the output, or for a part of it.
 struct Rival {
   std::vector<std::string> names;
-  std::string kind;  ///< "a checkpoint in the format dcp", or the like.
+  std::string kind;         ///< "a checkpoint in the format dcp", or the like.
+  bool is_in_front = true;  ///< reshard would read it, and not the output.
+  bool may_stay = false;    ///< As an export may beside a training layout.
 };
 
 class RivalSearch {

@@ -21,8 +21,11 @@ SourceGuard::SourceGuard(const DestinationView& view, Storage& source_storage, c
   for (const SourceFile* file : conversion.source_files()) read_by_size_.emplace(file->size, file);
   // Nothing in a bucket is ever removed.
   for (const Source* source : {conversion.source.get(), conversion.like.get()}) {
-    if (source != nullptr && !is_url(view.path_of("")))
-      std::ranges::copy_if(source->roots(), std::back_inserter(roots_), std::not_fn(is_url));
+    if (source == nullptr || is_url(view.path_of(""))) continue;
+    std::ranges::copy_if(source->roots(), std::back_inserter(roots_), std::not_fn(is_url));
+    for (const std::string& run : source->runs()) {
+      if (!is_url(run)) runs_.insert(source_storage.identity(run));
+    }
   }
 }
 
@@ -39,6 +42,7 @@ bool SourceGuard::is_read(const std::string& name) const {
 bool SourceGuard::is_of_source(const std::string& name, bool is_earlier_output) const {
   const FolderEntry* entry = view_.find(name);
   if (entry == nullptr) return false;
+  if (!is_earlier_output && lies_in_run(parent_of(name))) return true;
   if (!under_roots_) {
     under_roots_.emplace();
     std::set<std::string> seen;
@@ -47,6 +51,20 @@ bool SourceGuard::is_of_source(const std::string& name, bool is_earlier_output) 
   }
   const auto found = under_roots_->find(identity_of(view_.storage(), view_.path_of(name), *entry));
   return found != under_roots_->end() && (found->second || !is_earlier_output);
+}
+
+/// By its path or by where that leads, since a step may be a link.
+bool SourceGuard::lies_in_run(const std::string& folder) const {
+  if (runs_.empty()) return false;
+  Storage& storage = view_.storage();
+  const std::string path = without_trailing_slashes(view_.path_of(folder));
+  for (std::string above : {path, storage.resolve(path)}) {
+    for (; above != parent_of(above) && base_name(above) != ".."; above = parent_of(above)) {
+      const std::string identity = storage.identity(above);
+      if (!identity.empty() && runs_.contains(identity)) return true;
+    }
+  }
+  return false;
 }
 
 void SourceGuard::walk(const std::string& folder, bool is_linked, std::set<std::string>& seen) const {

@@ -96,7 +96,8 @@ void Run::refresh() {
 
 SourceRequest Run::request_for(const Step& step) const {
   SourceRequest request = request_;
-  request.paths = {join_path(request_.paths.front(), step.name)};
+  request.run = request_.paths.front();
+  request.paths = {join_path(request.run, step.name)};
   return request;
 }
 

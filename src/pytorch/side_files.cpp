@@ -12,8 +12,10 @@ namespace {
 // clang-format off
 constexpr std::array model_files{
     "config.json", "config.yaml", "params.json", "generation_config.json", "adapter_config.json", "*processor_config.json",
+    "configuration_*.py", "modeling_*.py", "tokenization_*.py"};
+constexpr std::array tokenizer_files{
     "tokenizer*.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt", "merges.txt", "special_tokens_map.json",
-    "added_tokens.json", "chat_template.*", "configuration_*.py", "modeling_*.py", "tokenization_*.py"};
+    "added_tokens.json", "chat_template.*"};
 constexpr std::array training_files{
     "trainer_state.json", "training_args.bin", "scheduler.pt", "scheduler.bin", "scaler.pt", "meta.pt",
     "rng_state.pth", "rng_state_+([0-9]).pth", "random_states_+([0-9]).pkl", "sampler*.bin", "custom_checkpoint_*.pkl"};
@@ -27,8 +29,10 @@ bool matches_any(const Globs& globs, const std::string& name) {
 }  // namespace
 
 bool is_side_file(const std::string& name) {
-  return matches_any(model_files, name) || matches_any(training_files, name);
+  return matches_any(model_files, name) || is_tokenizer_file(name) || matches_any(training_files, name);
 }
+
+bool is_tokenizer_file(const std::string& name) { return matches_any(tokenizer_files, name); }
 
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name) {
   source.use(file);

@@ -46,6 +46,9 @@ class Source {
   [[nodiscard]] Catalog& catalog() { return inputs_.catalog; }
   /// The folders that the user named.
   [[nodiscard]] const std::vector<std::string>& roots() const { return roots_; }
+  /// The runs that the user named, where the source is a step of one.
+  [[nodiscard]] const std::vector<std::string>& runs() const { return runs_; }
+  void add_run(std::string path) { runs_.push_back(std::move(path)); }
   /// Whether the user named folders only, and no single files.
   [[nodiscard]] bool is_folder() const { return named_.empty(); }
 
@@ -146,6 +149,7 @@ class Source {
   Storage& storage_;
   std::string label_;
   std::vector<std::string> roots_;
+  std::vector<std::string> runs_;
   SourceFiles named_;
   std::string folder_of_named_;
   std::map<std::pair<std::string, int64_t>, SourceFile> known_;

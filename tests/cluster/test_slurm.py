@@ -72,7 +72,7 @@ def test_srun_without_mpi_is_refused_and_no_mpi_works_inside_a_job(slurm, run_fo
 def test_a_warning_requeues_the_job_and_scancel_does_not(slurm, how, tmp_path):
     source = sample(tmp_path / "in", "48M", "xla-fsdp", 4)
     job = slurm.submit("--nodes=2", JOB, "convert", source, tmp_path / "out", "--shards", 3, "--bwlimit", "8M")
-    wait_until(lambda: len(list(tmp_path.glob(".out.reshard-partial/journal/*"))) > 4)
+    wait_until(lambda: len(list(tmp_path.glob(".out.reshard-partial/run-*/journal/*"))) > 4)
     slurm.call("scancel", *(["--batch", "--signal=USR1"] if how == "warned" else []), job)
     if how == "cancelled":
         assert (slurm.finish(job), slurm.fields(job, "Restarts")) == ({"CANCELLED"}, ["0"])

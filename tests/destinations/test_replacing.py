@@ -158,3 +158,67 @@ def test_a_bucket_with_another_checkpoint_in_front_is_refused(command, bucket, t
     before = bucket.contents("out")
     assert "distcp" in bucket.run(command, HF.input, url, "--overwrite", status=2).stderr
     assert bucket.contents("out") == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert run run/step1 --only model",
+        "convert run run/step2 --step 1 --shards 2",
+        "convert run run/latest --step 1 --shards 2",
+        "copy run run/step2 --step 1",
+        "batch run run/step{step}0 --only model --until 1",
+    ],
+)
+def test_the_other_steps_of_a_run_that_is_the_source_are_never_replaced(line, tmp_path):
+    for step in (1, 2, 10):
+        foreign(tmp_path / f"run/step{step}", "xla-fsdp", step + 2)
+    (tmp_path / "run/latest").symlink_to("step2")
+    before = contents(tmp_path)
+    assert "belongs to the source" in run(*line.split(), "--overwrite", cwd=tmp_path, status=2).stderr
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("old", ["trainer", "xla-fsdp"])
+def test_an_older_training_checkpoint_does_not_stay_behind_a_sharded_output(old, tmp_path):
+    out = trainer_folder(tmp_path / "out") if old == "trainer" else foreign(tmp_path / "out", old, 2)
+    assert "--overwrite" in refusal(XLA, out, "--to", "dcp", status=2)
+    convert(XLA, out, "--to", "dcp", "--overwrite")
+    assert not [*out.glob("*.pt*"), *out.glob("*.safetensors")]
+
+
+def test_no_file_of_an_older_tokenizer_stays_beside_a_new_one(tmp_path):
+    source, out = HF.copy_to(tmp_path / "in"), HF.copy_to(tmp_path / "out")
+    (source / "tokenizer_config.json").write_text('{"chat_template": "new"}')
+    (out / "chat_template.jinja").write_text("old")
+    (out / "preprocessor_config.json").write_text("{}")
+    said = run("convert", source, out, "--to", "hf", "--overwrite").stderr
+    assert "removed 'chat_template.jinja'" in said and "left as it was: 'preprocessor_config.json'" in said
+    assert not (out / "chat_template.jinja").exists()
+
+
+def test_single_files_can_be_copied_into_one_folder(tmp_path):
+    for name in ("best.pt", "other.pt"):
+        torch.save({"w": torch.ones(3)}, tmp_path / name)
+        run("copy", tmp_path / name, tmp_path / "out")
+    assert sorted(os.listdir(tmp_path / "out")) == ["best.pt", "other.pt"]
+
+
+@pytest.mark.parametrize("line", ["batch run run/{name}-whole", "batch run run/{step}", "copy run run/backup"])
+def test_an_output_inside_the_source_is_not_taken_for_input_by_the_next_run(line, tmp_path):
+    foreign(tmp_path / "run/step1", "dcp", 2)
+    run(*line.split(), cwd=tmp_path)
+    first = contents(tmp_path)
+    run(*line.split(), cwd=tmp_path)
+    assert contents(tmp_path) == first
+
+
+def test_a_run_is_not_copied_without_one_of_its_steps(tmp_path):
+    sample(tmp_path / "run/step2", "9K", "dcp", 2, "--latest")
+    (tmp_path / "run/step1").symlink_to("purged")
+    assert "step1: is a link that leads nowhere" in run("copy", tmp_path / "run", tmp_path / "out", status=3).stderr
+
+
+def test_upload_names_what_trainer_keeps_beside_a_step(tmp_path):
+    said = run("upload", case("deepspeed/hf-trainer-z3-bf16-w2").input, tmp_path / "out", "--once").stderr
+    assert "'config.json'" in said and "beside the steps" in said

@@ -114,7 +114,7 @@ def test_ctrl_c_stops_it_and_the_same_call_resumes(tmp_path):
     source = sample(tmp_path / "in", "60M", "dcp", 2)
     script = "import sys, reshard; reshard.convert(*sys.argv[1:], bwlimit='2M')"
     with subprocess.Popen([sys.executable, "-c", script, source, tmp_path / "out"], stderr=subprocess.PIPE) as child:
-        wait_until(lambda: len(list(tmp_path.glob(".out*/journal/*"))) > 1)
+        wait_until(lambda: len(list(tmp_path.glob(".out*/run-*/journal/*"))) > 1)
         child.send_signal(signal.SIGINT)
         assert child.stderr.read().endswith(b"KeyboardInterrupt\n")
     assert reshard.convert(source, tmp_path / "out")["bytes"]["resumed"] > 0
