@@ -3,7 +3,7 @@
 
 #include "base/text.hpp"
 #include "bucket/bucket.hpp"
-#include "comm/courier.hpp"
+#include "comm/bulk_channel.hpp"
 #include "comm/launch.hpp"
 #include "formats/hdf5/hdf5.hpp"
 #include "help.hpp"
@@ -52,7 +52,11 @@ Exit dispatch(Words words, Group& group, Console& console) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) throw usage_error("expected a command; 'reshard --help' lists them");
   if (words.front() == "--version" || words.front() == "--man") {
-    words.front() == "--man" ? console.document(man_page_of(commands)) : show_version(console);
+    if (words.front() == "--man") {
+      console.document(man_page_of(commands));
+    } else {
+      show_version(console);
+    }
     return Exit::done;
   }
   if (words.front() == "help") {

@@ -39,7 +39,7 @@ struct Reader::State {
     Inputs& inputs = workspace->inputs;
     opened = open_checkpoint(inputs, cli::source_request(call, *workspace, call.arguments.operands()));
     blame(opened.source->label(), [&] { cli::transform_as_asked(call, opened.checkpoint, inputs.catalog); });
-    for (const auto* part : {&opened.checkpoint.model, &opened.checkpoint.optimizer.tensors}) {
+    for (const auto* part : {&opened.checkpoint.main().tensors, &opened.checkpoint.main().optimizer().tensors}) {
       for (const Tensor& tensor : *part) {
         if (!positions.emplace(tensor.key(), tensors.size()).second)
           throw file_error(opened.source->label(), "has two tensors with the key '{}'; use --only", tensor.key());
@@ -100,7 +100,7 @@ int64_t Reader::bytes_read() const { return state_->workspace->inputs.files.byte
 std::string Reader::plain_state() const {
   const Checkpoint& checkpoint = state_->opened.checkpoint;
   Value groups = Value::list();
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
     Value options = plain_entries(group.options);
     options.set("params", Value::list_of(group.parameters));
     groups.push_back(options);

@@ -67,9 +67,9 @@ std::vector<ParameterGroup> groups_of(const Contents& contents, const Checkpoint
   if (!contents.param_groups.empty()) {
     const Value parsed = blame("param_groups", [&] { return parse_json(contents.param_groups); });
     for (const Value& group : parsed.items()) groups.push_back({group, group.at("params").as_texts()});
-  } else if (const auto slots = slots_by_parameter(checkpoint.optimizer); !slots.empty()) {
+  } else if (const auto slots = slots_by_parameter(checkpoint.main().optimizer()); !slots.empty()) {
     groups.push_back({Value::dict({{"params", Value()}})});
-    for (const Tensor& tensor : checkpoint.model) {
+    for (const Tensor& tensor : checkpoint.main().tensors) {
       if (slots.contains(tensor.name)) groups.back().parameters.push_back(tensor.name);
     }
   }
@@ -83,11 +83,12 @@ Checkpoint checkpoint_of(const Contents& contents, Inputs& inputs) {
   Checkpoint checkpoint{.format = "memory", .step = contents.step};
   for (const Contents::Entry& entry : contents.tensors) {
     Tensor tensor = entry.info.tied_to.empty() ? tensor_of(entry, *memory, file, inputs.catalog)
-                                               : alias_of(entry.info, checkpoint.model);
-    (tensor.slot.empty() ? checkpoint.model : checkpoint.optimizer.tensors).push_back(std::move(tensor));
+                                               : alias_of(entry.info, checkpoint.main().tensors);
+    (tensor.slot.empty() ? checkpoint.main().tensors : checkpoint.main().optimizer().tensors)
+        .push_back(std::move(tensor));
   }
-  std::ignore = std::pair(TensorIndex(checkpoint.model), TensorIndex(checkpoint.optimizer.tensors));
-  checkpoint.optimizer.groups = groups_of(contents, checkpoint);
+  std::ignore = std::pair(TensorIndex(checkpoint.main().tensors), TensorIndex(checkpoint.main().optimizer().tensors));
+  checkpoint.main().optimizer().groups = groups_of(contents, checkpoint);
   return checkpoint;
 }
 

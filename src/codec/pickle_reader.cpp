@@ -137,7 +137,13 @@ class Unpickler {
         if (!skip_batch()) marks_.push_back(stack_.size());
         PickleLimits::check_stack(marks_.size());
         return true;
-      case Op::pop: depth() == 0 ? void(pop_to_mark()) : void(pop()); return true;
+      case Op::pop:
+        if (depth() == 0) {
+          pop_to_mark();
+        } else {
+          pop();
+        }
+        return true;
       case Op::pop_mark: pop_to_mark(); return true;
       case Op::dup: limits_.count_reuse(top()); return push(top());
       case Op::binput: return remember(next<uint8_t>());
@@ -212,7 +218,11 @@ class Unpickler {
     Value& target = top();
     if (target.kind() == Value::Kind::tuple) throw malformed("it appends to a tuple");
     for (Value& item : items) {
-      target.is_object() ? target.as_object().items.push_back(std::move(item)) : target.push_back(std::move(item));
+      if (target.is_object()) {
+        target.as_object().items.push_back(std::move(item));
+      } else {
+        target.push_back(std::move(item));
+      }
     }
     return true;
   }

@@ -87,15 +87,21 @@ class Pickler {
   }
 
   void write_long(const std::string& bytes) {
-    bytes.size() <= 0xff ? emit(Op::long1, static_cast<uint8_t>(bytes.size()))
-                         : emit(Op::long4, static_cast<uint32_t>(bytes.size()));
+    if (bytes.size() <= 0xff) {
+      emit(Op::long1, static_cast<uint8_t>(bytes.size()));
+    } else {
+      emit(Op::long4, static_cast<uint32_t>(bytes.size()));
+    }
     out_ += bytes;
   }
 
   void write_text(const std::string& text) {
     if (recall(&Pickler::texts_, text)) return;
-    std::in_range<uint32_t>(text.size()) ? emit(Op::binunicode, static_cast<uint32_t>(text.size()))
-                                         : emit(Op::binunicode8, uint64_t{text.size()});
+    if (std::in_range<uint32_t>(text.size())) {
+      emit(Op::binunicode, static_cast<uint32_t>(text.size()));
+    } else {
+      emit(Op::binunicode8, uint64_t{text.size()});
+    }
     out_ += text;
     texts_.emplace(text, put());
   }
@@ -216,15 +222,22 @@ class Pickler {
     for (const Pickler* owner = this; owner != nullptr; owner = owner->preamble_) {
       const auto found = (owner->*memo).find(key);
       if (found == (owner->*memo).end()) continue;
-      found->second <= 0xff ? emit(Op::binget, static_cast<uint8_t>(found->second))
-                            : emit(Op::long_binget, found->second);
+      if (found->second <= 0xff) {
+        emit(Op::binget, static_cast<uint8_t>(found->second));
+      } else {
+        emit(Op::long_binget, found->second);
+      }
       return true;
     }
     return false;
   }
 
   uint32_t put() {
-    memo_size_ <= 0xff ? emit(Op::binput, static_cast<uint8_t>(memo_size_)) : emit(Op::long_binput, memo_size_);
+    if (memo_size_ <= 0xff) {
+      emit(Op::binput, static_cast<uint8_t>(memo_size_));
+    } else {
+      emit(Op::long_binput, memo_size_);
+    }
     return memo_size_++;
   }
 

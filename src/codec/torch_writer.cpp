@@ -55,8 +55,11 @@ void TorchWriter::write(const Value& root, FileContent& out) const {
     zip.add(fmt::format("archive/data/{}", index), size, [&](FileContent& member) {
       const int64_t end = member.size() + size;
       for (const Region& region : storage.regions) {
-        region.tensor == nullptr ? member.add_zeros(region.box.count() * item_bytes(storage.dtype))
-                                 : member.add_region(region);
+        if (region.tensor == nullptr) {
+          member.add_zeros(region.box.count() * item_bytes(storage.dtype));
+        } else {
+          member.add_region(region);
+        }
       }
       member.add_zeros(std::max<int64_t>(end - member.size(), 0));
     });

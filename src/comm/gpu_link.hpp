@@ -16,7 +16,7 @@ class GpuLink {
   [[nodiscard]] virtual std::string make_id() = 0;
   virtual void start_joining(const std::string& id, int rank, int ranks) = 0;
 
-  /// As `Courier::buffer`, in page-locked memory.
+  /// As `BulkChannel::buffer`, in page-locked memory.
   [[nodiscard]] virtual char* pinned_buffer(int index, std::int64_t size) = 0;
   /// Each side holds its bytes for each rank back to back. The sizes must live until it is done.
   virtual void start_exchange(const char* from, std::span<const std::int64_t> sent, char* into,

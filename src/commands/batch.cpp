@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "commands/step_loop.hpp"
 #include "commands/task_share.hpp"
-#include "pipeline/convert.hpp"
+#include "pipeline/write_output.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::cli {
@@ -133,7 +133,11 @@ Exit list_steps(const Call& call, const std::string& pattern) {
     steps.push_back(
         Value::dict({{"step", step.number}, {"source", source}, {"destination", destination_for(pattern, step)}}));
   }
-  call.arguments.has("json") ? call.console.answer(Value::dict({{"steps", steps}}), {}) : call.console.document(text);
+  if (call.arguments.has("json")) {
+    call.console.answer(Value::dict({{"steps", steps}}), {});
+  } else {
+    call.console.document(text);
+  }
   return Exit::done;
 }
 
@@ -157,7 +161,7 @@ Exit run_batch(const Call& call) {
     FollowUp follow_up(call, workspace, step, source.paths.front(), path);
     destination.before_publishing = [&] { follow_up.owe(); };
     Conversion conversion(workspace, open_checkpoint(workspace.inputs, source), output);
-    Outcome outcome = convert(workspace, conversion, destination);
+    Outcome outcome = write_output(workspace, conversion, destination);
     if (!outcome.was_done) call.console.notes(conversion.manifest.notes);
     call.console.notes(outcome.notes);
     if (!outcome.was_done || TaskShare(arguments).is_mine(step.number)) follow_up.run_if_owed();

@@ -19,7 +19,11 @@ Exit run_clean(const Call& call) {
   }
   const Value json = Value::dict({{"leftovers", list}});
   const Lines text = rows.empty() ? Lines{"no run has left anything there"} : table(rows);
-  only_lists ? call.console.answer(json, text) : call.console.report(json, text);
+  if (only_lists) {
+    call.console.answer(json, text);
+  } else {
+    call.console.report(json, text);
+  }
   return Exit::done;
 }
 

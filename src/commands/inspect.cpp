@@ -37,7 +37,7 @@ std::vector<std::string> keys_of(const Value& dict) {
   return keys;
 }
 
-Value json_of(const Tensor& tensor, const Checkpoint& checkpoint) {
+Value json_of(const Tensor& tensor) {
   Value json = Value::dict({{"role", tensor.slot.empty() ? "model" : "optimizer"}, {"name", tensor.name}});
   if (!tensor.slot.empty()) json.set("slot", tensor.slot);
   json.set("dtype", name_of(tensor.dtype));
@@ -45,27 +45,28 @@ Value json_of(const Tensor& tensor, const Checkpoint& checkpoint) {
   json.set("bytes", tensor.size_bytes());
   json.set("pieces", tensor.pieces.size());
   if (!tensor.tied_to.empty()) json.set("tied_to", tensor.tied_to);
-  if (checkpoint.rule_by_name.contains(tensor.name)) json.set("rule", checkpoint.rule_by_name.at(tensor.name));
+  if (!tensor.rule.empty()) json.set("rule", tensor.rule);
   return json;
 }
 
 Lines tensor_table(const Checkpoint& checkpoint) {
-  auto slots = slots_by_parameter(checkpoint.optimizer);
+  auto slots = slots_by_parameter(checkpoint.main().optimizer());
   std::vector<std::vector<std::string>> rows{{"TENSOR", "DTYPE", "SHAPE", "SIZE", "OPTIMIZER STATE"}};
-  if (!checkpoint.rule_by_name.empty()) rows.front().emplace_back("RULE");
+  if (!std::ranges::all_of(checkpoint.main().tensors, &std::string::empty, &Tensor::rule))
+    rows.front().emplace_back("RULE");
   const auto add_row = [&](const Tensor& tensor, std::string name, std::string remark) {
     rows.push_back({std::move(name), std::string(name_of(tensor.dtype)), to_string(tensor.shape),
                     format_size(tensor.size_bytes()), std::move(remark)});
-    if (checkpoint.rule_by_name.contains(tensor.name)) rows.back().push_back(checkpoint.rule_by_name.at(tensor.name));
+    if (!tensor.rule.empty()) rows.back().push_back(tensor.rule);
   };
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     std::vector<std::string> names;
     for (const Tensor* slot : slots[tensor.name]) names.push_back(slot->slot);
     slots.erase(tensor.name);
     add_row(tensor, tensor.name,
             names.empty() && !tensor.tied_to.empty() ? "tied to " + tensor.tied_to : join(names, ", "));
   }
-  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+  for (const Tensor& tensor : checkpoint.main().optimizer().tensors) {
     if (slots.contains(tensor.name)) add_row(tensor, tensor.key(), "");
   }
   return table(rows);
@@ -113,16 +114,16 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
     file_bytes += file->size;
   }
   Value tensors = Value::list();
-  for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
-    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor, checkpoint));
+  for (const auto* part : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors}) {
+    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor));
   }
   Value groups = Value::list();
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
     groups.push_back(Value::dict(
         {{"options", group.options.without({"params"})}, {"parameters", Value::list_of(group.parameters)}}));
   }
-  const Totals model(checkpoint.model);
-  const Totals optimizer(checkpoint.optimizer.tensors);
+  const Totals model(checkpoint.main().tensors);
+  const Totals optimizer(checkpoint.main().optimizer().tensors);
   const std::vector<std::string> state = keys_of(checkpoint.state);
   const std::vector<std::string> shard_state =
       keys_of(checkpoint.shard_state.empty() ? Value::dict() : checkpoint.shard_state.front());

@@ -99,12 +99,12 @@ std::string bars(std::string_view verb, const std::vector<RankLoad>& loads, int6
 }
 
 std::string tensor_list(const Checkpoint& checkpoint) {
-  const size_t count = checkpoint.model.size();
+  const size_t count = checkpoint.main().tensors.size();
   std::string html = fmt::format(
       "<details><summary>{}{}</summary><table id=tensors><tr><th>Name<th>Type<th>Shape<th>Size<th>Source pieces\n",
       count > most_tensors ? fmt::format("The first {} of ", most_tensors) : "",
-      counted(std::ssize(checkpoint.model), "model tensor"));
-  for (const Tensor& tensor : std::span(checkpoint.model).first(std::min(count, most_tensors))) {
+      counted(std::ssize(checkpoint.main().tensors), "model tensor"));
+  for (const Tensor& tensor : std::span(checkpoint.main().tensors).first(std::min(count, most_tensors))) {
     html += fmt::format("<tr><td>{}<td>{}<td>{}<td>{}<td>{}\n", escape_markup(tensor.name), name_of(tensor.dtype),
                         to_string(tensor.shape), format_size(tensor.size_bytes()), tensor.pieces.size());
   }

@@ -1,7 +1,7 @@
 /// A plan as one self-contained web page. It has no script, so nothing that a checkpoint says can become one.
 #pragma once
 
-#include "pipeline/convert.hpp"
+#include "pipeline/write_output.hpp"
 
 namespace reshard::cli {
 

@@ -55,7 +55,13 @@ class StepLoop {
   /// While watching, the run may not have been begun yet, or be out of reach for a while.
   bool look(bool is_last) {
     try {
-      together(call_.group, [&] { run_ ? run_->refresh() : void(run_.emplace(workspace_, request_, settling_)); });
+      together(call_.group, [&] {
+        if (run_) {
+          run_->refresh();
+        } else {
+          run_.emplace(workspace_, request_, settling_);
+        }
+      });
       return true;
     } catch (const Error& error) {
       if (is_last || (!is_bad_input(error) && error.kind() != ErrorKind::system)) throw;
@@ -172,7 +178,11 @@ class StepLoop {
                                    {"problem", result.problem.empty() ? Value() : Value(result.problem)}}));
     }
     const Value json = Value::dict({{"ok", exit == Exit::done}, {"steps", steps}});
-    exit == Exit::done ? call_.console.report(json, {summary()}) : call_.console.answer(json, {summary()});
+    if (exit == Exit::done) {
+      call_.console.report(json, {summary()});
+    } else {
+      call_.console.answer(json, {summary()});
+    }
     return exit;
   }
 

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 #include "commands/step_loop.hpp"
-#include "pipeline/convert.hpp"
 #include "pipeline/copy.hpp"
+#include "pipeline/write_output.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 
@@ -40,7 +40,7 @@ Exit run_upload(const Call& call) {
     destination.shares_folder = !step.is_folder;
     Conversion conversion;
     describe_copy(workspace, source, path, conversion);
-    Outcome outcome = convert(workspace, conversion, destination);
+    Outcome outcome = write_output(workspace, conversion, destination);
     call.console.notes(conversion.manifest.notes);
     if (!outcome.was_done && !std::exchange(has_named_the_rest, true))
       name_files_beside_steps(workspace, source.run, outcome.notes);

@@ -76,7 +76,11 @@ void report(const Call& call, const Workspace& workspace, const Verdict& verdict
                                   {"phases", phases_of(workspace)},
                                   {"notes", to_value(verdict.notes)}});
   call.console.notes(verdict.notes);
-  ok ? call.console.report(json, text) : call.console.answer(json, text);
+  if (ok) {
+    call.console.report(json, text);
+  } else {
+    call.console.answer(json, text);
+  }
 }
 
 Exit run_verify(const Call& call) {

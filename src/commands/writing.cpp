@@ -68,7 +68,7 @@ Exit write_and_report(const Call& call, Workspace& workspace, Conversion& conver
     return show_plan(call, workspace, conversion, call.group.size());
   }
   const double seconds_to_plan = call.console.seconds_since_start();
-  const Outcome outcome = convert(workspace, conversion, destination);
+  const Outcome outcome = write_output(workspace, conversion, destination);
   const double seconds = call.console.seconds_since_start();
 
   Value json = to_value(conversion.manifest);

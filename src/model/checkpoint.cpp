@@ -43,7 +43,7 @@ std::optional<std::string_view> Checkpoint::side_text(std::string_view name, con
 }
 
 void Checkpoint::for_each_tensor(const std::function<void(const Tensor&)>& visitor) const {
-  for (const auto* tensors : {&model, &optimizer.tensors, &working_copies, &attached})
+  for (const auto* tensors : {&main().tensors, &main().optimizer().tensors, &main().working_copies, &attached})
     std::ranges::for_each(*tensors, visitor);
   for (const SideFile& file : side_files) visitor(file.content);
 }

@@ -22,6 +22,14 @@ struct ParameterGroup {
   std::vector<std::string> parameters;
 };
 
+/// Where a further model or optimizer was found in the checkpoint's `state`. That keeps it as it was saved, until
+/// `fold_into_state` stores it there again.
+struct StatePlace {
+  std::vector<Value> path;  ///< Empty for the main model and its first optimizer, which every format has a place for.
+  Value keys;               ///< From name to key, where those differ.
+  uint64_t hash = 0;        ///< Of its tensors as they were found.
+};
+
 struct Optimizer {
   enum class Naming : std::uint8_t {
     known,      ///< The names are the model's own.
@@ -34,8 +42,29 @@ struct Optimizer {
   Value other_slots = Value::dict();  ///< parameter -> {slot: value}, for state that is neither tensor nor number.
   Value other_keys = Value::dict();   ///< What its state dict has beside `state` and `param_groups`.
   Naming naming = Naming::known;
+  StatePlace place;
 
   [[nodiscard]] bool empty() const { return groups.empty() && tensors.empty(); }
+};
+
+/// One model with its optimizers.
+struct Part {
+  std::vector<Tensor> tensors;   ///< Parameters and buffers, in state-dict order, under every name they have.
+  Value extras = Value::dict();  ///< The state dict's entries that are not tensors, and its `_metadata`.
+  /// Where the tensors are master weights: the copies in the training dtype that were saved beside them.
+  std::vector<Tensor> working_copies;
+  std::vector<Optimizer> optimizers = std::vector<Optimizer>(1);  ///< The first is always there, and may be empty.
+  StatePlace place;
+
+  [[nodiscard]] Optimizer& optimizer() { return optimizers.front(); }
+  [[nodiscard]] const Optimizer& optimizer() const { return optimizers.front(); }
+};
+
+/// What other code needs to know of a format's `native`. That format fills it in.
+struct NativeFacts {
+  Value model_settings;        ///< The framework's own description of the model, such as Megatron's `args`.
+  Value rank_grid;             ///< The shape that `shard_state` counts through, if the ranks form a grid.
+  std::string wrapper_prefix;  ///< Of the model's names, where the trainer has wrapped a model of transformers.
 };
 
 /// A file that travels unchanged, such as `config.json`.
@@ -51,14 +80,8 @@ struct Checkpoint {
   std::optional<int64_t> step;
   std::optional<DType> training_dtype;  ///< What the job computed in, where the files say so.
 
-  std::vector<Tensor> model;           ///< Parameters and buffers, in state-dict order, under every name they have.
-  Value model_extras = Value::dict();  ///< The state dict's entries that are not tensors, and its `_metadata`.
-  Optimizer optimizer;
-  /// Where the model's values are master weights: the copies in the training dtype that were saved beside them.
-  std::vector<Tensor> working_copies;
-
-  /// The names of the tensors whose last rows are padding, and so depend on the number of ranks.
-  std::vector<std::string> padded;
+  /// The first is the main one, which `--model-key` picks. Others are an average of it, a critic or the like.
+  std::vector<Part> parts = std::vector<Part>(1);
 
   Value state = Value::dict();     ///< Everything else: scheduler, counters, configuration, unknown objects.
   std::vector<Value> shard_state;  ///< One dict per shard, for state that rightly differs between them (RNG). Or none.
@@ -68,9 +91,11 @@ struct Checkpoint {
   /// A format's own account of its arrangement, or None. It holds no file offsets and fits any world size.
   /// It outlives a consolidation, so it has a `format` and a `version` of its own.
   Value native;
+  NativeFacts facts;
   Notes notes;
-  std::map<std::string, std::string> rule_by_name;  ///< The split rules that made each tensor, for people.
 
+  [[nodiscard]] Part& main() { return parts.front(); }
+  [[nodiscard]] const Part& main() const { return parts.front(); }
   /// `native`, if it is that format's. Throws if it has a later version than `version`.
   [[nodiscard]] const Value* native_of(std::string_view native_format, int64_t version) const;
 
@@ -84,7 +109,7 @@ struct Checkpoint {
   /// The content of a side file, if there is one and it is small enough to lie in memory.
   [[nodiscard]] std::optional<std::string_view> side_text(std::string_view name, const Catalog& catalog) const;
 
-  /// Calls `visitor` on the tensors of the model, the optimizer, the state and the side files.
+  /// Calls `visitor` on the tensors of the main model, its first optimizer, the state and the side files.
   void for_each_tensor(const std::function<void(const Tensor&)>& visitor) const;
 };
 

@@ -19,9 +19,22 @@ bool overlap(const Piece& a, const Piece& b) {
   });
 }
 
-/// Whether `later`, which sorts after `piece`, starts past it on axis 0, as all that follow then do too.
-bool is_clear_of(const Piece& piece, const Piece& later) {
-  return !piece.axes.empty() && later.axes[0].begin >= piece.axes[0].begin + piece.axes[0].size;
+/// The first of the axes along which the longest piece is the smallest share of the whole.
+uint8_t finest_axis(const Tensor& tensor) {
+  uint8_t finest = 0;
+  double least = 1;
+  for (size_t axis = 0; axis < tensor.shape.size() && tensor.pieces.size() > 1; ++axis) {
+    int64_t longest = 0;
+    for (const Piece& piece : tensor.pieces) longest = std::max(longest, piece.axes[axis].size);
+    const double share = static_cast<double>(longest) / static_cast<double>(tensor.shape[axis]);
+    if (share < least) std::tie(finest, least) = std::pair(static_cast<uint8_t>(axis), share);
+  }
+  return finest;
+}
+
+/// Whether `later`, which sorts after `piece` along the axis, starts past it, as all that follow then do too.
+bool is_clear_of(const Piece& piece, const Piece& later, size_t axis) {
+  return !piece.axes.empty() && later.axes[axis].begin >= piece.axes[axis].begin + piece.axes[axis].size;
 }
 
 }  // namespace
@@ -116,8 +129,8 @@ void Tensor::take_values_of(const Tensor& master) {
   if (master.shape != shape)
     throw input_error("'{}' has the shape {}, but its master weight has {}", name, to_string(shape),
                       to_string(master.shape));
-  std::tie(dtype, pieces, replicas, tallest_piece) =
-      std::tie(master.dtype, master.pieces, master.replicas, master.tallest_piece);
+  std::tie(dtype, pieces, replicas, sweep_axis, longest_piece) =
+      std::tie(master.dtype, master.pieces, master.replicas, master.sweep_axis, master.longest_piece);
 }
 
 void Tensor::set_replicas_aside() {
@@ -132,16 +145,19 @@ void Tensor::set_replicas_aside() {
 
 void Tensor::finish() {
   sort_pieces(pieces);
+  sweep_axis = finest_axis(*this);
+  if (sweep_axis != 0)
+    std::ranges::stable_sort(pieces, {}, [&](const Piece& piece) { return piece.axes[sweep_axis].begin; });
   pieces.shrink_to_fit();
   int64_t covered = 0;
   for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
-    for (auto later = piece + 1; later != pieces.end() && !is_clear_of(*piece, *later); ++later) {
+    for (auto later = piece + 1; later != pieces.end() && !is_clear_of(*piece, *later, sweep_axis); ++later) {
       if (!overlap(*piece, *later)) continue;
       throw input_error("tensor '{}' has the parts {} and {}, which overlap; is a shard doubled?", key(),
                         to_string(piece->box()), to_string(later->box()));
     }
     covered += piece->box().count();
-    if (!shape.empty()) tallest_piece = std::max(tallest_piece, piece->axes[0].size);
+    if (!shape.empty()) longest_piece = std::max(longest_piece, piece->axes[sweep_axis].size);
   }
   if (covered * item_bytes(dtype) != size_bytes()) {
     throw input_error("tensor '{}' of shape {} has {} elements, but the files hold only {}; is a shard missing?", key(),
@@ -149,11 +165,18 @@ void Tensor::finish() {
   }
 }
 
+std::vector<const Piece*> Tensor::pieces_in_order() const {
+  std::vector<const Piece*> ordered;
+  for (const Piece& piece : pieces) ordered.push_back(&piece);
+  if (sweep_axis != 0) std::ranges::sort(ordered, [](const Piece* a, const Piece* b) { return starts_before(*a, *b); });
+  return ordered;
+}
+
 std::span<const Piece> Tensor::pieces_near(const Box& box) const {
   if (shape.empty()) return pieces;
-  const auto first_row = [](const Piece& piece) { return piece.axes[0].begin; };
-  return {std::ranges::upper_bound(pieces, box.origin[0] - tallest_piece, {}, first_row),
-          std::ranges::lower_bound(pieces, box.along(0).end, {}, first_row)};
+  const auto begin_of = [&](const Piece& piece) { return piece.axes[sweep_axis].begin; };
+  return {std::ranges::upper_bound(pieces, box.origin[sweep_axis] - longest_piece, {}, begin_of),
+          std::ranges::lower_bound(pieces, box.along(sweep_axis).end, {}, begin_of)};
 }
 
 std::optional<double> Tensor::number(const Catalog& catalog) const {

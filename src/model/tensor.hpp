@@ -71,9 +71,12 @@ struct Tensor {
   Dims shape;
   std::string tied_to;          ///< The earlier model tensor that this is another name for, if any.
   bool plain_number = false;    ///< A scalar that the framework keeps as a Python number, not as a tensor.
-  std::vector<Piece> pieces;    ///< After `finish`: sorted, disjoint, and covering the tensor.
+  bool is_padded = false;       ///< Its last rows are padding, and so depend on the number of ranks.
+  uint8_t sweep_axis = 0;       ///< The axis that is cut most finely; set by `finish`.
+  std::vector<Piece> pieces;    ///< After `finish`: sorted along `sweep_axis`, disjoint, and covering the tensor.
   std::vector<Piece> replicas;  ///< Further copies of some boxes, which only `verify` reads.
-  int64_t tallest_piece = 0;    ///< The largest size of a piece along axis 0; set by `finish`.
+  int64_t longest_piece = 0;    ///< The largest size of a piece along `sweep_axis`; set by `finish`.
+  std::string rule;             ///< The split rules that made it, for people.
 
   /// A finished tensor that is all of `view`.
   [[nodiscard]] static Tensor of(std::string name, const View& view);
@@ -96,6 +99,8 @@ struct Tensor {
   /// Sorts the pieces. Throws if they overlap or leave a gap.
   void finish();
 
+  /// The pieces by their origins, in row-major order.
+  [[nodiscard]] std::vector<const Piece*> pieces_in_order() const;
   /// A run of `pieces` that includes all that meet `box`, found by binary search.
   [[nodiscard]] std::span<const Piece> pieces_near(const Box& box) const;
   /// The value of a 0-dim tensor whose record lies in memory.

@@ -34,10 +34,17 @@ class Cleaner {
     const std::optional<FolderEntry> entry = storage_.link_target(root) ? std::nullopt : storage_.look_up(root);
     if (!entry || (!entry->is_folder && (entry->size != 0 || !entry->name.starts_with(".probe-")))) return;
     Leftover& leftover = found.emplace_back(Leftover{root});
-    if (!entry->is_folder) return only_lists_ ? void() : storage_.remove(root);
+    if (!entry->is_folder) {
+      if (!only_lists_) storage_.remove(root);
+      return;
+    }
     measure(leftover);
     try {
-      only_lists_ ? void(lock_or_refuse(storage_, root, root)) : remove(root);
+      if (only_lists_) {
+        lock_or_refuse(storage_, root, root);
+      } else {
+        remove(root);
+      }
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::busy) throw;
       leftover.is_in_use = true;
@@ -63,8 +70,11 @@ class Cleaner {
 
   void remove(const std::string& root) {
     if (!is_url(root)) return remove_from_disk(storage_, root);
-    base_name(root) == staging_suffix ? stage_in_bucket(storage_, parent_of(root), threads_)->discard()
-                                      : void(lock_or_refuse(storage_, root, root));
+    if (base_name(root) == staging_suffix) {
+      stage_in_bucket(storage_, parent_of(root), threads_)->discard();
+    } else {
+      lock_or_refuse(storage_, root, root);
+    }
   }
 
   Storage& storage_;

@@ -38,12 +38,12 @@ class Comparer {
 
   Comparison compare() {
     if (a_.step && b_.step && a_.step != b_.step) add("state", "step", fmt::format("{} and {}", *a_.step, *b_.step));
-    compare_part("model", a_.model, b_.model);
-    compare_part("optimizer", a_.optimizer.tensors, b_.optimizer.tensors);
+    compare_part("model", a_.main().tensors, b_.main().tensors);
+    compare_part("optimizer", a_.main().optimizer().tensors, b_.main().optimizer().tensors);
     compare_groups();
     compare_entries("state", a_.state, b_.state);
-    compare_entries("model", a_.model_extras, b_.model_extras);
-    compare_entries("optimizer", a_.optimizer.other_slots, b_.optimizer.other_slots);
+    compare_entries("model", a_.main().extras, b_.main().extras);
+    compare_entries("optimizer", a_.main().optimizer().other_slots, b_.main().optimizer().other_slots);
     if (!lone_keys_.empty()) {
       const std::vector<std::string> keys(lone_keys_.begin(), lone_keys_.end());
       result_.notes.unchecked("state that only one of the two has: {}", list_some(keys));
@@ -84,10 +84,10 @@ class Comparer {
     return Region::whole(result_.widened.back());
   }
 
-  [[nodiscard]] bool differ_in_padding(const Tensor& a, const Tensor& b) const {
+  static bool differ_in_padding(const Tensor& a, const Tensor& b) {
     return a.shape != b.shape && a.dtype == b.dtype && !a.shape.empty() && !b.shape.empty() &&
-           std::equal(a.shape.begin() + 1, a.shape.end(), b.shape.begin() + 1, b.shape.end()) &&
-           std::ranges::count(a_.padded, a.name) != 0 && std::ranges::count(b_.padded, b.name) != 0;
+           std::equal(a.shape.begin() + 1, a.shape.end(), b.shape.begin() + 1, b.shape.end()) && a.is_padded &&
+           b.is_padded;
   }
 
   void compare_tensors(const Tensor& a, const Tensor& b) {
@@ -137,16 +137,16 @@ class Comparer {
   /// What counts is the options that each parameter gets, and not how the parameters are grouped.
   void compare_groups() {
     std::map<std::string_view, size_t> group_in_b;
-    for (size_t j = 0; j < b_.optimizer.groups.size(); ++j) {
-      for (const std::string& name : b_.optimizer.groups[j].parameters) group_in_b[name] = j;
+    for (size_t j = 0; j < b_.main().optimizer().groups.size(); ++j) {
+      for (const std::string& name : b_.main().optimizer().groups[j].parameters) group_in_b[name] = j;
     }
-    for (const ParameterGroup& group : a_.optimizer.groups) {
+    for (const ParameterGroup& group : a_.main().optimizer().groups) {
       std::set<size_t> met;
       for (const std::string& name : group.parameters) {
         const auto found = group_in_b.find(name);
         if (found == group_in_b.end() || !met.insert(found->second).second) continue;
         compare_entries(fmt::format("the group of {}", name), group.options.without({"params", "param_names"}),
-                        b_.optimizer.groups[found->second].options.without({"params", "param_names"}));
+                        b_.main().optimizer().groups[found->second].options.without({"params", "param_names"}));
       }
     }
   }

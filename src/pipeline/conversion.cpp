@@ -106,7 +106,7 @@ void check_request(const OutputRequest& request, const Format& format, const Che
                              ? request.shards > 1
                              : format.is_interchange || (format.kind == Format::Kind::sharded &&
                                                          checkpoint.native.get("format") == format.name);
-  if (checkpoint.optimizer.naming == Optimizer::Naming::tentative && !keeps_ids) {
+  if (checkpoint.main().optimizer().naming == Optimizer::Naming::tentative && !keeps_ids) {
     throw input_error(
         "does not record which parameter each optimizer state belongs to, and several answers fit; list the names in "
         "the optimizer's order in a file for --optimizer-names, or use --only model");
@@ -219,7 +219,7 @@ Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest&
     for (size_t i = 0; i < sizes.size(); ++i) {
       manifest.files.push_back({.name = layout.files[i].name, .size = sizes[i], .side = layout.files[i].is_side});
     }
-    for (const Tensor& tensor : checkpoint.model) {
+    for (const Tensor& tensor : checkpoint.main().tensors) {
       if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
     }
   });

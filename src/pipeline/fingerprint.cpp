@@ -12,7 +12,8 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
   checkpoint.for_each_tensor([&](const Tensor& tensor) {
     mix(tensor.key());
     mix(tensor.tied_to);
-    for (const Piece& piece : tensor.pieces) {
+    for (const Piece* in_order : tensor.pieces_in_order()) {
+      const Piece& piece = *in_order;
       const Record& record = catalog.records[piece.record];
       const std::optional<std::string_view> bytes = catalog.bytes_of(piece.record);
       for (const Piece::Axis& axis : piece.axes) {
@@ -26,13 +27,13 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
       }
     }
   });
-  std::vector<Value> trees{checkpoint.model_extras,
+  std::vector<Value> trees{checkpoint.main().extras,
                            checkpoint.state,
                            Value::list(checkpoint.shard_state),
                            checkpoint.native,
-                           checkpoint.optimizer.other_slots,
-                           checkpoint.optimizer.other_keys};
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+                           checkpoint.main().optimizer().other_slots,
+                           checkpoint.main().optimizer().other_keys};
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
     trees.push_back(Value::tuple({group.options, Value::list_of(group.parameters)}));
   }
   mix(static_cast<int64_t>(hash_tree(Value::list(trees))));

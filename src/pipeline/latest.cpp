@@ -87,7 +87,11 @@ class Pointers {
       const std::optional<std::string> old = target_now(pointer);
       if (old == pointer.target) continue;
       is_new_run = is_new_run && !(old && is_latest(pointer));
-      !old || moves_ ? changed.push_back(pointer) : staying.push_back(pointer.name);
+      if (!old || moves_) {
+        changed.push_back(pointer);
+      } else {
+        staying.push_back(pointer.name);
+      }
     }
     if (!moves_ && !is_new_run) std::erase_if(changed, is_latest);  // The ranks' pointers go together.
     return changed;
@@ -135,8 +139,11 @@ class Pointers {
     const Durability durability = site_.destination.durability;
     if (is_url(path)) return storage_.put(path, text_of(pointer), durability);
     storage_.remove(temporary);
-    pointer.is_link ? storage_.disk().make_link(temporary, pointer.target)
-                    : storage_.put(temporary, pointer.target, durability);
+    if (pointer.is_link) {
+      storage_.disk().make_link(temporary, pointer.target);
+    } else {
+      storage_.put(temporary, pointer.target, durability);
+    }
     storage_.make_folder(parent_of(path));
     storage_.disk().rename(temporary, path);
     if (durability == Durability::synced) storage_.disk().sync_folder(parent_of(path));

@@ -58,7 +58,7 @@ void check_listed_files(Source& source, const Manifest& manifest, Parts parts) {
 
 /// Some formats store a tied weight under each of its names, and some under one. The manifest knows them all.
 void restore_ties(Checkpoint& checkpoint, const Manifest& manifest) {
-  std::vector<Tensor>& model = checkpoint.model;
+  std::vector<Tensor>& model = checkpoint.main().tensors;
   for (const auto& [name, first_name] : manifest.tied) {
     const auto first = std::ranges::find(model, first_name, &Tensor::name);
     const auto other = std::ranges::find(model, name, &Tensor::name);

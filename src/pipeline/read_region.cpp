@@ -45,7 +45,7 @@ void read_region(Workspace& workspace, const Checkpoint& checkpoint, const Regio
         const Range elements = Range{0, region.box.count()}.within({int64_t(index) * step, int64_t(index + 1) * step});
         std::vector<Transfer> transfers;
         add_transfers(region, elements, 0, transfers);
-        Learnt unused;
+        BlockChecksums unused;
         workers[thread].fill(transfers, into + elements.begin * item, unused);
       },
       inputs.check_for_stop);

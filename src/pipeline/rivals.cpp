@@ -96,7 +96,7 @@ std::optional<Rival> RivalSearch::find_by_reading(const Place& place, const std:
     try {
       const std::optional<Checkpoint> found = format.read(source, {.only_listed = true});
       if (!found) continue;
-      const bool is_for_training = format.kind == Format::Kind::sharded || !found->optimizer.empty();
+      const bool is_for_training = format.kind == Format::Kind::sharded || !found->main().optimizer().empty();
       return Rival{names_used_by(source, place.folder), fmt::format("a checkpoint in the format {}", format.name),
                    is_in_front, !is_in_front && (place.is_run || !place.may_replace || !is_for_training)};
     } catch (const Error& error) {

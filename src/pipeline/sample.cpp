@@ -45,15 +45,15 @@ void add_adamw(Checkpoint& checkpoint, Noise& noise, Catalog& catalog) {
   std::string step_bytes;
   append(step_bytes, static_cast<float>(sample_step));
   const View step = View::dense(catalog.add_bytes(step_bytes), 0, DType::float32, {});
-  for (const Tensor& weight : checkpoint.model) {
+  for (const Tensor& weight : checkpoint.main().tensors) {
     group.parameters.push_back(weight.name);
     for (const std::string_view slot : {"step", "exp_avg", "exp_avg_sq"}) {
       Tensor tensor = slot == "step" ? Tensor::of(weight.name, step) : noise.next(weight.name, weight.shape);
       tensor.slot = slot;
-      checkpoint.optimizer.tensors.push_back(std::move(tensor));
+      checkpoint.main().optimizer().tensors.push_back(std::move(tensor));
     }
   }
-  checkpoint.optimizer.groups.push_back(std::move(group));
+  checkpoint.main().optimizer().groups.push_back(std::move(group));
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ Checkpoint make_sample(const SampleRequest& request, Catalog& catalog) {
 Checkpoint make_sample(const std::vector<NamedShape>& weights, bool with_optimizer, Catalog& catalog) {
   Checkpoint checkpoint{.format = "sample", .step = sample_step};
   Noise noise(catalog);
-  for (const auto& [name, shape] : weights) checkpoint.model.push_back(noise.next(name, shape));
+  for (const auto& [name, shape] : weights) checkpoint.main().tensors.push_back(noise.next(name, shape));
   if (with_optimizer) add_adamw(checkpoint, noise, catalog);
   return checkpoint;
 }

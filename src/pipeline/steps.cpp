@@ -120,7 +120,7 @@ const Step& Run::examine(size_t index) {
       const Opened opened = open_checkpoint(fresh.inputs, request);
       step.format = opened.checkpoint.format;
       step.shards = opened.checkpoint.shards;
-      step.has_optimizer = !opened.checkpoint.optimizer.empty();
+      step.has_optimizer = !opened.checkpoint.main().optimizer().empty();
       is_ours = manifest_of(*opened.source) != nullptr;
       for (const SourceFile* file : opened.source->used()) step.bytes += file->size;
       for (const SourceFile* file : step.is_folder ? opened.source->known() : opened.source->used())

@@ -26,7 +26,7 @@ void add_listed_files(Source& source, const Manifest& manifest) {
 
 std::vector<RegionPair> whole_tensors_of(const Checkpoint& checkpoint) {
   std::vector<RegionPair> regions;
-  for (const auto* part : {&checkpoint.model, &checkpoint.optimizer.tensors}) {
+  for (const auto* part : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors}) {
     for (const Tensor& tensor : *part) regions.push_back({Region::whole(tensor)});
   }
   return regions;
@@ -37,7 +37,7 @@ Digest digest_from(const Scan& scan, const Checkpoint& checkpoint) {
   Digest digest{checkpoint.step};
   for (size_t i = 0; i < scan.pairs.size(); ++i) {
     const Tensor& tensor = *scan.pairs[i].a.tensor;
-    const bool is_model = i < checkpoint.model.size();
+    const bool is_model = i < checkpoint.main().tensors.size();
     const std::optional<double> number = is_model || !tensor.shape.empty() ? std::nullopt : scan.tallies[i].number;
     const Hash128 hash = scan.tallies[i].hash;
     (is_model ? digest.model : digest.optimizer)[tensor.key()] =
@@ -76,7 +76,7 @@ void compare_entries(const Digest::Entries& found, const Digest::Entries& wanted
 
 Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& options) {
   const Checkpoint& checkpoint = opened.checkpoint;
-  Verdict verdict{.tensors = std::ssize(checkpoint.model) + std::ssize(checkpoint.optimizer.tensors)};
+  Verdict verdict{.tensors = std::ssize(checkpoint.main().tensors) + std::ssize(checkpoint.main().optimizer().tensors)};
   if (const Manifest* manifest = manifest_of(*opened.source)) {
     add_listed_files(*opened.source, *manifest);
   } else if (const int64_t bytes = fingerprint_of(checkpoint, workspace.inputs.catalog).unchecked_bytes; bytes != 0) {
@@ -93,7 +93,7 @@ Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& option
       copies.push_back({.dtype = tensor.dtype,
                         .shape = tensor.shape,
                         .pieces = {replica},
-                        .tallest_piece = box.ndim() == 0 ? 0 : box.shape[0]});
+                        .longest_piece = box.ndim() == 0 ? 0 : box.shape[0]});
       pairs.push_back({{&tensor, box}, {&copies.back(), box}});
     }
   });
@@ -140,7 +140,7 @@ Verdict verify_fit(Workspace& workspace, Opened opened, const OutputRequest& req
   const Checkpoint job =
       open_checkpoint(workspace.inputs, {.paths = {request.like}, .read = {.only_listed = true}}).checkpoint;
   const Checkpoint& own = opened.checkpoint;
-  Verdict verdict{.tensors = std::ssize(own.model) + std::ssize(own.optimizer.tensors)};
+  Verdict verdict{.tensors = std::ssize(own.main().tensors) + std::ssize(own.main().optimizer().tensors)};
   if (own.format != job.format || own.shards != job.shards) {
     verdict.notes.remark("it is {} in {}, and the job saves {} in {}; convert --like makes the one into the other",
                          own.format, counted(own.shards, "shard"), job.format, counted(job.shards, "shard"));

@@ -107,12 +107,12 @@ int64_t Workspace::block_bytes() const {
 
 Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, bool only_copies) {
   const RunOptions& options = lasting_->options;
-  std::unique_ptr<Courier> courier =
-      transport() == Transport::nccl ? make_nccl_courier(group, options.stall_timeout.value_or(default_nccl_patience))
-                                     : make_mpi_courier(group);
+  std::unique_ptr<BulkChannel> channel =
+      transport() == Transport::nccl ? make_nccl_channel(group, options.stall_timeout.value_or(default_nccl_patience))
+                                     : make_mpi_channel(group);
   return {inputs,
           routing,
-          std::move(courier),
+          std::move(channel),
           {lasting_->memory_bytes, block_bytes, only_copies, reads_buckets() && block_bytes > disk_block_bytes,
            options.progress}};
 }

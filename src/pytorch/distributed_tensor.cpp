@@ -100,7 +100,11 @@ std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std
   const std::string_view type = arguments.item(1).name();
   if (type != "ShardedTensor" && type != "DTensor") return std::nullopt;
   DistributedTensor tensor{dtype_of_global(arguments.item(2).item(1)), arguments.item(2).item(2).as_dims()};
-  type == "DTensor" ? read_dtensor(arguments.item(3), views, tensor) : read_sharded_tensor(arguments.item(3), tensor);
+  if (type == "DTensor") {
+    read_dtensor(arguments.item(3), views, tensor);
+  } else {
+    read_sharded_tensor(arguments.item(3), tensor);
+  }
   return tensor;
 }
 

@@ -21,8 +21,8 @@ std::vector<Region> regions_of_concatenation(std::span<const Tensor* const> tens
 FlatParts::FlatParts(const Checkpoint& checkpoint, const Catalog& catalog)
     : checkpoint_(checkpoint),
       catalog_(catalog),
-      model_(checkpoint.model),
-      slots_(slots_by_parameter(checkpoint.optimizer)) {}
+      model_(checkpoint.main().tensors),
+      slots_(slots_by_parameter(checkpoint.main().optimizer())) {}
 
 const Tensor& FlatParts::weight(const std::string& name, const Dims* shape) {
   const Tensor* tensor = model_.find(name);
@@ -68,7 +68,7 @@ std::vector<FlatSlot> FlatParts::slots(std::span<const std::string> names, std::
 
 void FlatParts::check_all_placed(std::string_view format) const {
   std::vector<std::string> left;
-  for (const auto* tensors : {&checkpoint_.model, &checkpoint_.optimizer.tensors}) {
+  for (const auto* tensors : {&checkpoint_.main().tensors, &checkpoint_.main().optimizer().tensors}) {
     for (const Tensor& tensor : *tensors) {
       if (!placed_.contains(&tensor) && tensor.tied_to.empty()) left.push_back(tensor.key());
     }

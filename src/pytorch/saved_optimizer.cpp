@@ -74,7 +74,11 @@ Value options_of_group(const Value& group) {
 
 Tensor tensor_of_number(const Value& number, Catalog& catalog) {
   std::string bytes;
-  number.is_integer() ? append(bytes, number.as_integer()) : append(bytes, number.as_number());
+  if (number.is_integer()) {
+    append(bytes, number.as_integer());
+  } else {
+    append(bytes, number.as_number());
+  }
   const DType dtype = number.is_integer() ? DType::int64 : DType::float64;
   Tensor tensor = Tensor::of("", View::dense(catalog.add_bytes(bytes), 0, dtype, {}));
   tensor.plain_number = true;
@@ -85,7 +89,11 @@ Tensor counter_as_tensor(const Tensor& counter, Catalog& catalog) {
   std::string bytes;
   const double number = counter.number(catalog).value();
   const bool is_exact = static_cast<float>(number) == number;
-  is_exact ? append(bytes, static_cast<float>(number)) : append(bytes, number);
+  if (is_exact) {
+    append(bytes, static_cast<float>(number));
+  } else {
+    append(bytes, number);
+  }
   Tensor tensor = Tensor::of(counter.name,
                              View::dense(catalog.add_bytes(bytes), 0, is_exact ? DType::float32 : DType::float64, {}));
   tensor.slot = counter.slot;

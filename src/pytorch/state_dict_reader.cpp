@@ -94,9 +94,10 @@ struct StateShapes {
 
 /// Old versions of torch sort a state dict when they remove DDP's prefix. Its `_metadata` keeps the modules' order.
 std::vector<const Tensor*> in_module_order(Checkpoint& checkpoint) {
-  std::vector<const Tensor*> tensors = pointers_to(checkpoint.model);
-  const Value modules = checkpoint.model_extras.attributes().get("_metadata");
-  if (!modules.is_dict() || !modules.has("module") || !std::ranges::is_sorted(checkpoint.model, {}, &Tensor::name))
+  std::vector<const Tensor*> tensors = pointers_to(checkpoint.main().tensors);
+  const Value modules = checkpoint.main().extras.attributes().get("_metadata");
+  if (!modules.is_dict() || !modules.has("module") ||
+      !std::ranges::is_sorted(checkpoint.main().tensors, {}, &Tensor::name))
     return tensors;
   Value positions = Value::dict();
   for (const auto& entry : modules.entries()) positions.set(entry.first, positions.entries().size());
@@ -139,7 +140,7 @@ std::optional<std::vector<std::string>> names_from_model(const StateDictReader& 
 
 std::optional<std::vector<std::string>> names_of_ids(const StateDictReader& reader, const SavedOptimizer& saved,
                                                      const ReadOptions& options) {
-  const std::vector<Tensor>& model = reader.checkpoint.model;
+  const std::vector<Tensor>& model = reader.checkpoint.main().tensors;
   if (model.empty() && options.optimizer_names.size() == saved.parameters.size()) return options.optimizer_names;
   if (auto recorded = saved.recorded_names(); recorded && options.optimizer_names.empty()) {
     const TensorIndex index(model);
@@ -158,7 +159,7 @@ std::vector<std::string> parameter_names(const StateDictReader& reader, const Sa
     return names;
   }
   if (auto found = names_of_ids(reader, saved, options)) return std::move(*found);
-  reader.checkpoint.optimizer.naming = Optimizer::Naming::ids;
+  reader.checkpoint.main().optimizer().naming = Optimizer::Naming::ids;
   reader.checkpoint.notes.remark(
       "the files do not tell which parameter each optimizer id is, so the state stays keyed by id; "
       "--optimizer-names FILE names them");
@@ -181,7 +182,7 @@ Value StateDictReader::take_model(const Value& state_dict) const {
     const Value name = key.is_text() ? Value(style.name_of(key.as_text())) : key;
     if (name != key) keys.set(name, key);
     if (value.is_tensor() && name.is_text()) {
-      checkpoint.model.emplace_back(tree.tensors.at(value.as_tensor())).name = name.as_text();
+      checkpoint.main().tensors.emplace_back(tree.tensors.at(value.as_tensor())).name = name.as_text();
     } else {
       extras.set(name, value);
     }
@@ -190,17 +191,17 @@ Value StateDictReader::take_model(const Value& state_dict) const {
     const auto& [name, key] = keys.entries().front();
     checkpoint.notes.remark("wrappers are left out of names: {} is {}", describe(key), describe(name));
   }
-  static_cast<void>(TensorIndex(checkpoint.model));  // Two keys may have become one name.
-  tie_equal_views(checkpoint.model);
+  static_cast<void>(TensorIndex(checkpoint.main().tensors));  // Two keys may have become one name.
+  tie_equal_views(checkpoint.main().tensors);
   extras.set_attributes(renamed_attributes(state_dict.attributes(), style));
-  checkpoint.model_extras = tree.attach_to(checkpoint, extras);
+  checkpoint.main().extras = tree.attach_to(checkpoint, extras);
   return keys;
 }
 
 Value StateDictReader::take_optimizer(const Value& state_dict, const ReadOptions& options) const {
   const SavedOptimizer saved(state_dict);
   const std::vector<std::string> names = parameter_names(*this, saved, options);
-  Optimizer& optimizer = checkpoint.optimizer;
+  Optimizer& optimizer = checkpoint.main().optimizer();
   auto next = names.begin();
   for (size_t i = 0; i < saved.groups.size(); ++i) {
     const auto first = std::exchange(next, next + static_cast<int64_t>(saved.group_sizes[i]));

@@ -54,12 +54,12 @@ void restore(Checkpoint& checkpoint, const Value& root, Catalog& catalog) {
     throw input_error("has version {}, but this reshard reads version {}; upgrade reshard", found, version);
   }
   fill_in(checkpoint.state, root.get("state"));
-  fill_in(checkpoint.model_extras, root.get("model_extras"));
-  fill_in(checkpoint.optimizer.other_keys, root.get("optimizer_keys"));
+  fill_in(checkpoint.main().extras, root.get("model_extras"));
+  fill_in(checkpoint.main().optimizer().other_keys, root.get("optimizer_keys"));
   if (root.has("shard_state")) checkpoint.shard_state = root.at("shard_state").items();
-  if (root.has("optimizer_groups")) restore_groups(checkpoint.optimizer, root.at("optimizer_groups"));
-  if (root.has("optimizer_slots")) restore_slots(checkpoint.optimizer, root.at("optimizer_slots"), catalog);
-  if (root.get("optimizer_naming") == "ids") checkpoint.optimizer.naming = Optimizer::Naming::ids;
+  if (root.has("optimizer_groups")) restore_groups(checkpoint.main().optimizer(), root.at("optimizer_groups"));
+  if (root.has("optimizer_slots")) restore_slots(checkpoint.main().optimizer(), root.at("optimizer_slots"), catalog);
+  if (root.get("optimizer_naming") == "ids") checkpoint.main().optimizer().naming = Optimizer::Naming::ids;
   if (root.has("training_dtype")) checkpoint.training_dtype = dtype_of_global(root.at("training_dtype"));
   checkpoint.native = root.get("native");
 }
@@ -78,7 +78,7 @@ std::optional<OutputFile> lay_out_state_file(const Checkpoint& checkpoint, const
   if (!std::ranges::all_of(left_out.groups, &Value::empty)) keep("optimizer_groups", Value::list(left_out.groups));
   keep("optimizer_slots", left_out.slots);
   keep("optimizer_keys", left_out.optimizer_keys);
-  if (checkpoint.optimizer.naming == Optimizer::Naming::ids) keep("optimizer_naming", "ids");
+  if (checkpoint.main().optimizer().naming == Optimizer::Naming::ids) keep("optimizer_naming", "ids");
   if (checkpoint.training_dtype) root.set("training_dtype", torch_dtype(*checkpoint.training_dtype));
   keep("native", checkpoint.native);
   if (root.entries().size() == 1) return std::nullopt;

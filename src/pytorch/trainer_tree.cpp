@@ -175,10 +175,10 @@ Value arrangement_of(const TreePlaces& places) {
 Value build_tree(const StateDictWriter& writer, const Value& arrangement, const Value& state) {
   const Checkpoint& checkpoint = writer.checkpoint;
   Value tree = writer.attached(state);
-  if (!checkpoint.optimizer.empty() && arrangement.has("optimizer_path")) {
+  if (!checkpoint.main().optimizer().empty() && arrangement.has("optimizer_path")) {
     tree = with_entries_of(tree, writer.optimizer(arrangement.get("optimizer_keys")), arrangement.at("optimizer_path"));
   }
-  if (!checkpoint.model.empty() && arrangement.has("model_path")) {
+  if (!checkpoint.main().tensors.empty() && arrangement.has("model_path")) {
     tree = with_entries_of(tree, writer.model(arrangement.get("model_keys")), arrangement.at("model_path"));
   }
   return tree;

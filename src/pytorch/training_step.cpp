@@ -43,7 +43,7 @@ std::optional<int64_t> training_step(const Checkpoint& checkpoint, const Catalog
     if (const auto step = step_in(tree, checkpoint, catalog)) return step;
   }
   std::optional<int64_t> highest;
-  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+  for (const Tensor& tensor : checkpoint.main().optimizer().tensors) {
     if (tensor.slot == "step") highest = std::max(highest, as_step(tensor.number(catalog)));
   }
   return highest;

@@ -40,7 +40,11 @@ class DiskStaging final : public Staging {
     remove_scraps(storage_, root_);
     for (const std::string& run : run_folders_in(storage_, root_)) {
       replacement_of(run).settle();
-      run_.empty() && storage_.look_up(join_path(run, "journal")) ? void(run_ = run) : remove_run(run);
+      if (run_.empty() && storage_.look_up(join_path(run, "journal"))) {
+        run_ = run;
+      } else {
+        remove_run(run);
+      }
     }
     if (run_.empty()) run_ = fresh_run();
   }
@@ -200,8 +204,11 @@ class DiskStaging final : public Staging {
       const std::string path = join_path(folder(), pointer.name);
       storage_.remove(path);
       storage_.make_folder(parent_of(path));
-      pointer.is_link ? storage_.disk().make_link(path, pointer.target)
-                      : storage_.put(path, pointer.target, durability_);
+      if (pointer.is_link) {
+        storage_.disk().make_link(path, pointer.target);
+      } else {
+        storage_.put(path, pointer.target, durability_);
+      }
     }
     sync_names_under(storage_, folder(), durability_);
     // NFS can report a failure for a rename that it has made, if the answer was lost.

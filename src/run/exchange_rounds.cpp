@@ -30,7 +30,7 @@ struct OpenTask {
   std::vector<Transfer> remote;
   size_t awaited = 0;
   bool is_due = false;  ///< It is finished in this round.
-  Learnt learnt;
+  BlockChecksums checksums;
   std::vector<std::pair<const Transfer*, char*>> arrived;  ///< With their packed bytes, yet to be placed.
 };
 
@@ -40,8 +40,8 @@ struct Mailbag {
   std::vector<int64_t> sizes;
   char* bytes = nullptr;
 
-  ExchangeBuffer open(Courier& courier) {
-    return {bytes = courier.buffer(number, std::reduce(sizes.begin(), sizes.end())), sizes};
+  ExchangeBuffer open(BulkChannel& channel) {
+    return {bytes = channel.buffer(number, std::reduce(sizes.begin(), sizes.end())), sizes};
   }
 };
 
@@ -68,10 +68,10 @@ class Rounds {
   }
 
   void run() {
-    Courier& courier = setting_.courier;
+    BulkChannel& channel = setting_.channel;
     for (size_t round = 0; swap_notices(outgoing_.at(round % 2), incoming_.at(round % 2)); ++round) {
       Mailbag& incoming = incoming_.at(round % 2);
-      const auto exchange = courier.start(outgoing_.at(round % 2).open(courier), incoming.open(courier));
+      const auto exchange = channel.start(outgoing_.at(round % 2).open(channel), incoming.open(channel));
       std::vector<std::vector<SliceRead>> batches = choose_reads(outgoing_.at((round + 1) % 2));
       const std::vector<Chain> ready = tasks_with_work();
       const auto work = [&](size_t i, int thread) {
@@ -156,7 +156,7 @@ class Rounds {
     setting_.traffic.sent += total;
 
     std::vector<std::vector<SliceRead>> batches;
-    char* into = outgoing.open(setting_.courier).bytes;
+    char* into = outgoing.open(setting_.channel).bytes;
     const char* batch_start = nullptr;
     for (int rank = 0; rank < group_.size(); ++rank) {
       for (; taken[rank] > 0; --taken[rank], asked_[rank].pop_front()) {
@@ -210,11 +210,11 @@ class Rounds {
     const bool one_go = task.is_due && task.bytes.data() == nullptr;
     char* bytes = (one_go ? worker.block : task.bytes).at_least(task.size_bytes);
     for (const auto& [transfer, packed] : std::exchange(task.arrived, {}))
-      worker.take_in(*transfer, packed, bytes, task.learnt);
+      worker.take_in(*transfer, packed, bytes, task.checksums);
     if (!task.is_due) return;
     setting_.inputs.check_for_stop();
-    worker.fill(task.local, bytes, task.learnt);
-    worker.finish(job_, task.index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(task.learnt));
+    worker.fill(task.local, bytes, task.checksums);
+    worker.finish(job_, task.index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(task.checksums));
   }
 
   void close_finished_tasks() {

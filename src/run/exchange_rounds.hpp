@@ -22,7 +22,7 @@ struct RoundsSetting {
   Job& job;
   Inputs& inputs;
   const Routing& routing;
-  Courier& courier;
+  BulkChannel& channel;
   std::deque<Worker>& workers;
   int64_t memory_bytes;  ///< The buffers stay near this.
   int64_t block_bytes;

@@ -58,8 +58,9 @@ int64_t bytes_per_thread(const ExecutorOptions& options) {
 
 }  // namespace
 
-Executor::Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<Courier> courier, ExecutorOptions options)
-    : inputs_(inputs), routing_(routing), courier_(std::move(courier)), options_(std::move(options)) {
+Executor::Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<BulkChannel> channel,
+                   ExecutorOptions options)
+    : inputs_(inputs), routing_(routing), channel_(std::move(channel)), options_(std::move(options)) {
   const int64_t each = bytes_per_thread(options_);
   const int64_t least = routing.needs_exchange() ? each + 4 * options_.block_bytes : each;
   if (options_.memory_bytes < least) {
@@ -84,7 +85,7 @@ void Executor::run(Job& job) {
       if (options_.progress) options_.progress(done_bytes, total_bytes);
     };
     run_in_exchange_rounds(
-        {job, inputs_, routing_, *courier_, workers_, spare_bytes_, options_.block_bytes, report, traffic_});
+        {job, inputs_, routing_, *channel_, workers_, spare_bytes_, options_.block_bytes, report, traffic_});
     return;
   }
   // One thread takes a task together with all that follow it. Those then cost the loop nothing.
@@ -94,9 +95,9 @@ void Executor::run(Job& job) {
       inputs_.check_for_stop();
       const Task task = job.expand(index);
       char* bytes = worker.block.at_least(task.size_bytes);
-      Learnt learnt;
-      worker.fill(task.transfers, bytes, learnt);
-      worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(learnt));
+      BlockChecksums checksums;
+      worker.fill(task.transfers, bytes, checksums);
+      worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(checksums));
       done_bytes += task.size_bytes;
       ++index;
     } while (index < job.task_count() && job.follows(index));

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "base/parallel.hpp"
-#include "comm/courier.hpp"
+#include "comm/bulk_channel.hpp"
 #include "plan/routing.hpp"
 #include "run/job.hpp"
 #include "run/worker.hpp"
@@ -44,7 +44,7 @@ struct BadRecord {
 class Executor {
  public:
   /// Uses fewer than `inputs.threads` threads if their buffers would not fit in memory, and throws if none would.
-  Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<Courier> courier, ExecutorOptions options);
+  Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<BulkChannel> channel, ExecutorOptions options);
 
   /// Collective.
   void run(Job& job);
@@ -69,7 +69,7 @@ class Executor {
 
   Inputs& inputs_;
   const Routing& routing_;
-  std::unique_ptr<Courier> courier_;
+  std::unique_ptr<BulkChannel> channel_;
   ExecutorOptions options_;
   int64_t spare_bytes_;  ///< What the threads leave of the memory.
   std::deque<Worker> workers_;

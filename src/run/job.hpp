@@ -20,8 +20,8 @@ struct KnownCrc {
   uint32_t crc = 0;
 };
 
-/// What filling a task's buffer has brought to light.
-struct Learnt {
+/// The CRCs that were taken while a task's buffer was filled.
+struct BlockChecksums {
   std::vector<KnownCrc> crcs;
   std::vector<Reading> readings;  ///< The executor keeps these too.
 };
@@ -38,7 +38,7 @@ class Job {
   [[nodiscard]] virtual bool follows(size_t /*task*/) const { return false; }
   [[nodiscard]] virtual Task expand(size_t task) = 0;
   /// `bytes` holds the targets of the task's transfers, and is undefined between them.
-  virtual void finish(size_t task, std::span<char> bytes, Learnt learnt) = 0;
+  virtual void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) = 0;
 };
 
 }  // namespace reshard

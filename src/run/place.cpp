@@ -67,7 +67,11 @@ void place(const Transfer& transfer, char* packed, char* block, Buffer& spare) {
     const Loops loops = packed_loops(transfer, item_bytes(transfer.stored));
     const int64_t run = loops.back().count;
     run_loops({loops.data(), loops.size() - 1}, packed, target, [&](const char* from, char* to) {
-      casts ? cast_elements(transfer.stored, from, transfer.wanted, to, run) : void(std::memcpy(to, from, run * item));
+      if (casts) {
+        cast_elements(transfer.stored, from, transfer.wanted, to, run);
+      } else {
+        std::memcpy(to, from, run * item);
+      }
     });
     return;
   }

@@ -61,7 +61,7 @@ Task ScanJob::expand(size_t task) {
   return expanded;
 }
 
-void ScanJob::finish(size_t task, std::span<char> bytes, Learnt /*learnt*/) {
+void ScanJob::finish(size_t task, std::span<char> bytes, BlockChecksums /*learnt*/) {
   const Range range = range_of(task);
   for (const Part& part : parts_of(range)) {
     const int64_t item = item_bytes(pairs_[part.pair].a.tensor->dtype);

@@ -34,7 +34,7 @@ class ScanJob final : public Job {
   [[nodiscard]] size_t task_count() const override { return static_cast<size_t>(share_.size()); }
   [[nodiscard]] int64_t bytes() const override;
   [[nodiscard]] Task expand(size_t task) override;
-  void finish(size_t task, std::span<char> bytes, Learnt learnt) override;
+  void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) override;
 
  private:
   /// The part of one pair that a task holds.

@@ -51,8 +51,11 @@ void SliceReader::read(std::span<SliceRead> reads) {
       runs.push_back(&request);
     } else {
       if (catalog_.records[slice.record].crc != 0) ledger_.add({slice.record});
-      loops.size() == 1 ? columns.push_back(&request)
-                        : read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
+      if (loops.size() == 1) {
+        columns.push_back(&request);
+      } else {
+        read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
+      }
     }
   }
   read_runs(std::move(runs));

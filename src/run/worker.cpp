@@ -12,7 +12,7 @@ KnownCrc at_target(const Transfer& transfer, uint32_t crc) {
 
 }  // namespace
 
-void Worker::fill(std::span<const Transfer> transfers, char* target, Learnt& learnt) {
+void Worker::fill(std::span<const Transfer> transfers, char* target, BlockChecksums& checksums) {
   int64_t staged_bytes = 0;
   for (const Transfer& transfer : transfers) staged_bytes += transfer.lands_as_packed() ? 0 : transfer.packed_bytes();
   char* staging = packed_.at_least(staged_bytes);
@@ -31,27 +31,27 @@ void Worker::fill(std::span<const Transfer> transfers, char* target, Learnt& lea
     if (!transfers[i].lands_as_packed()) {
       place(transfers[i], reads[i].into, target, spare_);
     } else if (const auto crc = reads[i].crc) {
-      learnt.crcs.push_back(at_target(transfers[i], *crc));
+      checksums.crcs.push_back(at_target(transfers[i], *crc));
     }
   }
 }
 
-void Worker::take_in(const Transfer& transfer, char* arrived, char* target, Learnt& learnt) {
+void Worker::take_in(const Transfer& transfer, char* arrived, char* target, BlockChecksums& checksums) {
   if (catalog_.records[transfer.record].crc != 0) {
-    Reading& reading = learnt.readings.emplace_back(Reading{transfer.record});
+    Reading& reading = checksums.readings.emplace_back(Reading{transfer.record});
     if (const Slice slice = transfer.slice(); slice.loops.empty()) {
       reading.crc = crc32_of({arrived, static_cast<size_t>(slice.run_bytes)});
       reading.range = {slice.offset_bytes, slice.offset_bytes + slice.run_bytes};
-      if (transfer.lands_as_packed()) learnt.crcs.push_back(at_target(transfer, reading.crc));
+      if (transfer.lands_as_packed()) checksums.crcs.push_back(at_target(transfer, reading.crc));
     }
   }
   place(transfer, arrived, target, spare_);
 }
 
-void Worker::finish(Job& job, size_t task, std::span<char> bytes, Learnt learnt) {
-  std::ranges::copy(reader.ledger().take(), std::back_inserter(learnt.readings));
-  for (const Reading& reading : learnt.readings) ledger.add(reading);
-  job.finish(task, bytes, std::move(learnt));
+void Worker::finish(Job& job, size_t task, std::span<char> bytes, BlockChecksums checksums) {
+  std::ranges::copy(reader.ledger().take(), std::back_inserter(checksums.readings));
+  for (const Reading& reading : checksums.readings) ledger.add(reading);
+  job.finish(task, bytes, std::move(checksums));
 }
 
 }  // namespace reshard

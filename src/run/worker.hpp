@@ -15,11 +15,11 @@ class Worker {
       : reader(files, catalog, grain), catalog_(catalog) {}
 
   /// Carries out transfers whose files this rank reads.
-  void fill(std::span<const Transfer> transfers, char* target, Learnt& learnt);
+  void fill(std::span<const Transfer> transfers, char* target, BlockChecksums& checksums);
   /// Carries out one whose packed bytes another rank has sent. Their CRC is taken here, so it covers the way too.
-  void take_in(const Transfer& transfer, char* arrived, char* target, Learnt& learnt);
+  void take_in(const Transfer& transfer, char* arrived, char* target, BlockChecksums& checksums);
   /// Hands a full buffer to its job.
-  void finish(Job& job, size_t task, std::span<char> bytes, Learnt learnt);
+  void finish(Job& job, size_t task, std::span<char> bytes, BlockChecksums checksums);
 
   SliceReader reader;
   Buffer block;

@@ -79,10 +79,10 @@ void WriteJob::fill_known_holes(const Output& output, OpenBlock& block, std::spa
   });
 }
 
-void WriteJob::finish(size_t task, std::span<char> bytes, Learnt learnt) {
+void WriteJob::finish(size_t task, std::span<char> bytes, BlockChecksums checksums) {
   const FileRange place = blocks_[task];
   Output& output = outputs_.at(place.file);
-  SealedBlock sealed = seal_block(*output.content, place.range, bytes, std::move(learnt.crcs));
+  SealedBlock sealed = seal_block(*output.content, place.range, bytes, std::move(checksums.crcs));
   OpenBlock block{place.range, sealed.crc, std::move(sealed.holes)};
   {
     const std::lock_guard lock(output.mutex);
@@ -105,7 +105,7 @@ void WriteJob::finish(size_t task, std::span<char> bytes, Learnt learnt) {
     progress.seals = std::move(sealed.shares);
     if (!block.holes.empty()) progress.open.push_back(std::move(block));
   }
-  record(output, place, {{std::move(progress)}, std::move(learnt.readings)});
+  record(output, place, {{std::move(progress)}, std::move(checksums.readings)});
 }
 
 void WriteJob::record(Output& output, FileRange block, Progress progress) {

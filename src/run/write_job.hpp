@@ -32,7 +32,7 @@ class WriteJob final : public Job {
   [[nodiscard]] int64_t bytes() const override { return blocks_.bytes(); }
   [[nodiscard]] bool follows(size_t task) const override;
   [[nodiscard]] Task expand(size_t task) override;
-  void finish(size_t task, std::span<char> bytes, Learnt learnt) override;
+  void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) override;
 
   [[nodiscard]] int64_t bytes_written() const { return bytes_written_; }
 

@@ -39,13 +39,13 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
     : inputs_(inputs),
       storage_(storage != nullptr ? *storage : inputs.storage),
       label_(paths.size() == 1 ? paths.front() : list_some(paths)) {
-  std::vector<Seen> files;
+  std::vector<ListedEntry> files;
   std::vector<std::string> file_paths;
   for (const std::string& path : paths) {
     if (path.empty()) throw usage_error("a source path is empty");
-    std::vector<Seen> matches = seen_by_any_rank(expand_path(storage_, path));
+    std::vector<ListedEntry> matches = entries_of_all_ranks(expand_path(storage_, path));
     if (matches.empty()) throw file_error(path, "expected a checkpoint, but no file or folder has this name");
-    for (Seen& match : matches) {
+    for (ListedEntry& match : matches) {
       if (match.entry.is_folder) {
         append_new(roots_, {match.entry.name});
         modes_.emplace("", match.entry.mode);
@@ -57,16 +57,16 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
   }
   if (files.empty()) return;
   folder_of_named_ = common_folder(file_paths);
-  for (const Seen& file : files)
+  for (const ListedEntry& file : files)
     named_.push_back(enter(file.entry.name, *path_under(folder_of_named_, file.entry.name), file));
   std::ranges::stable_sort(named_, natural_less, &SourceFile::name);
 }
 
 /// Who can read a file is found by looking: two ranks on one node may still have different mounts.
-std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine) {
+std::vector<Source::ListedEntry> Source::entries_of_all_ranks(std::vector<FolderEntry> mine) {
   std::ranges::sort(mine, natural_less, &FolderEntry::name);
   const std::vector<uint64_t> hashes = gather(inputs_.group, hash_of(pack(mine)));
-  std::vector<Seen> all;
+  std::vector<ListedEntry> all;
   if (std::ranges::count(hashes, hashes.front()) == std::ssize(hashes)) {
     for (FolderEntry& entry : mine) all.push_back({std::move(entry), {}});
     return all;
@@ -82,27 +82,28 @@ std::vector<Source::Seen> Source::seen_by_any_rank(std::vector<FolderEntry> mine
     }
   }
   std::set<std::string> readable;  // A link to one node's own disk leads nowhere on the others.
-  for (const Seen& seen : all) {
-    if (seen.entry.obstacle == Obstacle::none) readable.insert(seen.entry.name);
+  for (const ListedEntry& listed : all) {
+    if (listed.entry.obstacle == Obstacle::none) readable.insert(listed.entry.name);
   }
-  std::erase_if(all, [&](const Seen& seen) {
-    return seen.entry.obstacle != Obstacle::none && readable.contains(seen.entry.name);
+  std::erase_if(all, [&](const ListedEntry& listed) {
+    return listed.entry.obstacle != Obstacle::none && readable.contains(listed.entry.name);
   });
-  std::ranges::stable_sort(all, natural_less, [](const Seen& seen) -> const std::string& { return seen.entry.name; });
+  std::ranges::stable_sort(all, natural_less,
+                           [](const ListedEntry& listed) -> const std::string& { return listed.entry.name; });
   return all;
 }
 
-const SourceFile* Source::enter(const std::string& path, std::string name, const Seen& seen) {
-  const auto [slot, is_new] = known_.try_emplace({path, seen.entry.size});
+const SourceFile* Source::enter(const std::string& path, std::string name, const ListedEntry& listed) {
+  const auto [slot, is_new] = known_.try_emplace({path, listed.entry.size});
   if (is_new) {
-    slot->second = {.id = inputs_.files.add(path, seen.entry.version, &storage_),
+    slot->second = {.id = inputs_.files.add(path, listed.entry.version, &storage_),
                     .name = std::move(name),
                     .path = path,
-                    .size = seen.entry.size,
-                    .version = seen.entry.version,
-                    .modified = seen.entry.modified,
-                    .mode = seen.entry.mode};
-    inputs_.access.add(seen.entry.size, seen.viewers);
+                    .size = listed.entry.size,
+                    .version = listed.entry.version,
+                    .modified = listed.entry.modified,
+                    .mode = listed.entry.mode};
+    inputs_.access.add(listed.entry.size, listed.viewers);
   }
   return &slot->second;
 }
@@ -115,8 +116,8 @@ const Source::Listing& Source::listing(const std::string& root, const std::strin
     closed->second.was_entered = true;
     return slot->second;
   }
-  for (Seen& seen : seen_by_any_rank(storage_.list_all(path))) {
-    FolderEntry& entry = seen.entry;
+  for (ListedEntry& listed : entries_of_all_ranks(storage_.list_all(path))) {
+    FolderEntry& entry = listed.entry;
     const std::string name = join_path(folder, entry.name);
     const std::string own_path = join_path(path, entry.name);
     if (is_litter(entry.name) || hidden_.contains(name)) continue;
@@ -130,7 +131,7 @@ const Source::Listing& Source::listing(const std::string& root, const std::strin
       slot->second.folders.push_back(name);
       modes_.emplace(name, entry.mode);
     } else {
-      slot->second.files.push_back(enter(own_path, name, seen));
+      slot->second.files.push_back(enter(own_path, name, listed));
     }
   }
   return slot->second;

@@ -131,7 +131,7 @@ class Source {
     SourceFiles files;
     std::vector<std::string> folders;
   };
-  struct Seen {
+  struct ListedEntry {
     FolderEntry entry;
     std::vector<int> viewers;
   };
@@ -139,8 +139,8 @@ class Source {
   using FileKey = std::pair<FileId, std::string_view>;
   static FileKey key_of(const SourceFile& file) { return {file.id, file.path}; }
 
-  std::vector<Seen> seen_by_any_rank(std::vector<FolderEntry> mine);
-  const SourceFile* enter(const std::string& path, std::string name, const Seen& seen);
+  std::vector<ListedEntry> entries_of_all_ranks(std::vector<FolderEntry> mine);
+  const SourceFile* enter(const std::string& path, std::string name, const ListedEntry& listed);
   const Listing& listing(const std::string& root, const std::string& folder);
   void spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
               const std::function<void(size_t, WireOut&)>& send, const std::function<void(size_t, WireIn&)>& receive);

@@ -7,15 +7,15 @@ namespace {
 
 using Path = const std::string&;
 
-/// Lasts for one call. As a temporary, `Seen(observer, "read", path).on(file).read(...)` does.
-class Seen {
+/// Lasts for one call. As a temporary, `ObservedCall(observer, "read", path).on(file).read(...)` does.
+class ObservedCall {
  public:
-  Seen(StorageObserver* observer, std::string_view call, Path path) : observer_(observer) {
+  ObservedCall(StorageObserver* observer, std::string_view call, Path path) : observer_(observer) {
     if (observer_ != nullptr) observer_->begin_call(call, path);
   }
-  Seen(const Seen&) = delete;
-  Seen& operator=(const Seen&) = delete;
-  ~Seen() {
+  ObservedCall(const ObservedCall&) = delete;
+  ObservedCall& operator=(const ObservedCall&) = delete;
+  ~ObservedCall() {
     if (observer_ != nullptr) observer_->end_call();
   }
 
@@ -29,18 +29,18 @@ class Seen {
 };
 
 template <class Interface>
-class SeenReader : public Interface {
+class ObservedReader : public Interface {
  public:
-  SeenReader(std::unique_ptr<Interface> file, std::string path, StorageObserver* observer)
+  ObservedReader(std::unique_ptr<Interface> file, std::string path, StorageObserver* observer)
       : file_(std::move(file)), path_(std::move(path)), observer_(observer) {}
 
   void read(int64_t offset, std::span<const std::span<char>> buffers) override {
-    seen("read").on(*file_).read(offset, buffers);
+    observe("read").on(*file_).read(offset, buffers);
   }
   void forget_cached() override { file_->forget_cached(); }
 
  protected:
-  [[nodiscard]] Seen seen(std::string_view call) const { return {observer_, call, path_}; }
+  [[nodiscard]] ObservedCall observe(std::string_view call) const { return {observer_, call, path_}; }
   std::unique_ptr<Interface> file_;
 
  private:
@@ -48,14 +48,14 @@ class SeenReader : public Interface {
   StorageObserver* observer_;
 };
 
-class SeenFile final : public SeenReader<File> {
+class ObservedFile final : public ObservedReader<File> {
  public:
-  using SeenReader::SeenReader;
+  using ObservedReader::ObservedReader;
 
-  void write(int64_t offset, std::string_view bytes) override { seen("write").on(*file_).write(offset, bytes); }
-  void start_write_back(Range range) override { seen("write back").on(*file_).start_write_back(range); }
-  void sync() override { seen("sync").on(*file_).sync(); }
-  void close() override { seen("close").on(*file_).close(); }
+  void write(int64_t offset, std::string_view bytes) override { observe("write").on(*file_).write(offset, bytes); }
+  void start_write_back(Range range) override { observe("write back").on(*file_).start_write_back(range); }
+  void sync() override { observe("sync").on(*file_).sync(); }
+  void close() override { observe("close").on(*file_).close(); }
 };
 
 class RoutedStorage final : public Storage, Disk, Uploads {
@@ -63,73 +63,75 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   RoutedStorage(std::unique_ptr<Storage> buckets, StorageObserver* observer)
       : buckets_(std::move(buckets)), observer_(observer) {}
 
-  std::optional<FolderEntry> look_up(Path path) override { return seen("look up", path).on(of(path)).look_up(path); }
+  std::optional<FolderEntry> look_up(Path path) override { return observe("look up", path).on(of(path)).look_up(path); }
   std::vector<FolderEntry> list_all(Path folder) override {
-    return seen("list", folder).on(of(folder)).list_all(folder);
+    return observe("list", folder).on(of(folder)).list_all(folder);
   }
-  void refresh(Path path) override { seen("look up", path).on(of(path)).refresh(path); }
-  std::string resolve(Path path) override { return seen("resolve", path).on(of(path)).resolve(path); }
+  void refresh(Path path) override { observe("look up", path).on(of(path)).refresh(path); }
+  std::string resolve(Path path) override { return observe("resolve", path).on(of(path)).resolve(path); }
   std::optional<std::string> link_target(Path path) override {
-    return seen("read the link", path).on(of(path)).link_target(path);
+    return observe("read the link", path).on(of(path)).link_target(path);
   }
-  std::string identity(Path path) override { return seen("look up", path).on(of(path)).identity(path); }
+  std::string identity(Path path) override { return observe("look up", path).on(of(path)).identity(path); }
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
-    return std::make_unique<SeenReader<FileReader>>(seen("open", path).on(of(path)).open_to_read(path, version), path,
-                                                    observer_);
+    return std::make_unique<ObservedReader<FileReader>>(observe("open", path).on(of(path)).open_to_read(path, version),
+                                                        path, observer_);
   }
   void put(Path path, std::string_view bytes, Durability durability) override {
-    seen("put", path).on(of(path)).put(path, bytes, durability);
+    observe("put", path).on(of(path)).put(path, bytes, durability);
   }
   /// Not observed, since it may rightly wait.
   std::unique_ptr<Lock> try_lock(Path folder) override { return of(folder).try_lock(folder); }
-  void make_folder(Path path) override { seen("make the folder", path).on(of(path)).make_folder(path); }
-  void remove(Path path) override { seen("remove", path).on(of(path)).remove(path); }
-  void remove_folder_if_empty(Path path) override { seen("remove", path).on(of(path)).remove_folder_if_empty(path); }
+  void make_folder(Path path) override { observe("make the folder", path).on(of(path)).make_folder(path); }
+  void remove(Path path) override { observe("remove", path).on(of(path)).remove(path); }
+  void remove_folder_if_empty(Path path) override { observe("remove", path).on(of(path)).remove_folder_if_empty(path); }
 
   Disk& disk() override { return *this; }
   Uploads& uploads() override { return *this; }
 
  private:
   std::unique_ptr<File> open_to_write(Path path) override {
-    return observed(seen("open", path).on(of(path).disk()).open_to_write(path), path);
+    return observed(observe("open", path).on(of(path).disk()).open_to_write(path), path);
   }
   std::unique_ptr<File> create(Path path, int64_t size) override {
-    return observed(seen("create", path).on(of(path).disk()).create(path, size), path);
+    return observed(observe("create", path).on(of(path).disk()).create(path, size), path);
   }
   std::unique_ptr<File> create_temporary(Path folder) override {
-    return observed(seen("create", folder).on(local_storage().disk()).create_temporary(folder), folder);
+    return observed(observe("create", folder).on(local_storage().disk()).create_temporary(folder), folder);
   }
   void make_link(Path path, const std::string& target) override {
-    seen("link", path).on(of(path).disk()).make_link(path, target);
+    observe("link", path).on(of(path).disk()).make_link(path, target);
   }
-  void sync_folder(Path path) override { seen("sync", path).on(of(path).disk()).sync_folder(path); }
-  void rename(Path from, Path to) override { seen("rename", to).on(of(to).disk()).rename(from, to); }
-  void set_mode(Path path, int mode) override { seen("set the mode", path).on(of(path).disk()).set_mode(path, mode); }
-  Mount mount_of(Path path) override { return seen("look up", path).on(of(path).disk()).mount_of(path); }
+  void sync_folder(Path path) override { observe("sync", path).on(of(path).disk()).sync_folder(path); }
+  void rename(Path from, Path to) override { observe("rename", to).on(of(to).disk()).rename(from, to); }
+  void set_mode(Path path, int mode) override {
+    observe("set the mode", path).on(of(path).disk()).set_mode(path, mode);
+  }
+  Mount mount_of(Path path) override { return observe("look up", path).on(of(path).disk()).mount_of(path); }
 
   std::string begin_upload(Path path, const std::string& mark) override {
-    return seen("begin an upload", path).on(of(path).uploads()).begin_upload(path, mark);
+    return observe("begin an upload", path).on(of(path).uploads()).begin_upload(path, mark);
   }
   std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) override {
-    return seen("upload", upload.path).on(of(upload.path).uploads()).put_part(upload, part, bytes);
+    return observe("upload", upload.path).on(of(upload.path).uploads()).put_part(upload, part, bytes);
   }
   bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
-    return seen("complete the upload", upload.path).on(of(upload.path).uploads()).complete_upload(upload, receipts);
+    return observe("complete the upload", upload.path).on(of(upload.path).uploads()).complete_upload(upload, receipts);
   }
   bool put_new(Path path, std::string_view bytes) override {
-    return seen("put", path).on(of(path).uploads()).put_new(path, bytes);
+    return observe("put", path).on(of(path).uploads()).put_new(path, bytes);
   }
   void abort_upload(const Upload& upload) override {
-    seen("abort the upload", upload.path).on(of(upload.path).uploads()).abort_upload(upload);
+    observe("abort the upload", upload.path).on(of(upload.path).uploads()).abort_upload(upload);
   }
   std::vector<std::string> uploads_to(Path path) override {
-    return seen("list uploads", path).on(of(path).uploads()).uploads_to(path);
+    return observe("list uploads", path).on(of(path).uploads()).uploads_to(path);
   }
-  std::string mark_of(Path path) override { return seen("look up", path).on(of(path).uploads()).mark_of(path); }
+  std::string mark_of(Path path) override { return observe("look up", path).on(of(path).uploads()).mark_of(path); }
 
-  [[nodiscard]] Seen seen(std::string_view call, Path path) const { return {observer_, call, path}; }
+  [[nodiscard]] ObservedCall observe(std::string_view call, Path path) const { return {observer_, call, path}; }
   [[nodiscard]] std::unique_ptr<File> observed(std::unique_ptr<File> file, Path path) const {
-    return std::make_unique<SeenFile>(std::move(file), path, observer_);
+    return std::make_unique<ObservedFile>(std::move(file), path, observer_);
   }
   [[nodiscard]] Storage& of(Path path) const {
     if (!is_url(path)) return local_storage();

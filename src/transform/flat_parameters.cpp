@@ -14,7 +14,7 @@ using Members = std::vector<std::pair<std::string, Dims>>;
 /// A parameter belongs to the innermost unit around it.
 std::map<std::string, Members> members_by_flat(const Checkpoint& checkpoint, const Value& shapes) {
   std::map<std::string, Members> members;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     if (is_flat_parameter(tensor.name)) members[tensor.name];
   }
   if (members.empty() || shapes.is_none()) return members;
@@ -71,11 +71,11 @@ void expand_flat_parameters(Checkpoint& checkpoint, const Value& shapes) {
     throw input_error(
         "holds '{}', a flat parameter of FSDP that records no names or shapes; give them with --param-shapes",
         members.begin()->first);
-  if (checkpoint.optimizer.naming != Optimizer::Naming::known)
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known)
     throw input_error("does not tell which flat parameter each optimizer id is; use --optimizer-names or --only model");
-  expand(checkpoint.model, members, checkpoint.shards);
-  expand(checkpoint.optimizer.tensors, members, checkpoint.shards);
-  for (ParameterGroup& group : checkpoint.optimizer.groups) {
+  expand(checkpoint.main().tensors, members, checkpoint.shards);
+  expand(checkpoint.main().optimizer().tensors, members, checkpoint.shards);
+  for (ParameterGroup& group : checkpoint.main().optimizer().groups) {
     for (const std::string& name : std::exchange(group.parameters, {})) {
       for (const auto& member : members.contains(name) ? members.at(name) : Members{{name, {}}})
         group.parameters.push_back(member.first);

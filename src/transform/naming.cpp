@@ -95,10 +95,10 @@ std::vector<std::string> all_names(const Checkpoint& checkpoint) {
   const auto add = [&](const std::string& name) {
     if (seen.insert(name).second) names.push_back(name);
   };
-  for (const auto* tensors : {&checkpoint.model, &checkpoint.optimizer.tensors})
+  for (const auto* tensors : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors})
     std::ranges::for_each(*tensors, add, &Tensor::name);
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) std::ranges::for_each(group.parameters, add);
-  for (const Value& dict : {checkpoint.model_extras, checkpoint.optimizer.other_slots}) {
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) std::ranges::for_each(group.parameters, add);
+  for (const Value& dict : {checkpoint.main().extras, checkpoint.main().optimizer().other_slots}) {
     for (const auto& entry : dict.entries()) {
       if (entry.first.is_text()) add(entry.first.as_text());
     }
@@ -116,12 +116,12 @@ void change_names(Checkpoint& checkpoint, const std::function<std::optional<std:
       throw usage_error("renaming gives both '{}' and '{}' the name '{}'", old_names[*new_name], name, *new_name);
     }
   }
-  Optimizer& optimizer = checkpoint.optimizer;
-  change_tensors(checkpoint.model, names);
+  Optimizer& optimizer = checkpoint.main().optimizer();
+  change_tensors(checkpoint.main().tensors, names);
   change_tensors(optimizer.tensors, names);
-  change_tensors(checkpoint.working_copies, names);
+  change_tensors(checkpoint.main().working_copies, names);
   for (ParameterGroup& group : optimizer.groups) change_group(group, names);
-  checkpoint.model_extras = with_changed_keys(checkpoint.model_extras, names);
+  checkpoint.main().extras = with_changed_keys(checkpoint.main().extras, names);
   optimizer.other_slots = with_changed_keys(optimizer.other_slots, names);
 }
 

@@ -7,7 +7,12 @@ namespace reshard {
 namespace {
 
 Tensor empty_like(const Tensor& tensor, Dims shape) {
-  return {tensor.name, tensor.slot, tensor.dtype, std::move(shape)};
+  return {.name = tensor.name,
+          .slot = tensor.slot,
+          .dtype = tensor.dtype,
+          .shape = std::move(shape),
+          .is_padded = tensor.is_padded,
+          .rule = tensor.rule};
 }
 
 void check_axis(const Tensor& tensor, size_t axis) {

@@ -11,14 +11,14 @@ namespace {
 void keep_only(Checkpoint& checkpoint, Parts parts) {
   if (parts == Parts::all) return;
   if (parts == Parts::model) {
-    if (checkpoint.model.empty()) throw input_error("has no model, which --only model asks for");
-    checkpoint.optimizer = {};
+    if (checkpoint.main().tensors.empty()) throw input_error("has no model, which --only model asks for");
+    checkpoint.main().optimizer() = {};
   } else {
-    if (checkpoint.optimizer.empty()) throw input_error("has no optimizer, which --only optimizer asks for");
-    checkpoint.model.clear();
-    checkpoint.model_extras = Value::dict();
+    if (checkpoint.main().optimizer().empty()) throw input_error("has no optimizer, which --only optimizer asks for");
+    checkpoint.main().tensors.clear();
+    checkpoint.main().extras = Value::dict();
   }
-  checkpoint.working_copies.clear();
+  checkpoint.main().working_copies.clear();
   checkpoint.state = Value::dict();
   checkpoint.shard_state.clear();
   std::erase_if(checkpoint.side_files,
@@ -27,7 +27,7 @@ void keep_only(Checkpoint& checkpoint, Parts parts) {
 
 void check_matches(const Checkpoint& checkpoint, std::string_view option, const std::string& pattern,
                    const std::function<bool(const std::string&)>& matches) {
-  if (checkpoint.optimizer.naming != Optimizer::Naming::known) {
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
     throw input_error(
         "{} needs the names of the optimizer's parameters, which the files do not tell; add --optimizer-names or "
         "--only model",
@@ -59,7 +59,7 @@ void rename(Checkpoint& checkpoint, const std::string& text) {
 }
 
 void cast_model(Checkpoint& checkpoint, DType dtype) {
-  for (Tensor& tensor : checkpoint.model) {
+  for (Tensor& tensor : checkpoint.main().tensors) {
     if (is_castable(tensor.dtype) || is_float8(tensor.dtype)) tensor.dtype = dtype;
   }
 }
@@ -74,7 +74,7 @@ void select(const Selection& selection, Checkpoint& checkpoint) {
 }
 
 void cast_to_training_dtype(Checkpoint& checkpoint, std::string_view other_way) {
-  for (Tensor& tensor : checkpoint.model) {
+  for (Tensor& tensor : checkpoint.main().tensors) {
     const DType dtype = checkpoint.training_dtype.value_or(tensor.dtype);
     if (!is_castable(tensor.dtype) || tensor.dtype == dtype) continue;
     checkpoint.notes.remark("{} tensors are cast to {}, which the job trained in; {}", name_of(tensor.dtype),

@@ -1,8 +1,8 @@
 /// One suite for all transports.
 #include "base/process.hpp"
 #include "mpi/world.hpp"
-#include "pipeline/convert.hpp"
 #include "pipeline/sample.hpp"
+#include "pipeline/write_output.hpp"
 #include "support/checks.hpp"
 #include "support/faults.hpp"
 
@@ -29,8 +29,9 @@ class Transports : public testing::TestWithParam<Transport> {
                                   .transport = &group == &world() ? GetParam() : Transport::direct,
                                   .observer = faults});
       Conversion conversion(workspace, open_checkpoint(workspace.inputs, {{folder / "in"}}), request);
-      outcome = convert(workspace, conversion,
-                        {.path = folder / name, .durability = Durability::unsynced, .is_sequential = is_sequential});
+      outcome =
+          write_output(workspace, conversion,
+                       {.path = folder / name, .durability = Durability::unsynced, .is_sequential = is_sequential});
     });
     return outcome;
   }

@@ -162,8 +162,8 @@ TEST(Plan, a_thousand_ranks_read_and_write_a_tensor_of_8_gib_once) {
   Catalog catalog;
   FileAccess access(ranks);
   Checkpoint checkpoint;
-  Tensor& tensor =
-      checkpoint.model.emplace_back(Tensor{.name = "t", .dtype = DType::float32, .shape = {128 * kib, 16 * kib}});
+  Tensor& tensor = checkpoint.main().tensors.emplace_back(
+      Tensor{.name = "t", .dtype = DType::float32, .shape = {128 * kib, 16 * kib}});
   for (int shard = 0; shard < ranks; ++shard) {
     access.add(4 * shard_elements, {ranks - 1 - shard});
     const RecordId record = catalog.add({0, 4 * shard_elements, static_cast<FileId>(shard)});

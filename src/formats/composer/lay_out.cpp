@@ -27,7 +27,7 @@ Value state_from_another_format(const Checkpoint& checkpoint, Notes& notes) {
   if (!checkpoint.shard_state.empty())
     note_dropped_entries(notes, "state of single shards", checkpoint.shard_state.front());
   Value state = Value::dict();
-  if (checkpoint.step && !checkpoint.optimizer.empty()) {
+  if (checkpoint.step && !checkpoint.main().optimizer().empty()) {
     notes.guessed(
         "the timestamp is batch {} of the first epoch, with no samples or tokens counted; --like works those out",
         *checkpoint.step);
@@ -67,12 +67,12 @@ Value arrangement_for(const Checkpoint& checkpoint, const Value& native, const s
   Value type = target.settings.get("optimizer-class");
   if (type.is_none() && saved.has("optimizer_path") && !saved.at("optimizer_path").empty())
     type = saved.at("optimizer_path").items().back();
-  if (type.is_none() && !checkpoint.optimizer.empty()) {
+  if (type.is_none() && !checkpoint.main().optimizer().empty()) {
     throw usage_error(
         "Composer loads an optimizer only under the name of its class, which the source does not record; give it with "
         "--optimizer-class");
   }
-  if (checkpoint.optimizer.naming != Optimizer::Naming::known)
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known)
     throw input_error("this layout needs names for the optimizer's ids; list them for --optimizer-names");
   return arrangement_of({TreePath{"state", "model"}, TreePath{"state", "optimizers", type}});
 }
@@ -141,7 +141,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
     return layout;
   }
   dcp::FolderTree tree = dcp::FolderTree::of(checkpoint, target.catalog, build);
-  if (native.get("layout") != "dcp" && !checkpoint.optimizer.empty()) {
+  if (native.get("layout") != "dcp" && !checkpoint.main().optimizer().empty()) {
     dcp::suit_to_current_torch(*find_at(tree.root, arrangement.at("optimizer_path").items()), tree, target.catalog,
                                layout.notes);
   }

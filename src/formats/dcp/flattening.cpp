@@ -56,7 +56,11 @@ struct Flattener {
   void descend(const Value& key, const Value& child) {
     const Nesting nesting(depth);
     path.push_back(key);
-    would_be_flattened(child) && !whole_items.has(Value::tuple(path)) ? open(child) : emit(path, child);
+    if (would_be_flattened(child) && !whole_items.has(Value::tuple(path))) {
+      open(child);
+    } else {
+      emit(path, child);
+    }
     path.pop_back();
   }
 
@@ -112,7 +116,11 @@ void insert_at(Value root, const TreePath& path, const Value& value, size_t long
     if (is_last && !child.is_none()) throw clash();
     if (child.is_none()) {
       child = is_last ? value : path[i + 1].is_integer() ? Value::list() : Value::dict();
-      key.is_integer() ? root.set_item(key.as_integer(), child) : root.set(key, child);
+      if (key.is_integer()) {
+        root.set_item(key.as_integer(), child);
+      } else {
+        root.set(key, child);
+      }
     }
     root = child;
   }

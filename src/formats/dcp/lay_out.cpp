@@ -20,7 +20,7 @@ Value default_folder() {
 FolderTree tree_of_folder(const Checkpoint& checkpoint, const Value& folder, const Catalog& catalog) {
   FolderTree tree = FolderTree::of(
       checkpoint, catalog, [&](const StateDictWriter& writer) { return build_tree(writer, folder.at("tree")); });
-  if (folder.get("flat_optimizer") == true && !checkpoint.optimizer.empty()) {
+  if (folder.get("flat_optimizer") == true && !checkpoint.main().optimizer().empty()) {
     const TreePath path = folder.at("tree").at("optimizer_path").items();
     tree.root = with_part(tree.root, path, flatten_optimizer(*find_at(tree.root, path)));
   }
@@ -63,7 +63,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   const Value folders = native != nullptr ? native->at("folders") : Value::list({default_folder()});
   for (const Value& folder : folders.items()) {
     FolderTree tree = tree_of_folder(checkpoint, folder, target.catalog);
-    if (native == nullptr && !checkpoint.optimizer.empty())
+    if (native == nullptr && !checkpoint.main().optimizer().empty())
       suit_to_current_torch(tree.root.at("optim"), tree, target.catalog, layout.notes);
     if (!tree.root.empty()) add_folder(layout, folder.at("name").as_text(), std::move(tree), folder.at("whole_items"));
   }

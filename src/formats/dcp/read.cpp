@@ -39,7 +39,7 @@ Value take_folder(Source& source, const std::string& folder, const ReadOptions& 
     flat_optimizer = unflatten_any_optimizer(root);
     places = locate_parts(root, options, checkpoint.notes);
     if (flat_optimizer == places.optimizer) saved.tree.root = root;
-    if (!checkpoint.model.empty()) places.model.reset();
+    if (!checkpoint.main().tensors.empty()) places.model.reset();
     if (!places.model && !places.optimizer) throw input_error("holds no model or optimizer, only {}", describe(root));
   }
   saved.locate_tensors(options.parts == Parts::model ? places.optimizer : std::nullopt, options.only_listed,

@@ -47,11 +47,11 @@ std::optional<Checkpoint> read_safetensors_shards(Source& source) {
       for (size_t k = 0; k < header.names.size(); ++k) {
         const View& view = header.stored.views[k];
         const Dims origin = places.at(header.names[k]).at("saved_offsets").as_dims();
-        const auto [position, is_new] = positions.emplace(header.names[k], checkpoint.model.size());
+        const auto [position, is_new] = positions.emplace(header.names[k], checkpoint.main().tensors.size());
         if (is_new)
-          checkpoint.model.push_back(
+          checkpoint.main().tensors.push_back(
               {.name = without_wrappers(header.names[k]), .dtype = view.dtype, .shape = view.shape});
-        Tensor& tensor = checkpoint.model[position->second];
+        Tensor& tensor = checkpoint.main().tensors[position->second];
         for (size_t axis = 0; axis < std::min({origin.size(), view.shape.size(), tensor.shape.size()}); ++axis) {
           tensor.shape[axis] = std::max(tensor.shape[axis], checked_add(origin[axis], view.shape[axis]));
         }
@@ -60,7 +60,7 @@ std::optional<Checkpoint> read_safetensors_shards(Source& source) {
     });
   }
   std::vector<std::string> differing;
-  for (Tensor& tensor : checkpoint.model) finish_with_replicas(tensor, source.catalog(), differing);
+  for (Tensor& tensor : checkpoint.main().tensors) finish_with_replicas(tensor, source.catalog(), differing);
   note_differing_copies(checkpoint.notes, differing);
   checkpoint.notes.unchecked(
       "the files record neither whole shapes nor the number of shards, so any after shard {} would not be missed",

@@ -9,7 +9,7 @@ namespace {
 
 /// Widening is exact. The script also rounds integer buffers to float32, which we do not.
 void widen(Checkpoint& checkpoint, const Target& /*target*/, const Selection& /*selection*/) {
-  for (Tensor& tensor : checkpoint.model) {
+  for (Tensor& tensor : checkpoint.main().tensors) {
     if (tensor.dtype == DType::float16 || tensor.dtype == DType::bfloat16) tensor.dtype = DType::float32;
   }
 }
@@ -19,7 +19,7 @@ Layout lay_out_fp32(const Checkpoint& checkpoint, const Target& target) {
   const Value& native = checkpoint.native;
   if (native.is_none())
     throw input_error("is tensor-parallel, which zero_to_fp32.py does not merge; use convert with --rules");
-  const TensorIndex index(checkpoint.model);
+  const TensorIndex index(checkpoint.main().tensors);
   const auto listed = [&](const Value& keys) {
     std::vector<const Tensor*> tensors;
     for (const std::string& key : keys.is_none() ? std::vector<std::string>() : keys.as_texts()) {
@@ -34,7 +34,7 @@ Layout lay_out_fp32(const Checkpoint& checkpoint, const Target& target) {
   const auto is_trained = [&](const std::string& name) {
     return std::ranges::find(trained, name, &Tensor::name) != trained.end();
   };
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     if (std::ranges::count(tensors, &tensor) != 0 || is_trained(tensor.name)) continue;
     const bool is_frozen = !trained.empty() && !is_trained(tensor.tied_to);
     if (!is_frozen || !target.settings.has("exclude_frozen_parameters"))

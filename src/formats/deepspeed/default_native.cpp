@@ -30,8 +30,8 @@ Value wrapper_of(int64_t stage) {
 Value default_native(const Checkpoint& checkpoint, const Target& target, Notes& notes) {
   const int64_t stage = target.count(stage_setting.name).value_or(3);
   if (stage > 3) throw usage_error("--zero-stage expects 1, 2 or 3, found {}", stage);
-  const Optimizer& optimizer = checkpoint.optimizer;
-  if (checkpoint.model.empty() || optimizer.groups.empty() || optimizer.naming != Optimizer::Naming::known) {
+  const Optimizer& optimizer = checkpoint.main().optimizer();
+  if (checkpoint.main().tensors.empty() || optimizer.groups.empty() || optimizer.naming != Optimizer::Naming::known) {
     throw input_error(
         "DeepSpeed's layout needs a model, and an optimizer with groups and names; use --like with a checkpoint of the "
         "new job");
@@ -49,7 +49,7 @@ Value default_native(const Checkpoint& checkpoint, const Target& target, Notes& 
   Value buffers = Value::list();
   Value frozen = Value::list();
   Value shared = Value::dict();
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const bool is_buffer =
         !group_of.contains(tensor.name) && (!is_castable(tensor.dtype) || is_likely_buffer(tensor.name));
     module.set(tensor.name, torch_dtype(is_buffer ? tensor.dtype : checkpoint.training_dtype.value_or(tensor.dtype)));

@@ -44,14 +44,14 @@ FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target&
       world_(stage_ == 0 ? 1 : target.shards) {
   config_ = config_for(native_, target);
   const std::vector<Value>& groups = native_.at("groups").items();
-  if (groups.size() != checkpoint.optimizer.groups.size()) {
+  if (groups.size() != checkpoint.main().optimizer().groups.size()) {
     throw input_error(
         "DeepSpeed keeps the weights with the optimizer, whose {} groups the layout needs, but there are {}; use --to "
         "hf or --to torch for a model alone",
-        groups.size(), checkpoint.optimizer.groups.size());
+        groups.size(), checkpoint.main().optimizer().groups.size());
   }
   for (size_t g = 0; g < groups.size(); ++g) {
-    std::vector<Member> members;
+    std::vector<FlatParameter> members;
     for (const std::string& key : order_of(groups[g].as_texts(), target))
       members.push_back({key, parts.weight(without_wrappers(key)).shape});
     if (stage_ == 3) {
@@ -85,11 +85,11 @@ std::vector<std::string> FlatGroups::order_of(const std::vector<std::string>& sa
   return will_be == true ? with_round_robin(original, world_) : original;
 }
 
-void FlatGroups::add_flat(size_t group, std::vector<Member> members, FlatParts& parts) {
+void FlatGroups::add_flat(size_t group, std::vector<FlatParameter> members, FlatParts& parts) {
   Flat flat{group, std::move(members)};
   std::vector<std::string> names;
   std::vector<Dims> shapes;
-  for (const Member& member : flat.members) {
+  for (const FlatParameter& member : flat.members) {
     const Tensor* master = &parts.weight(names.emplace_back(without_wrappers(member.key)));
     shapes.push_back(member.shape);
     if (master->dtype == DType::float16 || master->dtype == DType::bfloat16) {
@@ -109,7 +109,7 @@ Value FlatGroups::param_shapes() const {
   Value all = Value::list();
   for (const Flat& flat : flats_) {
     Value shapes = Value::ordered_dict();
-    for (const Member& member : flat.members) shapes.set(member.key, torch_size(member.shape));
+    for (const FlatParameter& member : flat.members) shapes.set(member.key, torch_size(member.shape));
     all.push_back(shapes);
   }
   return all;
@@ -152,7 +152,7 @@ Value FlatGroups::step_of(size_t group, const StateDictWriter& whole) const {
 Value FlatGroups::inner_state(TorchWriter& archive, const StateDictWriter& whole, int rank) const {
   const bool is_elastic = native_.get("elastic") == true;
   const bool step_in_group = native_.get("step_in_group") == true;
-  const Optimizer& optimizer = checkpoint_.optimizer;
+  const Optimizer& optimizer = checkpoint_.main().optimizer();
   std::vector<Value> groups;
   for (const ParameterGroup& group : optimizer.groups) {
     Value options = with_part(whole.attached(group.options), {"params"}, Value::list());
@@ -187,7 +187,7 @@ void FlatGroups::fill_bookkeeping(Value& wrapper, int rank) const {
     Value of_members = Value::list();
     Value mapping = Value::ordered_dict();
     int64_t start = 0;
-    for (const Member& member : flat.members) {
+    for (const FlatParameter& member : flat.members) {
       if (const Range own = range.within({start, start + count_of(member.shape)}); !own.empty()) {
         mapping.set(member.key, instance_of(Value::global("deepspeed.utils.tensor_fragment", "fragment_address"),
                                             Value::dict({{"numel", own.size()}, {"start", own.begin - range.begin}})));

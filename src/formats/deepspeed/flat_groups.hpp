@@ -25,13 +25,13 @@ class FlatGroups {
  private:
   struct Flat {
     size_t group;
-    std::vector<Member> members;
+    std::vector<FlatParameter> members;
     std::vector<const Tensor*> masters;
     std::vector<FlatSlot> slots;
   };
 
   [[nodiscard]] std::vector<std::string> order_of(const std::vector<std::string>& saved, const Target& target) const;
-  void add_flat(size_t group, std::vector<Member> members, FlatParts& parts);
+  void add_flat(size_t group, std::vector<FlatParameter> members, FlatParts& parts);
   [[nodiscard]] Range range_of(const Flat& flat, int rank) const;
   [[nodiscard]] Value part(TorchWriter& archive, const Flat& flat, const std::vector<const Tensor*>& tensors, int rank,
                            bool is_trimmed) const;

@@ -2,22 +2,23 @@
 
 namespace reshard::deepspeed {
 
-std::vector<Member> members_of(const Value& shapes) {
-  std::vector<Member> members;
+std::vector<FlatParameter> parameters_of(const Value& shapes) {
+  std::vector<FlatParameter> members;
   for (const auto& [key, shape] : shapes.entries()) members.push_back({key.as_text(), shape.as_dims()});
   return members;
 }
 
-void align(std::span<Member> members, int64_t alignment) {
-  for (Member& member : members) {
+void align(std::span<FlatParameter> members, int64_t alignment) {
+  for (FlatParameter& member : members) {
     const int64_t count = count_of(member.shape);
     member.padding = &member == &members.back() ? 0 : round_up(count, alignment) - count;
   }
 }
 
-int64_t flat_count(std::span<const Member> members) {
+int64_t flat_count(std::span<const FlatParameter> members) {
   int64_t count = 0;
-  for (const Member& member : members) count = checked_add(count, checked_add(count_of(member.shape), member.padding));
+  for (const FlatParameter& member : members)
+    count = checked_add(count, checked_add(count_of(member.shape), member.padding));
   return count;
 }
 
@@ -42,11 +43,11 @@ std::vector<std::string> without_round_robin(const std::vector<std::string>& key
   return original;
 }
 
-std::vector<std::vector<Member>> sub_groups_of(std::span<const Member> members, const Value& dtypes, int64_t world,
-                                               int64_t size) {
-  std::vector<std::vector<Member>> sub_groups;
+std::vector<std::vector<FlatParameter>> sub_groups_of(std::span<const FlatParameter> members, const Value& dtypes,
+                                                      int64_t world, int64_t size) {
+  std::vector<std::vector<FlatParameter>> sub_groups;
   int64_t filled = size;
-  for (const Member& member : members) {
+  for (const FlatParameter& member : members) {
     if (filled >= size || dtypes.get(member.key) != dtypes.get(sub_groups.back().back().key)) {
       sub_groups.emplace_back();
       filled = 0;

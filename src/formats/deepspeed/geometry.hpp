@@ -12,16 +12,16 @@
 
 namespace reshard::deepspeed {
 
-struct Member {
+struct FlatParameter {
   std::string key;
   Dims shape;
   int64_t padding = 0;  ///< After it, in stages 1 and 2.
 };
 
 /// From one dict of `param_shapes`.
-[[nodiscard]] std::vector<Member> members_of(const Value& shapes);
-void align(std::span<Member> members, int64_t alignment);
-[[nodiscard]] int64_t flat_count(std::span<const Member> members);
+[[nodiscard]] std::vector<FlatParameter> parameters_of(const Value& shapes);
+void align(std::span<FlatParameter> members, int64_t alignment);
+[[nodiscard]] int64_t flat_count(std::span<const FlatParameter> members);
 
 [[nodiscard]] inline int64_t partition_length(int64_t count, int64_t world) { return 2 * divide_up(count, 2 * world); }
 
@@ -32,7 +32,7 @@ void align(std::span<Member> members, int64_t alignment);
 
 /// Stage 3 closes a sub-group after the parameter that brings a rank's elements to `size`. Parameters of different
 /// dtypes never share one, and `dtypes` gives those by key.
-[[nodiscard]] std::vector<std::vector<Member>> sub_groups_of(std::span<const Member> members, const Value& dtypes,
-                                                             int64_t world, int64_t size);
+[[nodiscard]] std::vector<std::vector<FlatParameter>> sub_groups_of(std::span<const FlatParameter> members,
+                                                                    const Value& dtypes, int64_t world, int64_t size);
 
 }  // namespace reshard::deepspeed

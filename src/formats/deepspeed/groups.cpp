@@ -40,13 +40,13 @@ Value uses_round_robin(const Value& native, const std::vector<Keys>& groups, con
   return answer;
 }
 
-Value sub_group_size(const Value& native, const std::vector<std::vector<Member>>& flats,
+Value sub_group_size(const Value& native, const std::vector<std::vector<FlatParameter>>& flats,
                      const std::vector<std::vector<size_t>>& ids) {
   const Value size = zero_option(native, "sub_group_size", 1'000'000'000);
   if (!size.is_number() || !(size.as_number() >= 1)) return {};
   const auto elements = static_cast<int64_t>(std::ceil(std::min(size.as_number(), 1e18)));
   for (const std::vector<size_t>& of_group : ids) {
-    std::vector<Member> members;
+    std::vector<FlatParameter> members;
     for (const size_t id : of_group) members.insert(members.end(), flats[id].begin(), flats[id].end());
     if (sub_groups_of(members, native.at("module"), native.at("world").as_integer(), elements).size() !=
         of_group.size())
@@ -57,7 +57,7 @@ Value sub_group_size(const Value& native, const std::vector<std::vector<Member>>
 
 /// Old fused optimizers count steps per group. Newer ones leave a stale zero there.
 void take_group_steps(Checkpoint& checkpoint, Catalog& catalog) {
-  Optimizer& optimizer = checkpoint.optimizer;
+  Optimizer& optimizer = checkpoint.main().optimizer();
   const bool has_steps = std::ranges::find(optimizer.tensors, "step", &Tensor::slot) != optimizer.tensors.end();
   bool step_in_group = false;
   for (const ParameterGroup& group : optimizer.groups) {
@@ -80,8 +80,8 @@ int64_t number_of_stage(const Value& stage) {
 
 }  // namespace
 
-void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<Member>>& flats, const Value& param_groups,
-                 const std::vector<Keys>& mapped, Catalog& catalog) {
+void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<FlatParameter>>& flats,
+                 const Value& param_groups, const std::vector<Keys>& mapped, Catalog& catalog) {
   Value& native = checkpoint.native;
   std::vector<std::vector<size_t>> ids;
   std::vector<Keys> groups;
@@ -94,7 +94,7 @@ void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<Member>>&
     groups.emplace_back();
     for (; ids.back().size() < count; ++next) {
       ids.back().push_back(next);
-      for (const Member& member : flats[next]) groups.back().push_back(member.key);
+      for (const FlatParameter& member : flats[next]) groups.back().push_back(member.key);
     }
   }
   if (next != flats.size())
@@ -109,7 +109,7 @@ void take_groups(Checkpoint& checkpoint, const std::vector<std::vector<Member>>&
     Keys names =
         native.at("round_robin") == true ? without_round_robin(groups[g], native.at("world").as_integer()) : groups[g];
     for (std::string& name : names) name = without_wrappers(name);
-    checkpoint.optimizer.groups.push_back(
+    checkpoint.main().optimizer().groups.push_back(
         {options_of_group(param_groups.is_none() ? Value::dict() : param_groups.item(g)), names});
   }
   take_group_steps(checkpoint, catalog);

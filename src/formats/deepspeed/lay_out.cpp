@@ -24,14 +24,14 @@ class Arrangement {
         state_(std::move(state)),
         shard_state_(std::move(shard_state)),
         world_(target.shards),
-        index_(checkpoint.model) {
+        index_(checkpoint.main().tensors) {
     FlatParts parts(checkpoint, catalog_);
     if (native_.has("groups")) flats_.emplace(checkpoint, native_, target, parts);
     place_module(parts);
     if (flats_) parts.check_all_placed(format_name);
-    if (!flats_ && module_.size() != checkpoint.model.size())
+    if (!flats_ && module_.size() != checkpoint.main().tensors.size())
       throw input_error("the deepspeed layout has places for {} of the model's {} tensors", module_.size(),
-                        checkpoint.model.size());
+                        checkpoint.main().tensors.size());
   }
 
   [[nodiscard]] int64_t stage() const { return native_.at("stage").as_integer(); }
@@ -50,7 +50,8 @@ class Arrangement {
     root.set("module", module);
     root.set("dp_world_size", world_);
     if (rank != 0 && root.has("shared_params")) root.set("shared_params", Value::dict());
-    if (stage() == 0) root.set("optimizer", checkpoint_.optimizer.empty() ? Value() : wrapper_of(archive, whole, 0));
+    if (stage() == 0)
+      root.set("optimizer", checkpoint_.main().optimizer().empty() ? Value() : wrapper_of(archive, whole, 0));
     if (stage() != 0) root.set("param_shapes", flats_->param_shapes());
     if (stage() != 0) root.set("ds_config", whole.attached(flats_->config()));
     if (stage() >= 2 && native_.at("frozen").is_sequence()) add_frozen(root, module, archive, rank);
@@ -70,8 +71,8 @@ class Arrangement {
  private:
   /// The module has the trained parameters in the training dtype: the source's own copies, or else the masters rounded.
   void place_module(FlatParts& parts) {
-    const TensorIndex copies(checkpoint_.working_copies);
-    const auto slots = slots_by_parameter(checkpoint_.optimizer);
+    const TensorIndex copies(checkpoint_.main().working_copies);
+    const auto slots = slots_by_parameter(checkpoint_.main().optimizer());
     for (const auto& [key, dtype] : native_.at("module").entries()) {
       const std::string name = without_wrappers(key.as_text());
       if (dtype.is_none() || (stage() == 3 && index_.find(name) == nullptr && !is_buffer(key))) continue;
@@ -93,7 +94,7 @@ class Arrangement {
   }
 
   Value module_of(TorchWriter& archive, const StateDictWriter& whole) const {
-    const Value extras = whole.attached(checkpoint_.model_extras);
+    const Value extras = whole.attached(checkpoint_.main().extras);
     Value module = Value::ordered_dict();
     Value written = Value::dict();
     for (const auto& [key, dtype] : native_.at("module").entries()) {
@@ -125,7 +126,7 @@ class Arrangement {
   }
 
   Value wrapper_of(TorchWriter& archive, const StateDictWriter& whole, int rank) const {
-    if (native_.at("masters_key").is_none()) return whole.optimizer(ids_by_name(checkpoint_.optimizer));
+    if (native_.at("masters_key").is_none()) return whole.optimizer(ids_by_name(checkpoint_.main().optimizer()));
     Value wrapper = whole.attached(native_.at("wrapper"));
     if (native_.has("scaler_in_state") && state_.has("loss_scaler"))
       wrapper.set("loss_scaler", whole.attached(state_.at("loss_scaler")));
@@ -134,12 +135,12 @@ class Arrangement {
       return wrapper;
     }
     Value masters = Value::list();
-    for (const ParameterGroup& group : checkpoint_.optimizer.groups) {
+    for (const ParameterGroup& group : checkpoint_.main().optimizer().groups) {
       Value of_group = Value::list();
       for (const std::string& name : group.parameters) of_group.push_back(archive.add(*index_.find(name)));
       masters.push_back(of_group);
     }
-    wrapper.set("optimizer_state_dict", whole.optimizer(ids_by_name(checkpoint_.optimizer)));
+    wrapper.set("optimizer_state_dict", whole.optimizer(ids_by_name(checkpoint_.main().optimizer())));
     wrapper.set(masters_of_unfused, masters);
     return wrapper;
   }

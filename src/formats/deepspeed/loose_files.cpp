@@ -70,23 +70,23 @@ std::vector<Tensor> read_layer_files(Source& source, const SourceFiles& files) {
 }
 
 void unite(Checkpoint& whole, Checkpoint part) {
-  std::vector<ParameterGroup>& groups = whole.optimizer.groups;
-  if (groups.size() != part.optimizer.groups.size())
+  std::vector<ParameterGroup>& groups = whole.main().optimizer().groups;
+  if (groups.size() != part.main().optimizer().groups.size())
     throw input_error("has stages with {} and with {} optimizer groups, which reshard cannot match", groups.size(),
-                      part.optimizer.groups.size());
+                      part.main().optimizer().groups.size());
   for (size_t i = 0; i < groups.size(); ++i) {
     const std::set<std::string> known(groups[i].parameters.begin(), groups[i].parameters.end());
-    std::ranges::copy_if(part.optimizer.groups[i].parameters, std::back_inserter(groups[i].parameters),
+    std::ranges::copy_if(part.main().optimizer().groups[i].parameters, std::back_inserter(groups[i].parameters),
                          [&](const std::string& name) { return !known.contains(name); });
   }
-  add_missing(whole.model, part.model);
-  add_missing(whole.optimizer.tensors, part.optimizer.tensors);
+  add_missing(whole.main().tensors, part.main().tensors);
+  add_missing(whole.main().optimizer().tensors, part.main().optimizer().tensors);
   whole.notes.add(part.notes);
 }
 
 void add_loose(Checkpoint& checkpoint, std::vector<Tensor> loose, const std::vector<std::string>& unplaced,
                Source& source) {
-  const TensorIndex model(checkpoint.model);
+  const TensorIndex model(checkpoint.main().tensors);
   const TensorIndex weights(loose);
   std::vector<MasterAndWeight> pairs;
   for (const std::string& name : unplaced) {
@@ -103,9 +103,9 @@ void add_loose(Checkpoint& checkpoint, std::vector<Tensor> loose, const std::vec
   for (Tensor& tensor : loose) {
     if (!checkpoint.training_dtype && (tensor.dtype == DType::float16 || tensor.dtype == DType::bfloat16))
       checkpoint.training_dtype = tensor.dtype;
-    (model.find(tensor.name) != nullptr ? checkpoint.working_copies : others).push_back(std::move(tensor));
+    (model.find(tensor.name) != nullptr ? checkpoint.main().working_copies : others).push_back(std::move(tensor));
   }
-  std::ranges::move(others, std::back_inserter(checkpoint.model));
+  std::ranges::move(others, std::back_inserter(checkpoint.main().tensors));
 }
 
 }  // namespace reshard::deepspeed

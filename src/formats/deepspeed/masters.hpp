@@ -10,8 +10,8 @@ namespace reshard::deepspeed {
 using Masters = std::unordered_map<std::string, Tensor>;
 
 /// The parameters that `leaf`, a flat tensor of the common tree, holds across the ranks.
-[[nodiscard]] std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::span<const Member> members,
-                                            bool is_stage_3);
+[[nodiscard]] std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf,
+                                            std::span<const FlatParameter> members, bool is_stage_3);
 
 /// `wrapper` is the dict of DeepSpeed's optimizer, and `shapes` the `param_shapes`. Both functions fill the
 /// checkpoint's optimizer, and the entries of its `native` that concern it. `holders_of` gives the ranks that

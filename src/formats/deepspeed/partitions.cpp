@@ -44,7 +44,7 @@ void add_pieces_of_each(const ShardSet& shards, const Value& leaf, std::vector<T
 }
 
 /// Versions differ in which ranks keep their padding. In all of them the parts, end to end, start with the parameters.
-void add_parts_of_whole(const ShardSet& shards, const Value& leaf, std::span<const Member> members,
+void add_parts_of_whole(const ShardSet& shards, const Value& leaf, std::span<const FlatParameter> members,
                         std::vector<Tensor>& tensors) {
   const int64_t count = flat_count(members);
   const int64_t stored = stored_count(shards, leaf);
@@ -73,14 +73,14 @@ void add_parts_of_whole(const ShardSet& shards, const Value& leaf, std::span<con
 }
 
 /// Before 0.5.4 one dict had the shapes of all groups, whose ends show only in the lengths of the flat tensors.
-std::vector<std::vector<Member>> members_of_flats(const ShardSet& shards, const Value& masters, const Value& shapes,
-                                                  bool is_stage_3) {
-  std::vector<std::vector<Member>> flats;
+std::vector<std::vector<FlatParameter>> parameters_of_flats(const ShardSet& shards, const Value& masters,
+                                                            const Value& shapes, bool is_stage_3) {
+  std::vector<std::vector<FlatParameter>> flats;
   if (shapes.is_sequence()) {
-    for (const Value& of_flat : shapes.items()) flats.push_back(members_of(of_flat));
+    for (const Value& of_flat : shapes.items()) flats.push_back(parameters_of(of_flat));
     return flats;
   }
-  const std::vector<Member> all = members_of(shapes);
+  const std::vector<FlatParameter> all = parameters_of(shapes);
   const int64_t multiple = is_stage_3 ? static_cast<int64_t>(shards.size()) : 1;
   auto next = all.begin();
   for (const Value& leaf : masters.items()) {
@@ -95,13 +95,14 @@ std::vector<std::vector<Member>> members_of_flats(const ShardSet& shards, const 
 }
 
 /// `parameter_alignment` pads each parameter to 16 bytes of the training dtype. Returns that many elements, or 1.
-int64_t apply_paddings(std::vector<std::vector<Member>>& flats, const Value& paddings, const Checkpoint& checkpoint) {
+int64_t apply_paddings(std::vector<std::vector<FlatParameter>>& flats, const Value& paddings,
+                       const Checkpoint& checkpoint) {
   const auto fits = [&](int64_t alignment) {
     Value made = Value::list();
-    for (std::vector<Member>& members : flats) {
+    for (std::vector<FlatParameter>& members : flats) {
       align(members, alignment);
       Value of_flat = Value::list();
-      for (const Member& member : members) of_flat.push_back(member.padding);
+      for (const FlatParameter& member : members) of_flat.push_back(member.padding);
       made.push_back(of_flat);
     }
     return paddings.is_none() || made == paddings;
@@ -127,7 +128,7 @@ std::vector<std::vector<std::string>> keys_in_mappings(const ShardSet& shards, s
   return keys;
 }
 
-void take_slots(const ShardSet& shards, const Value& slots, std::span<const Member> members, bool is_stage_3,
+void take_slots(const ShardSet& shards, const Value& slots, std::span<const FlatParameter> members, bool is_stage_3,
                 Checkpoint& checkpoint, Catalog& catalog) {
   std::vector<std::vector<Tensor>> by_slot;
   for (const auto& [slot, value] : slots.entries()) {
@@ -137,8 +138,8 @@ void take_slots(const ShardSet& shards, const Value& slots, std::span<const Memb
       by_slot.emplace_back(
           members.size(), value.is_tensor() ? shards.counter(value, slot.as_text()) : tensor_of_number(value, catalog));
     } else {
-      for (const Member& member : members)
-        add_plain_slot(checkpoint.optimizer, without_wrappers(member.key), slot.as_text(),
+      for (const FlatParameter& member : members)
+        add_plain_slot(checkpoint.main().optimizer(), without_wrappers(member.key), slot.as_text(),
                        shards.attach_common(checkpoint, value), catalog);
       continue;
     }
@@ -146,19 +147,23 @@ void take_slots(const ShardSet& shards, const Value& slots, std::span<const Memb
   }
   for (size_t i = 0; i < members.size(); ++i) {
     for (std::vector<Tensor>& tensors : by_slot)
-      checkpoint.optimizer.tensors.emplace_back(std::move(tensors[i])).name = without_wrappers(members[i].key);
+      checkpoint.main().optimizer().tensors.emplace_back(std::move(tensors[i])).name = without_wrappers(members[i].key);
   }
 }
 
 }  // namespace
 
-std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::span<const Member> members,
+std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::span<const FlatParameter> members,
                               bool is_stage_3) {
   std::vector<Tensor> tensors;
   if (members.empty()) return tensors;
-  for (const Member& member : members)
+  for (const FlatParameter& member : members)
     tensors.push_back({.name = member.key, .dtype = shards.view(0, leaf).dtype, .shape = member.shape});
-  is_stage_3 ? add_pieces_of_each(shards, leaf, tensors) : add_parts_of_whole(shards, leaf, members, tensors);
+  if (is_stage_3) {
+    add_pieces_of_each(shards, leaf, tensors);
+  } else {
+    add_parts_of_whole(shards, leaf, members, tensors);
+  }
   for (Tensor& tensor : tensors) tensor.finish();
   return tensors;
 }
@@ -172,7 +177,7 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
   const char* inner_key = masters_key == masters_of_stage_2 ? "base_optimizer_state" : "optimizer_state_dict";
   const Value& leaves = wrapper.at(masters_key);
   const Value& inner = wrapper.at(inner_key);
-  std::vector<std::vector<Member>> flats = members_of_flats(shards, leaves, shapes, is_stage_3);
+  std::vector<std::vector<FlatParameter>> flats = parameters_of_flats(shards, leaves, shapes, is_stage_3);
   if (flats.size() != leaves.items().size())
     throw input_error("the model lists {} flat tensors, but the optimizer has {}; are they from one run?", flats.size(),
                       leaves.items().size());

@@ -105,7 +105,7 @@ class Reader {
                             {"alignment", 1}});
     if (saved_.get("frozen_param_shapes").is_dict()) {
       native().set("frozen", Value::list());
-      for (const Member& member : members_of(saved_.at("frozen_param_shapes")))
+      for (const FlatParameter& member : parameters_of(saved_.at("frozen_param_shapes")))
         native().get("frozen").push_back(member.key);
     }
   }
@@ -148,7 +148,7 @@ class Reader {
         Value of_storage = Value::dict();
         for (const auto& [offset, entry] : storage.second)
           of_storage.set(entry->first, Value::tuple_of(models_.view(0, entry->second).shape));
-        if (flat_count(members_of(of_storage)) == models_.view(0, flat).count()) fitting.push_back(of_storage);
+        if (flat_count(parameters_of(of_storage)) == models_.view(0, flat).count()) fitting.push_back(of_storage);
       }
       if (fitting.size() != 1) {
         throw input_error(
@@ -167,12 +167,12 @@ class Reader {
     if (const auto master = masters_.find(key); master != masters_.end()) {
       const View& copy = models_.view(0, value);
       if (!is_stage_3 && copy.shape == master->second.shape)
-        checkpoint_.working_copies.push_back(Tensor::of(without_wrappers(key), copy));
+        checkpoint_.main().working_copies.push_back(Tensor::of(without_wrappers(key), copy));
       return std::move(master->second);
     }
     if (const Value fragment = saved_.get("frozen_param_fragments").get(key); is_stage_3 && fragment.is_tensor()) {
-      return unflatten(models_, fragment, std::array{Member{key, saved_.at("frozen_param_shapes").at(key).as_dims()}},
-                       true)
+      return unflatten(models_, fragment,
+                       std::array{FlatParameter{key, saved_.at("frozen_param_shapes").at(key).as_dims()}}, true)
           .front();
     }
     const View& first = models_.view(0, value);
@@ -218,7 +218,11 @@ class Reader {
                                                  : std::nullopt;
                        }));
       } else {
-        tensor.is_none() ? lost.push_back(key.as_text()) : state_dict.set(key, tensor);
+        if (tensor.is_none()) {
+          lost.push_back(key.as_text());
+        } else {
+          state_dict.set(key, tensor);
+        }
       }
     }
     std::vector<std::string> others;
@@ -247,18 +251,18 @@ class Reader {
     StateDictReader{checkpoint_, tree, source_.catalog(), {}}.take_optimizer(
         has_masters ? joined.at("optimizer_state_dict") : joined, options);
     if (!has_masters) return;
-    if (checkpoint_.optimizer.naming != Optimizer::Naming::known)
+    if (checkpoint_.main().optimizer().naming != Optimizer::Naming::known)
       throw input_error("does not tell which parameter each master weight is; list the names for --optimizer-names");
     native().set("masters_key", masters_of_unfused);
     take_wrapper(checkpoint_,
                  tree.attach_to(checkpoint_, joined.without({masters_of_unfused, "optimizer_state_dict"})));
     std::unordered_map<std::string, const Tensor*> masters;
-    for (size_t g = 0; g < checkpoint_.optimizer.groups.size(); ++g) {
-      const std::vector<std::string>& names = checkpoint_.optimizer.groups[g].parameters;
+    for (size_t g = 0; g < checkpoint_.main().optimizer().groups.size(); ++g) {
+      const std::vector<std::string>& names = checkpoint_.main().optimizer().groups[g].parameters;
       for (size_t i = 0; i < names.size(); ++i)
         masters[names[i]] = &tree.tensors.at(joined.at(masters_of_unfused).item(g).item(i).as_tensor());
     }
-    for (Tensor& tensor : checkpoint_.model) {
+    for (Tensor& tensor : checkpoint_.main().tensors) {
       const Tensor* master = masters[tensor.first_name()];
       if (master != nullptr) tensor.take_values_of(*master);
     }
@@ -293,7 +297,7 @@ Checkpoint read_stages(Source& source, const std::vector<SourceFiles>& stages, c
     unite(whole, std::move(stage));
   }
   add_loose(whole, read_layer_files(source, layers), unplaced, source);
-  std::ranges::stable_sort(whole.model, natural_less, &Tensor::name);
+  std::ranges::stable_sort(whole.main().tensors, natural_less, &Tensor::name);
   return whole;
 }
 
@@ -304,7 +308,7 @@ Checkpoint read_rank(Source& source, const SourceFiles& own, const SourceFiles& 
   const Value model_file = checkpoint.native.at("model_file");
   if (model_file.has("num_experts")) {
     add_loose(checkpoint, read_expert_files(source, all, model_file), reader.unplaced, source);
-  } else if (!reader.unplaced.empty() || checkpoint.model.empty()) {
+  } else if (!reader.unplaced.empty() || checkpoint.main().tensors.empty()) {
     throw input_error(
         "has no weights in its module, as a pipeline saves it, but no layer_*-model_states.pt; restore those");
   }
@@ -342,7 +346,7 @@ Checkpoint read_all_ranks(Source& source, const SourceFiles& files, const std::s
   checkpoint.native = {};
   checkpoint.notes.remark("its {} are read as one model, and DeepSpeed's files for them are not written",
                           has_experts ? "experts" : "stages");
-  if (!has_experts && checkpoint.optimizer.empty())
+  if (!has_experts && checkpoint.main().optimizer().empty())
     checkpoint.notes.unchecked("nothing lists a pipeline's layers, so a missing file of one would not be noticed");
   return checkpoint;
 }

@@ -10,7 +10,7 @@ namespace reshard::deepspeed {
 namespace {
 
 /// From stages 1 and 2 a file has {"param": tensor}, and from stage 3 a flat tensor. A step is a scalar.
-Tensor tensor_of_file(TorchArchive archive, const Member& member, bool is_step, Catalog& catalog) {
+Tensor tensor_of_file(TorchArchive archive, const FlatParameter& member, bool is_step, Catalog& catalog) {
   archive.stored.move_into(catalog);
   const Value value = archive.root.is_dict() ? archive.root.at("param") : archive.root;
   if (value.is_number()) return tensor_of_number(value, catalog);
@@ -29,7 +29,7 @@ std::vector<std::string> base_names(const SourceFiles& files) {
 }
 
 /// The script always writes Adam's moments, so a file that some parameter lacks has been lost.
-SourceFiles files_of_parameter(Source& source, const std::string& folder, const Member& member, bool has_steps) {
+SourceFiles files_of_parameter(Source& source, const std::string& folder, const FlatParameter& member, bool has_steps) {
   SourceFiles files;
   for (const std::string slot : {"fp32", "step", "exp_avg", "exp_avg_sq"}) {
     if (slot == "step" && !has_steps) continue;
@@ -55,12 +55,12 @@ Masters read_universal(Source& source, const std::string& folder, const Value& s
   checkpoint.native.set("masters_key", masters_key);
   checkpoint.native.set("prefix", checkpoint.training_dtype == DType::bfloat16 ? "bf16_" : "");
 
-  std::vector<std::vector<Member>> flats;
-  for (const Value& of_flat : shapes.items()) flats.push_back(members_of(of_flat));
+  std::vector<std::vector<FlatParameter>> flats;
+  for (const Value& of_flat : shapes.items()) flats.push_back(parameters_of(of_flat));
   SourceFiles files;
-  std::vector<std::pair<size_t, const Member*>> owners;
+  std::vector<std::pair<size_t, const FlatParameter*>> owners;
   for (size_t flat = 0; flat < flats.size(); ++flat) {
-    for (const Member& member : flats[flat]) {
+    for (const FlatParameter& member : flats[flat]) {
       const bool has_steps = source.find(join_path(folder, member.key + "/step.pt")) != nullptr;
       std::ranges::copy(files_of_parameter(source, folder, member, has_steps), std::back_inserter(files));
       owners.resize(files.size(), {flat, &member});
@@ -69,10 +69,10 @@ Masters read_universal(Source& source, const std::string& folder, const Value& s
   std::vector<TorchArchive> archives = read_archives(source, files);
   const std::vector<std::string> names = base_names(files);
   Masters masters;
-  const auto add_slot = [&](Tensor tensor, const Member& member, std::string slot) {
+  const auto add_slot = [&](Tensor tensor, const FlatParameter& member, std::string slot) {
     tensor.name = without_wrappers(member.key);
     tensor.slot = std::move(slot);
-    checkpoint.optimizer.tensors.push_back(std::move(tensor));
+    checkpoint.main().optimizer().tensors.push_back(std::move(tensor));
   };
   for (size_t i = 0; i < files.size(); ++i) {
     const auto& [flat, member] = owners[i];

@@ -55,10 +55,10 @@ const Value& dict_at(const Value& root, const char* key) {
 
 std::vector<Dataset> datasets_of(const Checkpoint& checkpoint) {
   std::vector<Dataset> datasets;
-  add_named("model", checkpoint.model, datasets);
-  for (const Tensor& tensor : checkpoint.optimizer.tensors)
+  add_named("model", checkpoint.main().tensors, datasets);
+  for (const Tensor& tensor : checkpoint.main().optimizer().tensors)
     datasets.push_back({fmt::format("/optimizer/{}/{}", escaped(tensor.name), escaped(tensor.slot)), &tensor});
-  add_named("working_copies", checkpoint.working_copies, datasets);
+  add_named("working_copies", checkpoint.main().working_copies, datasets);
   for (size_t i = 0; i < checkpoint.attached.size(); ++i)
     datasets.push_back({fmt::format("/attached/{}", i), &checkpoint.attached[i]});
   for (const SideFile& file : checkpoint.side_files)
@@ -83,7 +83,7 @@ std::string pickle_description(const Checkpoint& checkpoint, const std::vector<D
     }
     tensors.push_back(entry);
   }
-  const Optimizer& optimizer = checkpoint.optimizer;
+  const Optimizer& optimizer = checkpoint.main().optimizer();
   Value groups = Value::list();
   for (const ParameterGroup& group : optimizer.groups)
     groups.push_back(Value::dict({{"options", group.options}, {"parameters", Value::list_of(group.parameters)}}));
@@ -92,7 +92,7 @@ std::string pickle_description(const Checkpoint& checkpoint, const std::vector<D
                    {"shards", checkpoint.shards},
                    {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
                    {"training_dtype", checkpoint.training_dtype ? Value(name_of(*checkpoint.training_dtype)) : Value()},
-                   {"model_extras", checkpoint.model_extras},
+                   {"model_extras", checkpoint.main().extras},
                    {"optimizer_groups", groups},
                    {"optimizer_slots", optimizer.other_slots},
                    {"optimizer_keys", optimizer.other_keys},
@@ -128,12 +128,12 @@ bool is_wanted(const Value& entry, Parts parts) {
 Checkpoint checkpoint_of(const Value& description, std::vector<Tensor> tensors) {
   Checkpoint checkpoint{.shards = count_from(description.at("shards"), 1),
                         .training_dtype = dtype_named(description.at("training_dtype")),
-                        .model_extras = dict_at(description, "model_extras"),
                         .state = dict_at(description, "state"),
                         .shard_state = description.at("shard_state").items(),
                         .native = description.at("native")};
+  checkpoint.main().extras = dict_at(description, "model_extras");
   if (!description.at("step").is_none()) checkpoint.step = description.at("step").as_integer();
-  Optimizer& optimizer = checkpoint.optimizer;
+  Optimizer& optimizer = checkpoint.main().optimizer();
   optimizer.other_slots = dict_at(description, "optimizer_slots");
   optimizer.other_keys = dict_at(description, "optimizer_keys");
   const auto* naming = std::ranges::find(namings, description.at("optimizer_naming").as_text());
@@ -142,9 +142,9 @@ Checkpoint checkpoint_of(const Value& description, std::vector<Tensor> tensors) 
   for (const Value& group : description.at("optimizer_groups").items())
     optimizer.groups.push_back({dict_at(group, "options"), group.at("parameters").as_texts()});
 
-  const std::map<std::string, std::vector<Tensor>*> homes{{"model", &checkpoint.model},
+  const std::map<std::string, std::vector<Tensor>*> homes{{"model", &checkpoint.main().tensors},
                                                           {"optimizer", &optimizer.tensors},
-                                                          {"working_copies", &checkpoint.working_copies},
+                                                          {"working_copies", &checkpoint.main().working_copies},
                                                           {"attached", &checkpoint.attached}};
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Value& entry = description.at("tensors").item(i);

@@ -147,10 +147,20 @@ FileContent describe_file(const Checkpoint& checkpoint) {
   for (const auto& [offset, i] : by_offset) {
     add_skeleton_until(offset);
     if (i == of_crcs) break;
-    i == of_description ? file.add_bytes(description) : file.add_region(Region::whole(*datasets[i].tensor));
+    if (i == of_description) {
+      file.add_bytes(description);
+    } else {
+      file.add_region(Region::whole(*datasets[i].tensor));
+    }
     seals[i] = file.seal_from(offset);
   }
-  for (const std::optional<size_t>& seal : seals) seal ? file.add_checksum(*seal) : file.add_zeros(4);
+  for (const std::optional<size_t>& seal : seals) {
+    if (seal) {
+      file.add_checksum(*seal);
+    } else {
+      file.add_zeros(4);
+    }
+  }
   add_skeleton_until(bytes.size);
   return file;
 }

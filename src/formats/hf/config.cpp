@@ -48,7 +48,11 @@ std::vector<std::string> against_family(const Family& family, const Value& confi
   std::vector<std::string> found;
   for (const auto& [name, shape] : family.base) {
     const Tensor* tensor = index.find(prefix + name);
-    tensor == nullptr ? missing.push_back(prefix + name) : check_shape(*tensor, shape, found);
+    if (tensor == nullptr) {
+      missing.push_back(prefix + name);
+    } else {
+      check_shape(*tensor, shape, found);
+    }
   }
   if (const Tensor* head = index.find(family.head)) {
     check_shape(*head, family.head_shape, found);
@@ -187,21 +191,21 @@ std::vector<std::string> contradictions(const Value& config, const std::vector<T
 }
 
 void prepare_for_rules(Checkpoint& checkpoint, const Value& config) {
-  std::erase_if(checkpoint.model, [](const Tensor& tensor) { return is_ignored_buffer(tensor.name); });
-  const std::vector<std::string> faults = contradictions(config, checkpoint.model, checkpoint.notes);
+  std::erase_if(checkpoint.main().tensors, [](const Tensor& tensor) { return is_ignored_buffer(tensor.name); });
+  const std::vector<std::string> faults = contradictions(config, checkpoint.main().tensors, checkpoint.notes);
   if (!faults.empty())
     throw input_error("contradicts {}: {}; mend that with --rename, --exclude or --config", config_name,
                       faults.front());
-  const auto find = [&](const char* name) { return std::ranges::find(checkpoint.model, name, &Tensor::name); };
-  if (find("model.embed_tokens.weight") == checkpoint.model.end())
+  const auto find = [&](const char* name) { return std::ranges::find(checkpoint.main().tensors, name, &Tensor::name); };
+  if (find("model.embed_tokens.weight") == checkpoint.main().tensors.end())
     throw input_error("expected a model for causal language modelling, with 'model.embed_tokens.weight'");
   Tensor head = *find("model.embed_tokens.weight");
   if (!checkpoint.training_dtype && is_castable(head.dtype)) checkpoint.training_dtype = head.dtype;
-  if (find("lm_head.weight") != checkpoint.model.end()) return;
+  if (find("lm_head.weight") != checkpoint.main().tensors.end()) return;
   if (config.get("tie_word_embeddings") != true)
     throw input_error("lacks 'lm_head.weight', which its config does not tie to the embedding");
   head.tied_to = std::exchange(head.name, "lm_head.weight");
-  checkpoint.model.push_back(std::move(head));
+  checkpoint.main().tensors.push_back(std::move(head));
 }
 
 }  // namespace reshard::hf

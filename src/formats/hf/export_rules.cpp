@@ -82,7 +82,7 @@ bool prepare_olmo(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   }
   if (checkpoint.side_file(config_name) == nullptr) {
     set_side_text(checkpoint, catalog, std::string(config_name),
-                  to_json(config_of_olmo(model, TensorIndex(checkpoint.model), is_olmo2)) + "\n");
+                  to_json(config_of_olmo(model, TensorIndex(checkpoint.main().tensors), is_olmo2)) + "\n");
   }
   return true;
 }
@@ -103,7 +103,7 @@ void prepare_meta(Checkpoint& checkpoint, Catalog& catalog) {
 
 void translate_for_transformers(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   const auto has = [&](const char* name) {
-    return std::ranges::find(checkpoint.model, name, &Tensor::name) != checkpoint.model.end();
+    return std::ranges::find(checkpoint.main().tensors, name, &Tensor::name) != checkpoint.main().tensors.end();
   };
   if (megatron::has_megatron_names(checkpoint))
     return megatron::translate_for_transformers(checkpoint, catalog, is_lenient);

@@ -33,8 +33,8 @@ std::string with_dtype(std::string text, DType dtype) {
 /// All but those that transformers will tie to another.
 std::vector<const Tensor*> tensors_to_store(const Checkpoint& checkpoint, const Value& config, const Catalog& catalog,
                                             std::vector<std::string>& faults) {
-  std::vector<const Tensor*> tensors = pointers_to(checkpoint.model);
-  const TensorIndex index(checkpoint.model);
+  std::vector<const Tensor*> tensors = pointers_to(checkpoint.main().tensors);
+  const TensorIndex index(checkpoint.main().tensors);
   for (const Tie& tie : ties_of(config, index)) {
     const Tensor* other = index.find(tie.other);
     if (other == nullptr || config.get("tie_word_embeddings") != true) continue;
@@ -61,7 +61,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
     translate_for_transformers(checkpoint, target.catalog, target.settings.has("allow-mismatch"));
   const auto is_mask = [](const Tensor& tensor) { return matches_glob("*.attn.@(bias|masked_bias)", tensor.name); };
   if (config_of(checkpoint, target.catalog).get("model_type") == "gpt2" &&
-      std::erase_if(checkpoint.model, is_mask) != 0) {
+      std::erase_if(checkpoint.main().tensors, is_mask) != 0) {
     checkpoint.notes.dropped("the attention masks, which transformers makes by itself");
   }
   // transformers 5 calls this head lm_head in memory, but saves it under the name that all versions load.
@@ -74,7 +74,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
   if (keeps_dtype && dtype_was_given) throw usage_error("--keep-dtype and --dtype contradict each other; give one");
   if (!keeps_dtype && !dtype_was_given) cast_to_training_dtype(checkpoint, "--keep-dtype keeps them");
   std::set<DType> dtypes;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     if (is_castable(tensor.dtype)) dtypes.insert(tensor.dtype);
   }
   const std::optional<std::string_view> config = checkpoint.side_text(config_name, target.catalog);
@@ -92,7 +92,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   const Value config =
       is_lenient ? config_of(checkpoint, target.catalog) : needed_config(checkpoint, target.catalog, "hf");
   std::vector<std::string> faults = config.is_none() ? std::vector<std::string>{"there is no config"}
-                                                     : contradictions(config, checkpoint.model, layout.notes);
+                                                     : contradictions(config, checkpoint.main().tensors, layout.notes);
   const std::vector<const Tensor*> tensors = tensors_to_store(checkpoint, config, target.catalog, faults);
   if (constexpr size_t most = 4; faults.size() > most) {
     faults.erase(faults.begin() + 2, faults.end() - 2);
@@ -105,7 +105,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
         config_name, join(faults, "; "));
   }
   if (!faults.empty()) layout.notes.unchecked("transformers may not load these weights: {}", join(faults, "; "));
-  note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.model_extras);
+  note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.main().extras);
 
   add_weight_files(layout, tensors, target.size("max-shard-size"), Container::safetensors);
   return layout;

@@ -88,7 +88,7 @@ TensorTree read_weights(Source& source, const Weights& weights) {
 
 void restore_ties(Checkpoint& checkpoint, const Value& config) {
   std::vector<Tensor> aliases;
-  const TensorIndex index(checkpoint.model);
+  const TensorIndex index(checkpoint.main().tensors);
   for (const Tie& tie : ties_of(config, index)) {
     if (index.find(tie.other) != nullptr ||
         (has_language_head(config) != true && config.get("tie_word_embeddings") != true))
@@ -97,7 +97,7 @@ void restore_ties(Checkpoint& checkpoint, const Value& config) {
     alias.name = tie.other;
     if (alias.tied_to.empty()) alias.tied_to = tie.embedding;
   }
-  std::ranges::move(aliases, std::back_inserter(checkpoint.model));
+  std::ranges::move(aliases, std::back_inserter(checkpoint.main().tensors));
 }
 
 }  // namespace
@@ -114,8 +114,8 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
     // For a folder of our own, the manifest knows the ties.
     if (!style.is_final) restore_ties(checkpoint, config_of(checkpoint, source.catalog()));
   }
-  if (options.as_template && !checkpoint.model.empty() && is_castable(checkpoint.model.front().dtype))
-    checkpoint.training_dtype = checkpoint.model.front().dtype;
+  if (options.as_template && !checkpoint.main().tensors.empty() && is_castable(checkpoint.main().tensors.front().dtype))
+    checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
   // Trainer saves this beside the model. safetensors sorts the names, which loses the order that its ids count through.
   if (const SourceFile* file = source.find("optimizer.pt"); file != nullptr && options.parts != Parts::model) {
     const TensorTree optimizer = read_tree(source, *file);

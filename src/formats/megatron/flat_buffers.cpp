@@ -13,21 +13,21 @@ constexpr std::string_view remedy =
     "weights";
 
 /// `size_of(chunk, buffer, bucket)` is the length at which a bucket is full.
-std::vector<Buffer> arrange(const std::vector<Member>& members,
+std::vector<Buffer> arrange(const std::vector<RankSlice>& slices,
                             const std::function<int64_t(int, size_t, size_t)>& size_of) {
   std::map<int, std::vector<size_t>> by_chunk;
-  for (size_t i = members.size(); i-- > 0;) by_chunk[members[i].chunk].push_back(i);
+  for (size_t i = slices.size(); i-- > 0;) by_chunk[slices[i].chunk].push_back(i);
   std::vector<Buffer> buffers;
   for (const auto& [chunk, positions] : by_chunk) {
     Buffer& buffer = buffers.emplace_back();
     bool is_open = false;
     for (const size_t i : positions) {
       if (is_open) buffer.back().length = round_up(buffer.back().length, alignment);
-      if (!is_open || members[i].is_shared) buffer.emplace_back();
+      if (!is_open || slices[i].is_shared) buffer.emplace_back();
       Bucket& bucket = buffer.back();
       bucket.starts.emplace_back(i, bucket.length);
-      bucket.length = checked_add(bucket.length, members[i].weight.count());
-      is_open = !members[i].is_shared && bucket.length < size_of(chunk, buffers.size() - 1, buffer.size() - 1);
+      bucket.length = checked_add(bucket.length, slices[i].weight.count());
+      is_open = !slices[i].is_shared && bucket.length < size_of(chunk, buffers.size() - 1, buffer.size() - 1);
     }
   }
   return buffers;
@@ -39,13 +39,13 @@ void check_length(std::string_view what, int64_t derived, const Value& recorded)
                     remedy);
 }
 
-void take_slot(std::vector<Member>& members, std::span<const Bucket> buckets, const Tensor& flat, const char* slot) {
+void take_slot(std::vector<RankSlice>& slices, std::span<const Bucket> buckets, const Tensor& flat, const char* slot) {
   check_length("a flat tensor", length_of(buckets),
                flat.shape.size() == 1 ? flat.shape[0] : Value::list_of(flat.shape));
   int64_t first = 0;
   for (const Bucket& bucket : buckets) {
     for (const auto& [i, start] : bucket.starts)
-      members[i].slots.emplace_back(unflatten(flat, first + start, members[i].weight.shape)).slot = slot;
+      slices[i].slots.emplace_back(unflatten(flat, first + start, slices[i].weight.shape)).slot = slot;
     first += bucket.length;
   }
 }
@@ -57,13 +57,13 @@ const Value::Entry& only_entry(const Value& by_dtypes) {
 
 }  // namespace
 
-std::vector<Buffer> buffers_of(const std::vector<Member>& members, int stage, const Args& args) {
+std::vector<Buffer> buffers_of(const std::vector<RankSlice>& slices, int stage, const Args& args) {
   const int64_t replicas = args.count("data_parallel_size", 1) * args.count("context_parallel_size", 1);
   const Value given = args.get("ddp_bucket_size");
   const int64_t size =
       given.is_integer() ? given.as_integer() : checked_multiply(std::max<int64_t>(replicas, 40), 1'000'000);
   const bool has_buckets = stage == 0 && args.is_set("overlap_grad_reduce");
-  return arrange(members, [&](int chunk, size_t, size_t) { return has_buckets && chunk == 0 ? size : INT64_MAX; });
+  return arrange(slices, [&](int chunk, size_t, size_t) { return has_buckets && chunk == 0 ? size : INT64_MAX; });
 }
 
 bool depends_on_unknown_bucket_size(const std::vector<Buffer>& buffers, const Args& args) {
@@ -73,25 +73,25 @@ bool depends_on_unknown_bucket_size(const std::vector<Buffer>& buffers, const Ar
   });
 }
 
-void take_coalesced(std::vector<Member>& members, int stage, const Args& args, const Value& saved,
+void take_coalesced(std::vector<RankSlice>& slices, int stage, const Args& args, const Value& saved,
                     const TensorTree& tree) {
   if (saved.get("buckets_coalesced") != true)
     throw input_error(
         "expected coalesced buckets, as Megatron saves since 0.7, found {}; --only model reads the weights",
         describe(saved));
-  const std::vector<Buffer> buffers = buffers_of(members, stage, args);
+  const std::vector<Buffer> buffers = buffers_of(slices, stage, args);
   check_length("a count of buffers", std::ssize(buffers), saved.entries().size() - 1);
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Value& flats = only_entry(saved.at(i)).second;
     if (flats.has("numel_unpadded")) check_length("a buffer", length_of(buffers[i]), flats.at("numel_unpadded"));
     for (const char* slot : flat_slots)
-      take_slot(members, buffers[i], tree.tensors.at(flats.at(slot).as_tensor()), slot);
+      take_slot(slices, buffers[i], tree.tensors.at(flats.at(slot).as_tensor()), slot);
   }
 }
 
-void take_buckets(std::vector<Member>& members, const std::string& prefix, const TensorTree& tree) {
+void take_buckets(std::vector<RankSlice>& slices, const std::string& prefix, const TensorTree& tree) {
   const Value& recorded = tree.root.at(prefix + "per_bucket_numel_unpadded/shard_0_1").item(0);
-  const std::vector<Buffer> buffers = arrange(members, [&](int, size_t buffer, size_t bucket) {
+  const std::vector<Buffer> buffers = arrange(slices, [&](int, size_t buffer, size_t bucket) {
     if (buffer >= recorded.items().size()) return INT64_MAX;
     const std::vector<Value>& lengths = only_entry(recorded.item(buffer)).second.items();
     return bucket < lengths.size() ? lengths[bucket].as_integer() : INT64_MAX;
@@ -104,14 +104,14 @@ void take_buckets(std::vector<Member>& members, const std::string& prefix, const
       check_length("a bucket", buffers[i][b].length, lengths.item(b));
       for (const char* slot : flat_slots) {
         const Value& flat = tree.root.at(bucket_key(prefix, i, dtypes, b) + slot);
-        take_slot(members, std::span(buffers[i]).subspan(b, 1), tree.tensors.at(flat.as_tensor()), slot);
+        take_slot(slices, std::span(buffers[i]).subspan(b, 1), tree.tensors.at(flat.as_tensor()), slot);
       }
     }
   }
 }
 
-Value dtypes_of(const std::vector<Member>& members, const Args& args) {
-  const DType own = members.empty() ? DType::float32 : members.front().weight.dtype;
+Value dtypes_of(const std::vector<RankSlice>& slices, const Args& args) {
+  const DType own = slices.empty() ? DType::float32 : slices.front().weight.dtype;
   const bool has_wide_gradients = args.get("accumulate_allreduce_grads_in_fp32") != false;
   return Value::tuple({torch_dtype(own), torch_dtype(has_wide_gradients ? DType::float32 : own)});
 }
@@ -126,15 +126,15 @@ std::string bucket_key(const std::string& prefix, size_t buffer, const Value& dt
                      dtypes.item(1).name(), bucket);
 }
 
-Value add_flat(TorchWriter& archive, std::span<const Bucket> buckets, const std::vector<Member>& members,
+Value add_flat(TorchWriter& archive, std::span<const Bucket> buckets, const std::vector<RankSlice>& slices,
                std::string_view slot) {
   std::vector<Region> regions;
   for (const Bucket& bucket : buckets) {
     int64_t end = 0;
     for (const auto& [i, start] : bucket.starts) {
       regions.push_back(TorchWriter::gap(start - end));
-      regions.push_back(Region::whole(members[i].slot(slot)));
-      end = start + members[i].weight.count();
+      regions.push_back(Region::whole(slices[i].slot(slot)));
+      end = start + slices[i].weight.count();
     }
     regions.push_back(TorchWriter::gap(bucket.length - end));
   }

@@ -63,12 +63,12 @@ std::optional<size_t> SavedGroups::group_of(const Tensor& parameter) const {
 
 void SavedGroups::finish(Checkpoint& checkpoint, Catalog& catalog) const {
   if (groups_.empty()) throw input_error("has an optimizer without parameter groups; --only model reads the weights");
-  Optimizer& optimizer = checkpoint.optimizer;
+  Optimizer& optimizer = checkpoint.main().optimizer();
   for (const Group& group : groups_) optimizer.groups.push_back({group.options});
   const Tensor step = tensor_of_number(std::llround(step_.value_or(0)), catalog);
   std::vector<Tensor> steps;
   std::vector<std::string> guessed;
-  for (const Tensor& parameter : checkpoint.model) {
+  for (const Tensor& parameter : checkpoint.main().tensors) {
     if (!is_trained(parameter)) continue;
     const std::optional<size_t> group = group_of(parameter);
     if (!group) guessed.push_back(parameter.name);
@@ -86,7 +86,7 @@ void SavedGroups::finish(Checkpoint& checkpoint, Catalog& catalog) const {
 }
 
 void regroup(Checkpoint& checkpoint) {
-  std::vector<ParameterGroup>& groups = checkpoint.optimizer.groups;
+  std::vector<ParameterGroup>& groups = checkpoint.main().optimizer().groups;
   const Value first = groups.empty() ? Value::dict() : groups.front().options.without({"param_names"});
   groups.clear();
   for (const double decay : {1.0, 0.0}) {
@@ -98,7 +98,7 @@ void regroup(Checkpoint& checkpoint) {
                                    {"default_config", true}});
     for (const auto& [key, value] : own.entries()) group.options.set(key, value);
     if (decay == 0) group.options.set("weight_decay", 0.0);
-    for (const Tensor& parameter : checkpoint.model) {
+    for (const Tensor& parameter : checkpoint.main().tensors) {
       if (is_trained(parameter) && has_decay(parameter, {}) == (decay != 0)) group.parameters.push_back(parameter.name);
     }
   }
@@ -110,13 +110,13 @@ JobGroups::JobGroups(const Checkpoint& checkpoint, const Grid& grid, Catalog& ca
       has_masters(is_distributed || checkpoint.training_dtype != DType::float32),
       checkpoint_(checkpoint),
       step_in_group_(is_distributed || checkpoint.native.get("step_in_group") == true) {
-  for (size_t i = 0; i < checkpoint.optimizer.groups.size(); ++i) {
-    for (const std::string& name : checkpoint.optimizer.groups[i].parameters) {
+  for (size_t i = 0; i < checkpoint.main().optimizer().groups.size(); ++i) {
+    for (const std::string& name : checkpoint.main().optimizer().groups[i].parameters) {
       positions_[name] = i;
       used_.emplace(i, chain_of(Name::parse(name).expert.has_value(), grid));
     }
   }
-  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+  for (const Tensor& tensor : checkpoint.main().optimizer().tensors) {
     if (tensor.slot != "step") continue;
     if (step_ && step_->number(catalog) != tensor.number(catalog))
       throw input_error("'{}' and '{}' differ, but Megatron has one step for all; use --only model", step_->key(),
@@ -130,10 +130,11 @@ JobGroups::JobGroups(const Checkpoint& checkpoint, const Grid& grid, Catalog& ca
 
 std::vector<std::pair<size_t, Value>> JobGroups::of(Chain chain) const {
   std::vector<std::pair<size_t, Value>> groups;
-  for (size_t i = 0; i < checkpoint_.optimizer.groups.size(); ++i) {
+  for (size_t i = 0; i < checkpoint_.main().optimizer().groups.size(); ++i) {
     // The distributed optimizer looks its groups up, and the plain one goes by their positions.
     if (!is_distributed && !used_.contains({i, chain})) continue;
-    Value& options = groups.emplace_back(i, checkpoint_.optimizer.groups[i].options.without({"params"})).second;
+    Value& options =
+        groups.emplace_back(i, checkpoint_.main().optimizer().groups[i].options.without({"params"})).second;
     options.set("is_expert_parallel", chain == Chain::experts);
     if (step_ && step_in_group_) options.set("step", step_count_);
   }

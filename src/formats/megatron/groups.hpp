@@ -3,7 +3,7 @@
 /// twin.
 #pragma once
 
-#include "formats/megatron/members.hpp"
+#include "formats/megatron/slices.hpp"
 
 namespace reshard::megatron {
 

@@ -65,7 +65,7 @@ void add_experts(Value& config, const Args& args, const Checkpoint& checkpoint) 
     return;
   }
   Value dense = Value::list();
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const Name name = Name::parse(tensor.name);
     if (name.layer && name.rest == "mlp.linear_fc2.weight") dense.push_back(*name.layer);
   }
@@ -141,7 +141,7 @@ Value config_from(const Args& args, const Checkpoint& checkpoint, int64_t vocabu
   const std::string_view type = type_for(args);
   const int64_t hidden = args.count("hidden_size");
   const int64_t heads = args.count("num_attention_heads");
-  const Tensor* output = TensorIndex(checkpoint.model).find(output_name);
+  const Tensor* output = TensorIndex(checkpoint.main().tensors).find(output_name);
   Value config =
       Value::dict({{"architectures", Value::list({class_of(type)})},
                    {"model_type", type},
@@ -182,7 +182,7 @@ Args args_from(const Value& config, const Checkpoint& checkpoint) {
     throw input_error(
         "its config has another activation than silu, biases in attention or the MLP alone, or use_sliding_window, "
         "which Megatron's GPT lacks");
-  const TensorIndex model(checkpoint.model);
+  const TensorIndex model(checkpoint.main().tensors);
   const Args sizes{config};
   const int64_t heads = sizes.count("num_attention_heads");
   const int64_t groups = sizes.count("num_key_value_heads", heads);

@@ -73,7 +73,7 @@ Args translate_from_transformers(Checkpoint& checkpoint, const Catalog& catalog)
     checkpoint.notes.remark("the tensors are renamed for Megatron by the built-in rules '{}'", rule_set);
   }
   const Args args = args_from(config, checkpoint);
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     if (tensor.name.starts_with("model.") || tensor.name.starts_with("score."))
       throw input_error("has '{}', for which Megatron's GPT has no place; leave it out with --exclude", tensor.name);
   }

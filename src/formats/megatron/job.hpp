@@ -14,7 +14,7 @@ struct Job {
 
   /// `args`, the iteration and the trainer's state, whose tensors are the checkpoint's attached ones.
   [[nodiscard]] Value common() const;
-  [[nodiscard]] bool has_optimizer() const { return !checkpoint.optimizer.empty(); }
+  [[nodiscard]] bool has_optimizer() const { return !checkpoint.main().optimizer().empty(); }
 
   const Checkpoint& checkpoint;
   const Catalog& catalog;

@@ -23,7 +23,7 @@ Job::Job(const Checkpoint& prepared, const Target& target)
       distribution(prepared, target.rules),
       groups(prepared, grid, target.catalog),
       iteration(prepared.native.get("release") == true ? std::nullopt : prepared.step),
-      extras(prepared.model_extras.shallow_copy()) {
+      extras(prepared.main().extras.shallow_copy()) {
   for (const Distribution::Entry& entry : distribution.entries()) {
     if (!has_extra_state(entry.name, *this)) continue;
     const std::string key = entry.tensor->name.substr(0, entry.tensor->name.rfind('.')) + "._extra_state";
@@ -50,7 +50,11 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   for (const char* glob : {"mp_rank_*/*.pt", "__*.distcp", ".metadata", "common.pt", "metadata.json"})
     layout.claims.push_back(join_path(folder, glob));
   const Value& form = checkpoint.native.at("layout");
-  form == "legacy" ? add_legacy_files(layout, job) : add_dist_files(layout, job, form == "dist-flat");
+  if (form == "legacy") {
+    add_legacy_files(layout, job);
+  } else {
+    add_dist_files(layout, job, form == "dist-flat");
+  }
   return layout;
 }
 

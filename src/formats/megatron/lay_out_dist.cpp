@@ -112,15 +112,15 @@ class Writer {
     const int file = job_->grid.index_of({rank.tp % job_->grid.tp, rank.stage, rank.ep});
     const Value optimizer = job_->groups.state_dict(chain);
     for (const auto& [key, value] : optimizer.entries()) add_object({prefix + key.as_text()}, file, value);
-    const auto members = std::make_shared<const std::vector<Member>>(distribution_.members_of(rank, chain));
-    const Value dtypes = dtypes_of(*members, distribution_.args);
+    const auto slices = std::make_shared<const std::vector<RankSlice>>(distribution_.slices_of(rank, chain));
+    const Value dtypes = dtypes_of(*slices, distribution_.args);
     const int64_t padding = std::lcm(distribution_.args.count("data_parallel_size", 1), 128);
     Value unpadded = Value::list();
     Value padded = Value::list();
-    for (const Buffer& buffer : buffers_of(*members, rank.stage, distribution_.args)) {
+    for (const Buffer& buffer : buffers_of(*slices, rank.stage, distribution_.args)) {
       std::vector<int64_t> lengths;
       for (const Bucket& bucket : buffer) {
-        add_bucket(bucket_key(prefix, unpadded.items().size(), dtypes, lengths.size()), bucket, members, file);
+        add_bucket(bucket_key(prefix, unpadded.items().size(), dtypes, lengths.size()), bucket, slices, file);
         lengths.push_back(bucket.length);
       }
       unpadded.push_back(Value::dict({{dtypes, Value::list_of(lengths)}}));
@@ -133,7 +133,7 @@ class Writer {
 
   /// A chunk for each parameter, with the gap after it.
   void add_bucket(const std::string& key, const Bucket& bucket,
-                  const std::shared_ptr<const std::vector<Member>>& members, int file) {
+                  const std::shared_ptr<const std::vector<RankSlice>>& slices, int file) {
     for (size_t i = 0; i < bucket.starts.size(); ++i) {
       const int64_t start = bucket.starts[i].second;
       const Bucket own{{{bucket.starts[i].first, 0}},
@@ -141,7 +141,7 @@ class Writer {
       if (own.length == 0) continue;
       for (const char* slot : flat_slots) {
         items_->add_chunk(key + slot, DType::float32, {bucket.length}, {{start}, {own.length}}, file,
-                          [=](TorchWriter& archive) { return add_flat(archive, {&own, 1}, *members, slot); });
+                          [=](TorchWriter& archive) { return add_flat(archive, {&own, 1}, *slices, slot); });
       }
     }
   }

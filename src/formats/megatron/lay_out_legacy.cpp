@@ -14,16 +14,17 @@ class RankFiles {
       : job_(std::move(job)),
         index_(index),
         rank_(job_->grid.rank_at(index)),
-        members_(job_->distribution.members_of(rank_)) {
+        slices_(job_->distribution.slices_of(rank_)) {
     if (!job_->has_optimizer()) return;
     for (const Chain chain : chains_of(job_->grid)) {
-      const std::vector<Member>& own = chains_.emplace_back(chain, job_->distribution.members_of(rank_, chain)).second;
+      const std::vector<RankSlice>& own =
+          chains_.emplace_back(chain, job_->distribution.slices_of(rank_, chain)).second;
       if (job_->groups.is_distributed && depends_on_unknown_bucket_size(buffers_of(own, rank_.stage, args()), args()))
         throw input_error(
             "has parameters whose places depend on the size of the job's buckets, which its args leave open; use "
             "--layout dist");
     }
-    for (Member& member : members_) member.slots.clear();
+    for (RankSlice& slice : slices_) slice.slots.clear();
   }
 
   [[nodiscard]] FileContent rank_file() const {
@@ -35,17 +36,17 @@ class RankFiles {
     const int chunks = job_->distribution.chunks();
     for (int chunk = 0; chunk < chunks; ++chunk) {
       Value state_dict = Value::ordered_dict();
-      for (const Member& member : members_) {
-        if (member.chunk == chunk) state_dict.set(member.key, archive.add(member.weight));
+      for (const RankSlice& slice : slices_) {
+        if (slice.chunk == chunk) state_dict.set(slice.key, archive.add(slice.weight));
       }
       const Value extras = attached(extras_of(chunk));
       for (const auto& [key, value] : extras.entries()) state_dict.set(key, value);
       root.set(chunks == 1 ? "model" : fmt::format("model{}", chunk), state_dict);
     }
     Value optimizers = Value::list();
-    for (const auto& [chain, members] : chains_) {
+    for (const auto& [chain, slices] : chains_) {
       Value optimizer = attached(job_->groups.state_dict(chain));
-      if (!job_->groups.is_distributed) add_plain_state(optimizer, chain, members, archive);
+      if (!job_->groups.is_distributed) add_plain_state(optimizer, chain, slices, archive);
       optimizers.push_back(optimizer);
     }
     if (!optimizers.empty()) root.set("optimizer", chains_.size() == 1 ? optimizers.item(0) : optimizers);
@@ -57,9 +58,9 @@ class RankFiles {
   [[nodiscard]] FileContent flat_file() const {
     TorchWriter archive;
     Value optimizers = Value::list();
-    for (const auto& [chain, members] : chains_) {
+    for (const auto& [chain, slices] : chains_) {
       // Only the first expert-parallel rank saves what all have.
-      optimizers.push_back(chain == Chain::dense && rank_.ep != 0 ? Value() : coalesced(members, archive));
+      optimizers.push_back(chain == Chain::dense && rank_.ep != 0 ? Value() : coalesced(slices, archive));
     }
     return archive.write(chains_.size() == 1 ? optimizers.item(0) : optimizers);
   }
@@ -82,7 +83,8 @@ class RankFiles {
     return extras;
   }
 
-  void add_plain_state(Value& optimizer, Chain chain, const std::vector<Member>& members, TorchWriter& archive) const {
+  void add_plain_state(Value& optimizer, Chain chain, const std::vector<RankSlice>& slices,
+                       TorchWriter& archive) const {
     Value inner = inner_state_dict(optimizer);
     Value state = Value::dict();
     Value masters = Value::list();
@@ -90,12 +92,17 @@ class RankFiles {
     for (const auto& group : job_->groups.of(chain)) {
       Value ids = Value::list();
       Value own_masters = Value::list();
-      for (const Member& member : members) {
-        if (job_->groups.group_of(member.weight) != group.first) continue;
+      for (const RankSlice& slice : slices) {
+        if (job_->groups.group_of(slice.weight) != group.first) continue;
         Value slots = Value::dict();
         if (const Tensor* step = job_->groups.own_step()) slots.set("step", archive.add(*step));
-        for (const Tensor& slot : member.slots)
-          slot.slot == master_slot ? own_masters.push_back(archive.add(slot)) : slots.set(slot.slot, archive.add(slot));
+        for (const Tensor& slot : slice.slots) {
+          if (slot.slot == master_slot) {
+            own_masters.push_back(archive.add(slot));
+          } else {
+            slots.set(slot.slot, archive.add(slot));
+          }
+        }
         if (!slots.empty()) state.set(id, slots);
         ids.push_back(id++);
       }
@@ -106,13 +113,13 @@ class RankFiles {
     if (job_->groups.has_masters) optimizer.set("fp32_from_fp16_params", masters);
   }
 
-  [[nodiscard]] Value coalesced(const std::vector<Member>& members, TorchWriter& archive) const {
+  [[nodiscard]] Value coalesced(const std::vector<RankSlice>& slices, TorchWriter& archive) const {
     Value saved = Value::dict({{"buckets_coalesced", true}});
-    for (const Buffer& buffer : buffers_of(members, rank_.stage, args())) {
+    for (const Buffer& buffer : buffers_of(slices, rank_.stage, args())) {
       Value flats = Value::dict();
-      for (const char* slot : flat_slots) flats.set(slot, add_flat(archive, buffer, members, slot));
+      for (const char* slot : flat_slots) flats.set(slot, add_flat(archive, buffer, slices, slot));
       flats.set("numel_unpadded", length_of(buffer));
-      saved.set(saved.entries().size() - 1, Value::dict({{dtypes_of(members, args()), flats}}));
+      saved.set(saved.entries().size() - 1, Value::dict({{dtypes_of(slices, args()), flats}}));
     }
     return saved;
   }
@@ -120,8 +127,8 @@ class RankFiles {
   std::shared_ptr<const Job> job_;
   int index_;
   Rank rank_;
-  std::vector<Member> members_;
-  std::vector<std::pair<Chain, std::vector<Member>>> chains_;
+  std::vector<RankSlice> slices_;
+  std::vector<std::pair<Chain, std::vector<RankSlice>>> chains_;
 };
 
 }  // namespace

@@ -74,15 +74,16 @@ std::string Name::text(bool is_grouped) const {
 }
 
 bool has_megatron_names(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.model, [](const Tensor& tensor) { return tensor.name == embedding_name; });
+  return std::ranges::any_of(checkpoint.main().tensors,
+                             [](const Tensor& tensor) { return tensor.name == embedding_name; });
 }
 
 void add_tied_output(Checkpoint& checkpoint, const Args& args) {
-  const TensorIndex index(checkpoint.model);
+  const TensorIndex index(checkpoint.main().tensors);
   if (index.find(output_name) != nullptr || index.find(embedding_name) == nullptr || args.is_set(untie_key)) return;
   Tensor alias = *index.find(embedding_name);
   alias.tied_to = std::exchange(alias.name, output_name);
-  checkpoint.model.push_back(std::move(alias));
+  checkpoint.main().tensors.push_back(std::move(alias));
 }
 
 bool is_extra_state(std::string_view key) { return contains(key, "_extra_state"); }

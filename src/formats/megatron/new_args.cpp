@@ -50,11 +50,11 @@ void set_tensor_parallelism(Args& args, const Checkpoint& checkpoint, const Targ
   const Grid old(args);
   const int64_t tp = target.count("tp").value_or(old.tp);
   const bool experts_follow = is_legacy || old.etp == old.tp;
-  const Scheme scheme(args, pointers_to(checkpoint.model), target.rules);
+  const Scheme scheme(args, pointers_to(checkpoint.main().tensors), target.rules);
   const int64_t heads = args.count("num_attention_heads");
   const int64_t groups = args.query_groups();
   int64_t common = heads;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const Rule* rule = scheme.rules().find_placing(tensor.name);
     if (rule == nullptr || !rule->split.is_integer() || rule->padded ||
         (!experts_follow && Name::parse(tensor.name).expert))

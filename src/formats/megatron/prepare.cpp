@@ -22,7 +22,7 @@ int64_t adopt(Checkpoint& checkpoint, Catalog& catalog) {
     checkpoint.native = Value::dict({{"format", format_name},
                                      {"version", native_version},
                                      {"layout", "dist"},
-                                     {"release", checkpoint.optimizer.empty()},
+                                     {"release", checkpoint.main().optimizer().empty()},
                                      {"optimizer", "distributed"}});
   }
   checkpoint.native.set("args", args.all);
@@ -30,14 +30,15 @@ int64_t adopt(Checkpoint& checkpoint, Catalog& catalog) {
 }
 
 void prepare_optimizer(Checkpoint& checkpoint, Args& args, Catalog& catalog) {
-  const bool has_optimizer = !checkpoint.optimizer.empty();
+  const bool has_optimizer = !checkpoint.main().optimizer().empty();
   args.all.set("no_save_optim", has_optimizer ? Value() : Value(true));
   const auto is_megatrons = [](const ParameterGroup& group) { return group.options.has("wd_mult"); };
-  if (has_optimizer && std::ranges::none_of(checkpoint.optimizer.groups, is_megatrons)) regroup(checkpoint);
+  if (has_optimizer && std::ranges::none_of(checkpoint.main().optimizer().groups, is_megatrons)) regroup(checkpoint);
   if (has_optimizer && !checkpoint.state.has("opt_param_scheduler") && !checkpoint.state.has("lr_scheduler"))
     checkpoint.notes.remark(
         "there is no 'opt_param_scheduler', without which Megatron's training script loads no optimizer");
-  note_dropped_entries(checkpoint.notes, "optimizer state that is no tensor", checkpoint.optimizer.other_slots);
+  note_dropped_entries(checkpoint.notes, "optimizer state that is no tensor",
+                       checkpoint.main().optimizer().other_slots);
   const JobGroups groups(checkpoint, Grid(args), catalog);
   if (has_optimizer) args.all.set("use_distributed_optimizer", groups.is_distributed);
   demote_masters(checkpoint, has_optimizer && groups.has_masters);
@@ -63,7 +64,7 @@ void prepare_rng(Checkpoint& checkpoint, Args& args, bool is_legacy) {
 }  // namespace
 
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*selection*/) {
-  if (checkpoint.model.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
+  if (checkpoint.main().tensors.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
   checkpoint.native = checkpoint.native.shallow_copy();
   std::optional<int64_t> vocabulary = target.count("vocab-size");
   if (Args::of(checkpoint).all.empty() || !has_megatron_names(checkpoint)) {
@@ -96,7 +97,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
   }
   if (args.has_fused_norms() != old.has_fused_norms()) {
     if (!old.get("fp8").is_none()) checkpoint.notes.dropped("the FP8 scales, which local layers do not have");
-    checkpoint.model_extras = Value::dict();
+    checkpoint.main().extras = Value::dict();
   }
   prepare_optimizer(checkpoint, args, target.catalog);
   prepare_rng(checkpoint, args, layout == "legacy");

@@ -42,7 +42,7 @@ class DistReader {
       if (without_chain(text).starts_with("optimizer.")) {
         has_optimizer = true;
       } else if (value.is_tensor()) {
-        add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.model);
+        add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.main().tensors);
       } else if (const auto object = Stacked::of_object(text); !object || !take_object(*object, value.item(0))) {
         unknown.set(object ? object->key : text, {});
       }
@@ -74,7 +74,7 @@ class DistReader {
       rng_.emplace(object.place, value);
       rng_shape_ = object.shape;
     } else if (is_extra_state(object.key)) {
-      saved_.checkpoint.model_extras.set(object.name(), items_.attach_to(saved_.checkpoint, value));
+      saved_.checkpoint.main().extras.set(object.name(), items_.attach_to(saved_.checkpoint, value));
     } else {
       return object.key == "common_state";
     }
@@ -119,7 +119,7 @@ class DistReader {
     const std::string parameter = key.substr(std::min(slot.size() + 1, key.size()));
     const Dims& shape = items_.tensors.at(items_.root.at(parameter).as_tensor()).shape;
     add_unstacked(stored.shape.size() == shape.size() + 1 ? from_flat_blocks(stored, shape) : stored, parameter,
-                  slot == "fp32_param" ? master_slot : slot, saved_.checkpoint.optimizer.tensors);
+                  slot == "fp32_param" ? master_slot : slot, saved_.checkpoint.main().optimizer().tensors);
   }
 
   void take_flat(size_t optimizers, bool has_buckets, const ReadOptions& options) {
@@ -131,33 +131,37 @@ class DistReader {
     if (optimizers != chains.size())
       throw input_error("expected {}, found {}; --only model reads the weights",
                         counted(std::ssize(chains), "optimizer"), optimizers);
-    Checkpoint model{.model = checkpoint.model, .native = checkpoint.native};
+    Checkpoint model{.native = checkpoint.native};
+    model.main().tensors = checkpoint.main().tensors;
     add_tied_output(model, saved_.args);
     const Distribution distribution(model, options.rules);
     distribution.require_order("--only model");
     Checkpoint joined;
     for (size_t c = 0; c < chains.size(); ++c) {
       const std::vector<Rank> holders = holders_of(chains[c], distribution.grid);
-      std::vector<std::vector<Member>> by_rank;
+      std::vector<std::vector<RankSlice>> by_rank;
       for (size_t i = 0; i < holders.size(); ++i) {
-        by_rank.push_back(distribution.members_of(holders[i], chains[c]));
+        by_rank.push_back(distribution.slices_of(holders[i], chains[c]));
         if (!by_rank.back().empty())
           take_flat_of(by_rank.back(), holders[i], flat_prefix(chains.size(), c, i), has_buckets);
         if (i + 1 != holders.size() && holders[i + 1].tp != 0) continue;
-        join_members(std::exchange(by_rank, {}), distribution.grid, distribution.scheme, catalog_, joined);
+        join_slices(std::exchange(by_rank, {}), distribution.grid, distribution.scheme, catalog_, joined);
       }
     }
-    checkpoint.optimizer.tensors = std::move(joined.optimizer.tensors);
+    checkpoint.main().optimizer().tensors = std::move(joined.main().optimizer().tensors);
     checkpoint.notes.add(joined.notes);
   }
 
-  void take_flat_of(std::vector<Member>& members, Rank rank, const std::string& prefix, bool has_buckets) {
+  void take_flat_of(std::vector<RankSlice>& slices, Rank rank, const std::string& prefix, bool has_buckets) {
     const auto object = [&](const char* name) { return items_.root.get(Stacked{prefix + name}.object_key()); };
     Value optimizer = Value::dict({{"optimizer", object("optimizer").item(0)}});
     if (!object("grad_scaler").is_none()) optimizer.set("grad_scaler", object("grad_scaler").item(0));
     saved_.take_groups(items_, optimizer, catalog_);
-    has_buckets ? take_buckets(members, prefix, items_)
-                : take_coalesced(members, rank.stage, saved_.args, object("param_state").item(0), items_);
+    if (has_buckets) {
+      take_buckets(slices, prefix, items_);
+    } else {
+      take_coalesced(slices, rank.stage, saved_.args, object("param_state").item(0), items_);
+    }
   }
 
   const TensorTree& items_;

@@ -13,7 +13,7 @@ namespace {
 struct RankFile {
   const SourceFile* file;
   TensorTree tree;
-  std::vector<Member> members;
+  std::vector<RankSlice> slices;
 };
 
 std::vector<Value> chunks_in(const Value& root) {
@@ -72,13 +72,13 @@ class LegacyReader {
   Saved read(const ReadOptions& options, bool with_optimizer) {
     for_each_rank([&](Rank, RankFile& own) { check_belongs(own); });
     count_layers();
-    for_each_rank([&](Rank rank, RankFile& own) { take_members(rank, own); });
+    for_each_rank([&](Rank rank, RankFile& own) { take_slices(rank, own); });
     refuse_copies();
-    std::vector<const Tensor*> slices;
+    std::vector<const Tensor*> weights;
     for (const RankFile& own : ranks_) {
-      for (const Member& member : own.members) slices.push_back(&member.weight);
+      for (const RankSlice& slice : own.slices) weights.push_back(&slice.weight);
     }
-    const Scheme scheme(saved_.args, slices, options.rules);
+    const Scheme scheme(saved_.args, weights, options.rules);
     compare_order(scheme);
     if (with_optimizer && !ranks_.front().tree.root.get("optimizer").is_none()) take_optimizer();
     take_rng();
@@ -133,7 +133,7 @@ class LegacyReader {
       throw input_error("packs its experts into '{}', which is read from torch_dist only", key);
   }
 
-  void take_members(Rank rank, RankFile& own) {
+  void take_slices(Rank rank, RankFile& own) {
     const int64_t local_experts = saved_.args.count("num_experts", 1) / grid_.ep;
     const bool shares = saved_.args.get(untie_key) == false && grid_.pp > 1;
     const std::vector<Value> chunks = chunks_in(own.tree.root);
@@ -147,15 +147,15 @@ class LegacyReader {
         if (name.expert) *name.expert += rank.ep * local_experts;
         const std::string whole = with_local_norms(name.text());
         if (value.is_tensor() && !is_extra_state(whole)) {
-          Member& member =
-              own.members.emplace_back(Member{key.as_text(), chunk, own.tree.tensors.at(value.as_tensor())});
-          member.weight.name = whole;
-          member.is_expert = name.expert.has_value();
-          member.is_shared = shares && (whole == embedding_name || whole == output_name);
+          RankSlice& slice =
+              own.slices.emplace_back(RankSlice{key.as_text(), chunk, own.tree.tensors.at(value.as_tensor())});
+          slice.weight.name = whole;
+          slice.is_expert = name.expert.has_value();
+          slice.is_shared = shares && (whole == embedding_name || whole == output_name);
         } else if (!name.expert && name.rest.starts_with("mlp.experts.")) {
           if (!saved_.args.get("fp8").is_none()) saved_.checkpoint.notes.dropped("the FP8 scales of grouped experts");
         } else if (rank.tp == 0 && (name.expert || rank.ep == 0)) {
-          saved_.checkpoint.model_extras.set(whole, own.tree.attach_to(saved_.checkpoint, value));
+          saved_.checkpoint.main().extras.set(whole, own.tree.attach_to(saved_.checkpoint, value));
         }
       }
     }
@@ -167,10 +167,10 @@ class LegacyReader {
     for_each_rank([&](Rank rank, RankFile& own) {
       std::vector<uint32_t> crcs;
       bool is_telling = false;
-      for (const Member& member : own.members) {
-        if (member.weight.pieces.empty()) continue;
-        crcs.push_back(source_.catalog().records[member.weight.pieces.front().record].crc);
-        is_telling = is_telling || (crcs.back() != 0 && rank.ep == 0 && member.weight.name.starts_with(layers_prefix));
+      for (const RankSlice& slice : own.slices) {
+        if (slice.weight.pieces.empty()) continue;
+        crcs.push_back(source_.catalog().records[slice.weight.pieces.front().record].crc);
+        is_telling = is_telling || (crcs.back() != 0 && rank.ep == 0 && slice.weight.name.starts_with(layers_prefix));
       }
       if (!is_telling) return;
       if (const auto [first, is_new] = seen.try_emplace({rank.stage, crcs}, own.file); !is_new)
@@ -181,7 +181,7 @@ class LegacyReader {
   void compare_order(const Scheme& scheme) {
     for (int stage = 0; stage < grid_.pp; ++stage) {
       std::vector<std::string> names;
-      for (const Member& member : ranks_[grid_.index_of({.stage = stage})].members) names.push_back(member.weight.name);
+      for (const RankSlice& slice : ranks_[grid_.index_of({.stage = stage})].slices) names.push_back(slice.weight.name);
       const std::optional<std::vector<size_t>> order = scheme.module_order(names);
       if (order && !std::ranges::is_sorted(*order)) saved_.checkpoint.native.set("stock_order", false);
     }
@@ -189,20 +189,20 @@ class LegacyReader {
 
   /// Lends `work` the parameters of each of a rank's optimizers, with its part of `saved`.
   void for_each_chain(RankFile& own, const Value& saved,
-                      const std::function<void(std::vector<Member>&, const Value&)>& work) const {
+                      const std::function<void(std::vector<RankSlice>&, const Value&)>& work) const {
     const std::vector<Chain> chains = chains_of(grid_);
     const std::vector<Value> parts = saved.is_sequence() ? saved.items() : std::vector{saved};
     if (parts.size() != chains.size())
       throw input_error("expected {}, found {}; --only model reads the weights",
                         counted(std::ssize(chains), "optimizer"), parts.size());
     for (size_t i = 0; i < chains.size(); ++i) {
-      const auto is_other = [&](const Member& m) {
+      const auto is_other = [&](const RankSlice& m) {
         return !is_parameter(m.weight.name) || chain_of(m.is_expert, grid_) != chains[i];
       };
-      const auto lent = std::ranges::stable_partition(own.members, is_other);
-      std::vector<Member> members(std::make_move_iterator(lent.begin()), std::make_move_iterator(lent.end()));
-      work(members, parts[i]);
-      std::ranges::move(members, lent.begin());
+      const auto lent = std::ranges::stable_partition(own.slices, is_other);
+      std::vector<RankSlice> slices(std::make_move_iterator(lent.begin()), std::make_move_iterator(lent.end()));
+      work(slices, parts[i]);
+      std::ranges::move(slices, lent.begin());
     }
   }
 
@@ -216,7 +216,7 @@ class LegacyReader {
     if (!is_plain) return take_flat_files();
     for_each_rank([&](Rank, RankFile& own) {
       for_each_chain(own, own.tree.root.at("optimizer"),
-                     [&](std::vector<Member>& members, const Value& part) { take_plain(members, part, own.tree); });
+                     [&](std::vector<RankSlice>& slices, const Value& part) { take_plain(slices, part, own.tree); });
     });
   }
 
@@ -228,41 +228,41 @@ class LegacyReader {
       const Rank rank = grid_.rank_at(i);
       const TensorTree tree = tree_of(std::move(archives[i]), source_.catalog());
       blame(files[i]->path, [&] {
-        for_each_chain(ranks_[i], tree.root, [&](std::vector<Member>& members, const Value& part) {
+        for_each_chain(ranks_[i], tree.root, [&](std::vector<RankSlice>& slices, const Value& part) {
           // Only the first expert-parallel rank saves what all have.
-          if (!members.empty() && (rank.ep == 0 || members.front().is_expert))
-            take_coalesced(members, rank.stage, saved_.args, part, tree);
+          if (!slices.empty() && (rank.ep == 0 || slices.front().is_expert))
+            take_coalesced(slices, rank.stage, saved_.args, part, tree);
         });
       });
     }
   }
 
-  void take_plain(std::vector<Member>& members, const Value& saved, const TensorTree& tree) {
+  void take_plain(std::vector<RankSlice>& slices, const Value& saved, const TensorTree& tree) {
     const Value& inner = inner_state_dict(saved);
     const std::vector<size_t> groups = saved_.take_groups(tree, saved, source_.catalog());
     size_t taken = 0;
     for (size_t g = 0; g < groups.size(); ++g) {
       const std::vector<Value>& ids = inner.at("param_groups").item(g).at("params").items();
       size_t next = 0;
-      for (Member& member : members) {
-        if (saved_.groups.group_of(member.weight) != groups[g] || next++ >= ids.size()) continue;
+      for (RankSlice& slice : slices) {
+        if (saved_.groups.group_of(slice.weight) != groups[g] || next++ >= ids.size()) continue;
         Value slots =
             inner.at("state").has(ids[next - 1]) ? inner.at("state").at(ids[next - 1]).shallow_copy() : Value::dict();
         if (saved.has("fp32_from_fp16_params"))
           slots.set(master_slot, saved.at("fp32_from_fp16_params").item(g).item(next - 1));
-        take_slots(member, slots, tree);
+        take_slots(slice, slots, tree);
       }
       if (next != ids.size())
         throw input_error("should have {} in optimizer group {}, but has {}; --only model reads the weights",
                           counted(static_cast<int64_t>(next), "parameter"), g, ids.size());
       taken += next;
     }
-    if (taken != members.size())
-      throw input_error("has {} parameters, but its optimizer has {}; --only model reads the weights", members.size(),
+    if (taken != slices.size())
+      throw input_error("has {} parameters, but its optimizer has {}; --only model reads the weights", slices.size(),
                         taken);
   }
 
-  void take_slots(Member& member, const Value& slots, const TensorTree& tree) {
+  void take_slots(RankSlice& slice, const Value& slots, const TensorTree& tree) {
     for (const auto& [slot, value] : slots.entries()) {
       if (slot == "step") {
         saved_.groups.add_step(value.is_tensor()
@@ -271,11 +271,11 @@ class LegacyReader {
                                false);
         continue;
       }
-      Tensor& tensor = member.slots.emplace_back(tree.tensors.at(value.as_tensor()));
+      Tensor& tensor = slice.slots.emplace_back(tree.tensors.at(value.as_tensor()));
       tensor.slot = slot.as_text();
-      if (tensor.shape != member.weight.shape) {
+      if (tensor.shape != slice.weight.shape) {
         throw input_error("'{}' has the shape {}, but the {} in its place has {}; --only model reads the weights",
-                          member.key, to_string(member.weight.shape), tensor.slot, to_string(tensor.shape));
+                          slice.key, to_string(slice.weight.shape), tensor.slot, to_string(tensor.shape));
       }
     }
   }
@@ -291,12 +291,12 @@ class LegacyReader {
   }
 
   void join(int stage, int ep, const Scheme& scheme) {
-    std::vector<std::vector<Member>> by_rank;
+    std::vector<std::vector<RankSlice>> by_rank;
     for (int tp = 0; tp < grid_.tp; ++tp) {
-      by_rank.push_back(std::move(ranks_[grid_.index_of({tp, stage, ep})].members));
-      std::erase_if(by_rank.back(), [&](const Member& member) { return ep != 0 && !member.is_expert; });
+      by_rank.push_back(std::move(ranks_[grid_.index_of({tp, stage, ep})].slices));
+      std::erase_if(by_rank.back(), [&](const RankSlice& slice) { return ep != 0 && !slice.is_expert; });
     }
-    join_members(by_rank, grid_, scheme, source_.catalog(), saved_.checkpoint);
+    join_slices(by_rank, grid_, scheme, source_.catalog(), saved_.checkpoint);
   }
 
   Source& source_;

@@ -72,19 +72,23 @@ std::vector<size_t> Saved::take_groups(const TensorTree& tree, const Value& opti
 }
 
 Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
-  if (checkpoint.model.empty()) throw input_error("holds no weights");
+  if (checkpoint.main().tensors.empty()) throw input_error("holds no weights");
   if (args.get(untie_key) == false && Grid(args).pp > 1) {
-    set_copies_aside(checkpoint.model);
-    set_copies_aside(checkpoint.optimizer.tensors);
+    set_copies_aside(checkpoint.main().tensors);
+    set_copies_aside(checkpoint.main().optimizer().tensors);
   }
   add_tied_output(checkpoint, args);
-  const Scheme scheme(Args{Value::dict({{"transformer_impl", "local"}})}, pointers_to(checkpoint.model), options.rules);
-  sort_like_modules(checkpoint.model, scheme);
-  for (const Tensor& tensor : checkpoint.model) {
-    const Rule* rule = Name::parse(tensor.name).layer ? nullptr : scheme.rules().find_placing(tensor.name);
-    if (rule != nullptr && rule->padded) checkpoint.padded.push_back(tensor.name);
+  const Scheme scheme(Args{Value::dict({{"transformer_impl", "local"}})}, pointers_to(checkpoint.main().tensors),
+                      options.rules);
+  sort_like_modules(checkpoint.main().tensors, scheme);
+  for (auto* tensors : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors}) {
+    for (Tensor& tensor : *tensors) {
+      const Rule* rule = Name::parse(tensor.name).layer ? nullptr : scheme.rules().find_placing(tensor.name);
+      tensor.is_padded = rule != nullptr && rule->padded;
+    }
   }
-  if (is_castable(checkpoint.model.front().dtype)) checkpoint.training_dtype = checkpoint.model.front().dtype;
+  if (is_castable(checkpoint.main().tensors.front().dtype))
+    checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
   if (!checkpoint.native.get("optimizer").is_none()) {
     check_state_follows_parameters(checkpoint);
     if (!options.only_listed) check_masters(checkpoint, source);

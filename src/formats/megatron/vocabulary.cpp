@@ -13,8 +13,8 @@ int64_t multiple_for(const Args& args, int64_t tp) { return args.count("make_voc
 }  // namespace
 
 int64_t vocabulary_rows(const Checkpoint& checkpoint) {
-  const auto embedding = std::ranges::find(checkpoint.model, embedding_name, &Tensor::name);
-  if (embedding == checkpoint.model.end() || embedding->shape.size() != 2)
+  const auto embedding = std::ranges::find(checkpoint.main().tensors, embedding_name, &Tensor::name);
+  if (embedding == checkpoint.main().tensors.end() || embedding->shape.size() != 2)
     throw input_error("expected the matrix '{}'", embedding_name);
   return embedding->shape[0];
 }
@@ -47,11 +47,11 @@ void set_vocabulary_rows(Checkpoint& checkpoint, int64_t rows, Catalog& catalog)
   const int64_t had = vocabulary_rows(checkpoint);
   if (rows == had) return;
   const auto is_padded = [&](const Tensor& tensor) {
-    return (tensor.name == embedding_name || tensor.name == output_name ||
-            std::ranges::count(checkpoint.padded, tensor.name) != 0) &&
-           !tensor.shape.empty() && tensor.shape[0] == had;
+    return (tensor.name == embedding_name || tensor.name == output_name || tensor.is_padded) && !tensor.shape.empty() &&
+           tensor.shape[0] == had;
   };
-  for (auto* tensors : {&checkpoint.model, &checkpoint.optimizer.tensors, &checkpoint.working_copies}) {
+  for (auto* tensors :
+       {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors, &checkpoint.main().working_copies}) {
     std::map<std::string, const Tensor*> firsts;
     for (Tensor& tensor : *tensors) {
       if (!is_padded(tensor)) continue;
@@ -63,8 +63,11 @@ void set_vocabulary_rows(Checkpoint& checkpoint, int64_t rows, Catalog& catalog)
       firsts.emplace(tensor.name, &(tensor = std::move(resized)));
     }
   }
-  rows < had ? checkpoint.notes.dropped("the vocabulary's padding, rows {} to {}", rows, had - 1)
-             : checkpoint.notes.remark("the vocabulary is padded with zeros, from {} rows to {}", had, rows);
+  if (rows < had) {
+    checkpoint.notes.dropped("the vocabulary's padding, rows {} to {}", rows, had - 1);
+  } else {
+    checkpoint.notes.remark("the vocabulary is padded with zeros, from {} rows to {}", had, rows);
+  }
 }
 
 }  // namespace reshard::megatron

@@ -30,7 +30,7 @@ int64_t embedding_axis(const Checkpoint& checkpoint, const Target& target, bool 
   if (const Value* native = checkpoint.native_of(format_name, native_version))
     return native->at("embedding_axis").as_integer();
   constexpr int64_t code_llama_vocabulary = 32016;
-  const Tensor* embedding = TensorIndex(checkpoint.model).find(embedding_name);
+  const Tensor* embedding = TensorIndex(checkpoint.main().tensors).find(embedding_name);
   const bool is_old = embedding != nullptr && !embedding->shape.empty() && embedding->shape[0] >= 32000 &&
                       embedding->shape[0] <= code_llama_vocabulary;
   if (matters)
@@ -42,7 +42,7 @@ void check_degree(int64_t degree, const Checkpoint& checkpoint, const Params& pa
   const int64_t heads = params.count("n_heads");
   const int64_t groups = params.key_value_heads();
   int64_t common = heads;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const Rule* rule = rules.find_placing(tensor.name);
     if (rule != nullptr && rule->split.is_integer() && rule->axis() < tensor.shape.size() &&
         !is_key_or_value(tensor.name))
@@ -58,15 +58,15 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Params& params, co
                           int degree) {
   const auto groups = static_cast<int>(params.key_value_heads());
   Checkpoint own;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const int sharing = is_key_or_value(tensor.name) && degree > groups ? degree / groups : 1;
     std::optional<Tensor> part =
         degree == 1 ? tensor : slice_for_rank(tensor, rules.placing(tensor), rules, rank / sharing, degree / sharing);
     if (!part) continue;
     // A tie holds on a rank only if both names are split alike.
-    const auto first = std::ranges::find(own.model, part->tied_to, &Tensor::name);
-    if (first == own.model.end() || first->pieces != part->pieces) part->tied_to.clear();
-    own.model.push_back(std::move(*part));
+    const auto first = std::ranges::find(own.main().tensors, part->tied_to, &Tensor::name);
+    if (first == own.main().tensors.end() || first->pieces != part->pieces) part->tied_to.clear();
+    own.main().tensors.push_back(std::move(*part));
   }
   return own;
 }
@@ -74,7 +74,7 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Params& params, co
 }  // namespace
 
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection) {
-  if (TensorIndex(checkpoint.model).find(embedding_name) == nullptr) {
+  if (TensorIndex(checkpoint.main().tensors).find(embedding_name) == nullptr) {
     hf::translate_for_transformers(checkpoint, target.catalog, false);
     const Value config = hf::needed_config(checkpoint, target.catalog, format_name);
     std::erase_if(checkpoint.side_files, [](const SideFile& file) { return file.content.name == params_name; });
@@ -104,7 +104,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
     layout.files.push_back(file_of_whole_tensors(fmt::format("consolidated.{:02}.pth", rank), *own, target.catalog,
                                                  [own](const StateDictWriter& writer) { return writer.model(); }));
   }
-  note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.model_extras);
+  note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.main().extras);
   return layout;
 }
 

@@ -100,7 +100,7 @@ Params Params::from_config(const Value& config, Notes& notes) {
 }
 
 Value Params::to_config(Checkpoint& checkpoint, const Catalog& catalog) const {
-  const TensorIndex model(checkpoint.model);
+  const TensorIndex model(checkpoint.main().tensors);
   const int64_t vocabulary = length_of(model, embedding_name, 0);
   const Tensor* output = model.find("output.weight");
   const bool is_scaled = all.get("use_scaled_rope") == true;

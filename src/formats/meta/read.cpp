@@ -16,8 +16,8 @@ namespace {
 constexpr const char* query_name = "layers.0.attention.wq.weight";
 
 const Tensor& matrix(const Checkpoint& rank, const char* name) {
-  const auto found = std::ranges::find(rank.model, name, &Tensor::name);
-  if (found == rank.model.end() || found->shape.size() != 2 || found->count() == 0)
+  const auto found = std::ranges::find(rank.main().tensors, name, &Tensor::name);
+  if (found == rank.main().tensors.end() || found->shape.size() != 2 || found->count() == 0)
     throw input_error("expected the matrix '{}', as Llama has it", name);
   return *found;
 }
@@ -92,7 +92,7 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
   refuse_copies(ranks, files, source.catalog());
   const int64_t axis = matrix(ranks.front(), embedding_name).shape[1] == params.count("dim") ? 0 : 1;
   Checkpoint checkpoint = merge_ranks(std::move(ranks), rules_for(params.all, axis, options.rules), source.catalog());
-  for (Tensor& tensor : checkpoint.model) {
+  for (Tensor& tensor : checkpoint.main().tensors) {
     if (is_key_or_value(tensor.name)) keep_first_of_each_head(tensor, params, std::ssize(files));
   }
   checkpoint.side_files = std::move(described.side_files);

@@ -134,9 +134,10 @@ std::optional<Checkpoint> read_core(Source& source, const ReadOptions& options) 
     return read_dcp_layout(source, folder, options);
   if (files_named(source, {"model/rank_", ".safetensors"}).empty()) return std::nullopt;
   Folder model = read_folder(source, "model");
-  Checkpoint checkpoint{.shards = model.shards, .model = std::move(model.tensors)};
-  for (Tensor& tensor : checkpoint.model) tensor.name = without_wrappers(tensor.name);
-  if (options.parts != Parts::model) take_optimizer(read_folder(source, "optim"), checkpoint.optimizer);
+  Checkpoint checkpoint{.shards = model.shards};
+  checkpoint.main().tensors = std::move(model.tensors);
+  for (Tensor& tensor : checkpoint.main().tensors) tensor.name = without_wrappers(tensor.name);
+  if (options.parts != Parts::model) take_optimizer(read_folder(source, "optim"), checkpoint.main().optimizer());
   take_trainer_files(source, checkpoint);
   take_config(source, checkpoint);
   return checkpoint;

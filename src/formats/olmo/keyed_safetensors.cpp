@@ -21,8 +21,12 @@ std::string encode_key(const TreePath& path, bool is_pickled) {
   for (const Value& key : path) {
     if (key.is_text()) {
       const std::string& text = key.as_text();
-      text.size() <= 0xff ? emit(Op::short_binunicode, text.size())
-                          : (emit(Op::binunicode), append(body, static_cast<uint32_t>(text.size())));
+      if (text.size() <= 0xff) {
+        emit(Op::short_binunicode, text.size());
+      } else {
+        emit(Op::binunicode);
+        append(body, static_cast<uint32_t>(text.size()));
+      }
       body += text;
       emit(Op::memoize);
     } else {

@@ -35,7 +35,7 @@ bool is_olmo(Source& source, const SourceFile& file) {
   return !source.filter({&file}, has_olmos_tree).empty();
 }
 
-std::vector<ShardArchive> read_all_ranks(Source& source, Survivors& survivors) {
+std::vector<ShardArchive> read_all_ranks(Source& source, PresentShards& present) {
   const SourceFiles files = files_named(source, file_name());
   std::vector<int64_t> ranks;
   for (const SourceFile* file : files) ranks.push_back(*file_name().rank_in(file->name));
@@ -45,7 +45,7 @@ std::vector<ShardArchive> read_all_ranks(Source& source, Survivors& survivors) {
   };
   const Value first = world_of(shards.front());
   const int64_t world = first.is_integer() ? first.as_integer() : std::ranges::max(ranks) + 1;
-  std::ignore = survivors.in_order(files, ranks, world, "rankN.pt");
+  std::ignore = present.in_order(files, ranks, world, "rankN.pt");
   for (size_t i = 0; i < shards.size(); ++i) {
     const ShardArchive& shard = shards[i];
     if (shard.saved_by && shard.saved_by->rank != ranks[i])
@@ -60,8 +60,8 @@ std::vector<ShardArchive> read_all_ranks(Source& source, Survivors& survivors) {
   return shards;
 }
 
-Checkpoint read_ranks(Source& source, const ReadOptions& options, Survivors& survivors) {
-  const ShardSet shards(source, read_all_ranks(source, survivors), split);
+Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards& present) {
+  const ShardSet shards(source, read_all_ranks(source, present), split);
   Checkpoint checkpoint{.shards = static_cast<int>(shards.size())};
   shards.take_state(checkpoint, "state");
   const TensorTree tree = join_shards(shards, checkpoint.notes);
@@ -77,7 +77,7 @@ Checkpoint read_ranks(Source& source, const ReadOptions& options, Survivors& sur
 std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options) {
   const SourceFiles files = files_named(source, file_name());
   if (files.empty() || !is_olmo(source, *files.front())) return std::nullopt;
-  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, options, survivors); });
+  return PresentShards::read([&](PresentShards& present) { return read_ranks(source, options, present); });
 }
 
 Layout lay_out_legacy(const Checkpoint& checkpoint, const Target& target) {
@@ -94,8 +94,8 @@ Layout lay_out_legacy(const Checkpoint& checkpoint, const Target& target) {
   if (checkpoint.format != "olmo-legacy")
     layout.notes.remark("start OLMo with --load_path_sharded_checkpointer=torch_legacy to load this layout");
 
-  std::vector<const Tensor*> tensors = pointers_to(checkpoint.model);
-  std::ranges::copy(pointers_to(checkpoint.optimizer.tensors), std::back_inserter(tensors));
+  std::vector<const Tensor*> tensors = pointers_to(checkpoint.main().tensors);
+  std::ranges::copy(pointers_to(checkpoint.main().optimizer().tensors), std::back_inserter(tensors));
   const auto sharded = std::make_shared<const ShardedTensorWriter>(tensors, target.shards);
   for (int rank = 0; rank < target.shards; ++rank) {
     const auto describe = [=, &checkpoint, &catalog = target.catalog] {

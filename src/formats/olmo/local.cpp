@@ -51,29 +51,29 @@ ShardSplit split_optimizer(const Value& root) { return {root.without({"state"}),
 
 class Reader {
  public:
-  Reader(Source& source, Survivors& survivors) : source_(source), survivors_(survivors) {}
+  Reader(Source& source, PresentShards& present) : source_(source), present_(present) {}
 
   void read_model(Checkpoint& checkpoint) {
     const ShardSet shards = open("model/rank", split_model);
     held_.resize(shards.size());
     for (size_t unit = 0; unit < shards.common().items().size(); ++unit) {
       const Value& handle = shards.common().item(unit);
-      const size_t first = checkpoint.model.size();
+      const size_t first = checkpoint.main().tensors.size();
       for (const std::string& name : handle.at("names").as_texts()) {
-        const Dims shape = handle.at("shapes").item(checkpoint.model.size() - first).as_dims();
-        checkpoint.model.push_back({.name = without_wrappers(dotted(handle.at("unit").as_text(), name)),
-                                    .dtype = shards.view(0, handle.at("data")).dtype,
-                                    .shape = shape});
+        const Dims shape = handle.at("shapes").item(checkpoint.main().tensors.size() - first).as_dims();
+        checkpoint.main().tensors.push_back({.name = without_wrappers(dotted(handle.at("unit").as_text(), name)),
+                                             .dtype = shards.view(0, handle.at("data")).dtype,
+                                             .shape = shape});
       }
-      std::vector<int64_t> reached(checkpoint.model.size() - first);
+      std::vector<int64_t> reached(checkpoint.main().tensors.size() - first);
       for (size_t rank = 0; rank < shards.size(); ++rank) {
         blame(shards.file(rank).path, [&] {
-          add_slice(std::span(checkpoint.model).subspan(first), shards.view(rank, handle.at("data")),
+          add_slice(std::span(checkpoint.main().tensors).subspan(first), shards.view(rank, handle.at("data")),
                     shards.own(rank).item(unit), reached, held_[rank]);
         });
       }
     }
-    finish(checkpoint.model, checkpoint.notes);
+    finish(checkpoint.main().tensors, checkpoint.notes);
   }
 
   void read_optimizer(Checkpoint& checkpoint) {
@@ -83,27 +83,26 @@ class Reader {
     if (!names)
       throw file_error(shards.file(0).path,
                        "expected 'param_names' in every parameter group; --only model leaves it out");
-    const TensorIndex model(checkpoint.model);
+    const TensorIndex model(checkpoint.main().tensors);
     size_t id = 0;
     for (size_t g = 0; g < saved.groups.size(); ++g) {
-      ParameterGroup& group = checkpoint.optimizer.groups.emplace_back(
+      ParameterGroup& group = checkpoint.main().optimizer().groups.emplace_back(
           ParameterGroup{shards.attach_common(checkpoint, options_of_group(saved.groups[g]))});
       for (; group.parameters.size() < saved.group_sizes[g]; ++id) {
         const std::string& name = group.parameters.emplace_back(without_wrappers((*names)[id]));
         if (model.find(name) == nullptr)
           throw file_error(shards.file(0).path, "has the parameter '{}', which the model lacks", name);
-        add_state(shards, saved.parameters[id].key, *model.find(name), checkpoint.optimizer.tensors);
+        add_state(shards, saved.parameters[id].key, *model.find(name), checkpoint.main().optimizer().tensors);
       }
     }
-    finish(checkpoint.optimizer.tensors, checkpoint.notes);
+    finish(checkpoint.main().optimizer().tensors, checkpoint.notes);
   }
 
  private:
   using Held = std::map<std::string, Range>;  ///< The elements of each parameter that one rank has.
 
   ShardSet open(const char* prefix, const ShardSplitter& split) {
-    return {source_,
-            read_shard_archives(source_, survivors_.files_of(source_, {prefix, ".pt"}, survivors_.world()), split),
+    return {source_, read_shard_archives(source_, present_.files_of(source_, {prefix, ".pt"}, present_.world()), split),
             split};
   }
 
@@ -126,7 +125,7 @@ class Reader {
       }
       Tensor& tensor = members[member];
       // Nothing else records the rank. With hybrid sharding, each replica starts again at the first element.
-      if (first != reached[member] && survivors_.are_all()) {
+      if (first != reached[member] && present_.are_all()) {
         throw input_error("should hold '{}' from element {}, but holds it from {}; is it another rank's file?",
                           tensor.name, reached[member], first);
       }
@@ -154,14 +153,18 @@ class Reader {
             throw input_error("has {} elements of '{}', but the rank's model file has {}; is it another rank's file?",
                               view.count(), tensor.key(), held->second.size());
           }
-          is_scalar ? tensor.add(view, {}) : tensor.add_flat(view, held->second.begin);
+          if (is_scalar) {
+            tensor.add(view, {});
+          } else {
+            tensor.add_flat(view, held->second.begin);
+          }
         }
       });
     }
   }
 
   Source& source_;
-  Survivors& survivors_;
+  PresentShards& present_;
   std::vector<Held> held_;
 };
 
@@ -175,13 +178,14 @@ int64_t world_size(Source& source, const RankedName& model_files) {
   return size.as_integer();
 }
 
-Checkpoint read_ranks(Source& source, const RankedName& model_files, const ReadOptions& options, Survivors& survivors) {
+Checkpoint read_ranks(Source& source, const RankedName& model_files, const ReadOptions& options,
+                      PresentShards& present) {
   const int64_t world = world_size(source, model_files);
-  Checkpoint checkpoint{.shards = static_cast<int>(survivors.files_of(source, model_files, world).size())};
-  Reader reader(source, survivors);
+  Checkpoint checkpoint{.shards = static_cast<int>(present.files_of(source, model_files, world).size())};
+  Reader reader(source, present);
   reader.read_model(checkpoint);
   if (options.parts != Parts::model) reader.read_optimizer(checkpoint);
-  take_trainer_files(source, checkpoint, &survivors);
+  take_trainer_files(source, checkpoint, &present);
   take_config(source, checkpoint);
   if (world > 1)
     checkpoint.notes.unchecked(
@@ -194,7 +198,7 @@ Checkpoint read_ranks(Source& source, const RankedName& model_files, const ReadO
 std::optional<Checkpoint> read_local(Source& source, const ReadOptions& options) {
   const RankedName model_files{"model/rank", ".pt"};
   if (files_named(source, model_files).empty()) return std::nullopt;
-  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, model_files, options, survivors); });
+  return PresentShards::read([&](PresentShards& present) { return read_ranks(source, model_files, options, present); });
 }
 
 }  // namespace reshard::olmo

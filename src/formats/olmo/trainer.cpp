@@ -19,15 +19,15 @@ void take_config(Source& source, Checkpoint& checkpoint) {
   }
 }
 
-Value take_trainer_files(Source& source, Checkpoint& checkpoint, Survivors* survivors) {
+Value take_trainer_files(Source& source, Checkpoint& checkpoint, PresentShards* present) {
   const RankedName name{"train/rank", ".pt"};
   if (files_named(source, name).empty()) return {};
   const auto split = [](const Value& root) { return ShardSplit{Value(), Value::dict({{"state", root}})}; };
   const SourceFiles files =
-      survivors != nullptr ? survivors->files_of(source, name, survivors->world()) : files_of_all_ranks(source, name);
+      present != nullptr ? present->files_of(source, name, present->world()) : files_of_all_ranks(source, name);
   const ShardSet shards(source, read_shard_archives(source, files, split), split);
   const Value first = shards.own(0).at("state");
-  if (first.get("world_size").is_integer() && (survivors == nullptr || first.at("world_size") != survivors->world()))
+  if (first.get("world_size").is_integer() && (present == nullptr || first.at("world_size") != present->world()))
     std::ignore = files_of_all_ranks(source, name, first.at("world_size").as_integer());
   shards.take_state(checkpoint, "state");
   checkpoint.shards = static_cast<int>(shards.size());
@@ -51,18 +51,18 @@ Value trainer_state(const Checkpoint& checkpoint, Notes& notes) {
 
 Value optimizer_state(const StateDictWriter& writer, const Value& keys) {
   Value state_dict = writer.optimizer(keys);
-  for (size_t i = 0; i < writer.checkpoint.optimizer.groups.size(); ++i) {
+  for (size_t i = 0; i < writer.checkpoint.main().optimizer().groups.size(); ++i) {
     Value group = state_dict.at("param_groups").item(i);
     if (!group.has("param_names"))
-      group.set("param_names", Value::list_of(writer.checkpoint.optimizer.groups[i].parameters));
+      group.set("param_names", Value::list_of(writer.checkpoint.main().optimizer().groups[i].parameters));
   }
   return state_dict;
 }
 
 void check_is_loadable(const Checkpoint& checkpoint) {
-  if (checkpoint.model.empty())
+  if (checkpoint.main().tensors.empty())
     throw input_error("has no model, and OLMo loads no checkpoint without one; use --to torch");
-  const Optimizer& optimizer = checkpoint.optimizer;
+  const Optimizer& optimizer = checkpoint.main().optimizer();
   if (optimizer.naming == Optimizer::Naming::ids || (!optimizer.empty() && optimizer.groups.empty())) {
     throw input_error(
         "OLMo needs the optimizer's groups and names, which are not known; use --optimizer-names or --only model");

@@ -1,10 +1,10 @@
 /// What all of OLMo's layouts have beside their tensors.
 #pragma once
 
+#include "pytorch/present_shards.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/shard_set.hpp"
 #include "pytorch/state_dict_writer.hpp"
-#include "pytorch/survivors.hpp"
 
 namespace reshard::olmo {
 
@@ -12,7 +12,7 @@ namespace reshard::olmo {
 void take_config(Source& source, Checkpoint& checkpoint);
 
 /// Reads `train/rank<r>.pt`, if there are any, and returns an entry `rank_files` for DCP's `native`, or None.
-Value take_trainer_files(Source& source, Checkpoint& checkpoint, Survivors* survivors = nullptr);
+Value take_trainer_files(Source& source, Checkpoint& checkpoint, PresentShards* present = nullptr);
 
 /// The state that all ranks share, with whatever OLMo's loader insists on.
 [[nodiscard]] Value trainer_state(const Checkpoint& checkpoint, Notes& notes);

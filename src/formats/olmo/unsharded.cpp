@@ -41,8 +41,8 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target,
   };
   add("model", [](const StateDictWriter& writer) { return writer.model(); });
   layout.files.back().is_marker = true;
-  if (!checkpoint.optimizer.empty()) add("optim", optimizer);
-  if (checkpoint.state.empty() && checkpoint.optimizer.empty()) return layout;
+  if (!checkpoint.main().optimizer().empty()) add("optim", optimizer);
+  if (checkpoint.state.empty() && checkpoint.main().optimizer().empty()) return layout;
 
   const Value state = trainer_state(checkpoint, layout.notes);
   layout.files.push_back(
@@ -59,10 +59,10 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target,
 Value optimizer_of_script(const StateDictWriter& writer) {
   const Checkpoint& checkpoint = writer.checkpoint;
   if (checkpoint.format != "olmo-local" && checkpoint.format != "olmo-core") return optimizer_state(writer);
-  Value state_dict = optimizer_state(writer, ids_by_name(checkpoint.optimizer));
-  for (size_t i = 0; checkpoint.format == "olmo-local" && i < checkpoint.optimizer.groups.size(); ++i) {
+  Value state_dict = optimizer_state(writer, ids_by_name(checkpoint.main().optimizer()));
+  for (size_t i = 0; checkpoint.format == "olmo-local" && i < checkpoint.main().optimizer().groups.size(); ++i) {
     Value group = state_dict.at("param_groups").item(i);
-    group.set("param_names", Value::list_of(checkpoint.optimizer.groups[i].parameters));
+    group.set("param_names", Value::list_of(checkpoint.main().optimizer().groups[i].parameters));
   }
   return state_dict;
 }
@@ -107,7 +107,7 @@ std::optional<Checkpoint> read_unsharded(Source& source, const ReadOptions& opti
 
 Layout lay_out_unsharded(const Checkpoint& checkpoint, const Target& target) {
   Layout layout = lay_out(checkpoint, target, [](const StateDictWriter& writer) { return optimizer_state(writer); });
-  if (!checkpoint.optimizer.empty())
+  if (!checkpoint.main().optimizer().empty())
     layout.notes.remark("OLMo resumes from this layout if the folder's name ends in -unsharded");
   return layout;
 }

@@ -17,26 +17,25 @@ Value joining_rule(const Rule& rule, const Rules& rules) {
 }
 
 Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int rank, int degree) {
-  Checkpoint own{.model_extras = checkpoint.model_extras,
-                 .state = state_of_shard(checkpoint, rank),
-                 .attached = checkpoint.attached};
-  own.optimizer = {.groups = checkpoint.optimizer.groups,
-                   .other_slots = checkpoint.optimizer.other_slots,
-                   .other_keys = checkpoint.optimizer.other_keys};
+  Checkpoint own{.state = state_of_shard(checkpoint, rank), .attached = checkpoint.attached};
+  own.main().extras = checkpoint.main().extras;
+  own.main().optimizer() = {.groups = checkpoint.main().optimizer().groups,
+                            .other_slots = checkpoint.main().optimizer().other_slots,
+                            .other_keys = checkpoint.main().optimizer().other_keys};
   const auto cut = [&](const std::vector<Tensor>& tensors, std::vector<Tensor>& slices) {
     for (const Tensor& tensor : tensors) {
       if (auto part = slice_for_rank(tensor, rules.placing(tensor), rules, rank, degree))
         slices.push_back(std::move(*part));
     }
   };
-  cut(checkpoint.model, own.model);
-  cut(checkpoint.optimizer.tensors, own.optimizer.tensors);
-  const TensorIndex model(own.model);
-  for (Tensor& tensor : own.model) {
+  cut(checkpoint.main().tensors, own.main().tensors);
+  cut(checkpoint.main().optimizer().tensors, own.main().optimizer().tensors);
+  const TensorIndex model(own.main().tensors);
+  for (Tensor& tensor : own.main().tensors) {
     const Tensor* first = model.find(tensor.tied_to);
     if (first == nullptr || first->pieces != tensor.pieces) tensor.tied_to.clear();
   }
-  for (ParameterGroup& group : own.optimizer.groups) {
+  for (ParameterGroup& group : own.main().optimizer().groups) {
     std::erase_if(group.parameters, [&](const std::string& name) { return model.find(name) == nullptr; });
     group.options = group.options.without({"param_names"});
   }
@@ -46,7 +45,7 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int 
 }  // namespace
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
-  if (checkpoint.model.empty()) throw input_error("has no model, whose names the rules go by");
+  if (checkpoint.main().tensors.empty()) throw input_error("has no model, whose names the rules go by");
   check_state_follows_parameters(checkpoint);
   constexpr int64_t highest_degree = 65536;
   const int64_t asked = target.count("tp").value_or(target.shards);

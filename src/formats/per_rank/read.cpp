@@ -4,8 +4,8 @@
 #include "formats/hf/config.hpp"
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/joined_tree.hpp"
+#include "pytorch/present_shards.hpp"
 #include "pytorch/side_files.hpp"
-#include "pytorch/survivors.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
 
@@ -25,7 +25,7 @@ std::pair<std::string, Dims> take_numbers(const std::string& name) {
 }
 
 /// The source's torch files in the order of their ranks, if their names differ in one number alone.
-SourceFiles ranked_files(Source& source, Survivors& survivors) {
+SourceFiles ranked_files(Source& source, PresentShards& present) {
   SourceFiles files = source.files();
   std::erase_if(files, [](const SourceFile* file) {
     return is_side_file(file->name) || !matches_glob("*.@(pt|pth|ckpt)", file->name);
@@ -45,8 +45,8 @@ SourceFiles ranked_files(Source& source, Survivors& survivors) {
   // The steps of a run are numbered too, but seldom from 0.
   if (first[varying] != 0 && !matches_glob("*@(rank|shard|tp)*", text)) return {};
   const bool names_world = matches_glob("*#?of?#*", text) && varying + 1 < first.size();
-  return survivors.in_order(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1,
-                            "the checkpoint");
+  return present.in_order(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1,
+                          "the checkpoint");
 }
 
 TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
@@ -56,7 +56,7 @@ TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes
 }
 
 Checkpoint read_distributed(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options,
-                            const Survivors& survivors) {
+                            const PresentShards& present) {
   Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
   const TreePlaces places = places_in(first, options, checkpoint.notes);
   const auto split = [&](const Value& root) {
@@ -71,7 +71,7 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
   };
   const ShardSet shards(source, read_shard_archives(source, files, split), split);
   // Ranks outside the mesh, such as those of another pipeline stage, may have had other tensors.
-  if (shards.archive(0).widest_mesh < survivors.world()) survivors.require_all();
+  if (shards.archive(0).widest_mesh < present.world()) present.require_all();
   shards.take_state(checkpoint, "state");
   const TensorTree tree = join_shards(shards, checkpoint.notes);
   take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
@@ -100,22 +100,22 @@ Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& fi
   return checkpoint;
 }
 
-std::optional<Checkpoint> read_ranks(Source& source, const ReadOptions& options, Survivors& survivors) {
-  const SourceFiles files = ranked_files(source, survivors);
+std::optional<Checkpoint> read_ranks(Source& source, const ReadOptions& options, PresentShards& present) {
+  const SourceFiles files = ranked_files(source, present);
   if (files.empty()) return std::nullopt;
   const TorchArchive first = source.scan_one(*files.front(), [](const SourceFile&, const Window& bytes) {
     BatchMeter meter;
     return read_without_shard_lists(bytes, meter);
   });
-  if (has_distributed_tensors(first)) return read_distributed(source, files, first.root, options, survivors);
-  survivors.require_all();
+  if (has_distributed_tensors(first)) return read_distributed(source, files, first.root, options, present);
+  present.require_all();
   return read_slices(source, files, first.root, options);
 }
 
 }  // namespace
 
 std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  return Survivors::read([&](Survivors& survivors) { return read_ranks(source, options, survivors); });
+  return PresentShards::read([&](PresentShards& present) { return read_ranks(source, options, present); });
 }
 
 }  // namespace reshard::per_rank

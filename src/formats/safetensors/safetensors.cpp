@@ -31,8 +31,8 @@ void split_key(Tensor& tensor, const TensorIndex& model) {
 }
 
 LeftOut all_but_tensors(const Checkpoint& checkpoint, const Catalog& catalog) {
-  const Optimizer& optimizer = checkpoint.optimizer;
-  LeftOut parts{checkpoint.model_extras, {}, optimizer.other_slots.shallow_copy(), optimizer.other_keys};
+  const Optimizer& optimizer = checkpoint.main().optimizer();
+  LeftOut parts{checkpoint.main().extras, {}, optimizer.other_slots.shallow_copy(), optimizer.other_keys};
   for (const ParameterGroup& group : optimizer.groups) {
     parts.groups.push_back(with_part(group.options, {"params"}, Value::list_of(group.parameters)));
   }
@@ -64,11 +64,11 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
 
   Checkpoint checkpoint;
   for (auto& tensors : read_safetensors_files(source, models))
-    std::ranges::move(tensors, std::back_inserter(checkpoint.model));
-  const TensorIndex model(checkpoint.model);
+    std::ranges::move(tensors, std::back_inserter(checkpoint.main().tensors));
+  const TensorIndex model(checkpoint.main().tensors);
   for (auto& tensors : read_safetensors_files(source, optimizers)) {
     for (Tensor& tensor : tensors) blame(optimizers.front()->path, [&] { split_key(tensor, model); });
-    std::ranges::move(tensors, std::back_inserter(checkpoint.optimizer.tensors));
+    std::ranges::move(tensors, std::back_inserter(checkpoint.main().optimizer().tensors));
   }
   read_state_file(source, checkpoint);
   return checkpoint;
@@ -76,12 +76,13 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   Layout layout{.claims = {std::string(model_file), std::string(optimizer_file), std::string(state_file_name)}};
-  if (!checkpoint.model.empty()) {
-    layout.files.push_back(safetensors_file(std::string(model_file), pointers_to(checkpoint.model)));
+  if (!checkpoint.main().tensors.empty()) {
+    layout.files.push_back(safetensors_file(std::string(model_file), pointers_to(checkpoint.main().tensors)));
     layout.files.back().is_marker = true;
   }
-  if (!checkpoint.optimizer.tensors.empty()) {
-    layout.files.push_back(safetensors_file(std::string(optimizer_file), pointers_to(checkpoint.optimizer.tensors)));
+  if (!checkpoint.main().optimizer().tensors.empty()) {
+    layout.files.push_back(
+        safetensors_file(std::string(optimizer_file), pointers_to(checkpoint.main().optimizer().tensors)));
   }
   if (auto file = lay_out_state_file(checkpoint, target.catalog, all_but_tensors(checkpoint, target.catalog))) {
     layout.files.push_back(*file);

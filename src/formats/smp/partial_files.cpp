@@ -12,17 +12,17 @@ namespace {
 constexpr std::string_view marker = "_smp_is_partial";
 
 /// A dict of one file that has something of one rank.
-struct Part {
+struct SavedDict {
   const SourceFile* file = nullptr;
   std::shared_ptr<const TensorTree> tree;
   Value dict;
 };
 
 struct RankParts {
-  Part model;
-  Part optimizer;
-  Part masters;
-  Part rest;
+  SavedDict model;
+  SavedDict optimizer;
+  SavedDict masters;
+  SavedDict rest;
 };
 
 using Grid = std::map<std::pair<int64_t, int64_t>, RankParts>;
@@ -35,8 +35,8 @@ bool any_is_marked(Source& source, const SourceFiles& files) {
   throw file_error(file.path, "{}, so its state cannot be merged; use --only model", why);
 }
 
-void enter(RankParts& rank, const Part& whole, const ReadOptions& options, bool is_sharded) {
-  const auto set = [&](Part& part, const Value& dict) {
+void enter(RankParts& rank, const SavedDict& whole, const ReadOptions& options, bool is_sharded) {
+  const auto set = [&](SavedDict& part, const Value& dict) {
     if (part.file != nullptr)
       throw file_error(whole.file->path, "holds the same part as {}; name one checkpoint's files with a glob",
                        part.file->name);
@@ -44,8 +44,13 @@ void enter(RankParts& rank, const Part& whole, const ReadOptions& options, bool 
   };
   Value rest = Value::dict();
   std::vector<Value> dicts{whole.dict};
-  for (const auto& [key, value] : whole.dict.entries())
-    value.has(marker) || value.has("fp32_from_fp16") ? dicts.push_back(value) : rest.set(key, value);
+  for (const auto& [key, value] : whole.dict.entries()) {
+    if (value.has(marker) || value.has("fp32_from_fp16")) {
+      dicts.push_back(value);
+    } else {
+      rest.set(key, value);
+    }
+  }
   for (const Value& dict : dicts) {
     const Value inner = dict.has("fp32_from_fp16") ? dict.get("optimizer_state_dict") : dict;
     const bool is_optimizer = inner.has("param_groups") && (inner.has(marker) || dict.has("fp32_from_fp16"));
@@ -77,21 +82,21 @@ Value own_optimizer(const Value& saved) {
 
 /// Each name of a tied weight has its own copy. Only the first has optimizer state, and a master weight.
 void tie_copies(Checkpoint& checkpoint, const Catalog& catalog) {
-  const auto slots = slots_by_parameter(checkpoint.optimizer);
-  for (auto tensor = checkpoint.model.begin(); tensor != checkpoint.model.end(); ++tensor) {
+  const auto slots = slots_by_parameter(checkpoint.main().optimizer());
+  for (auto tensor = checkpoint.main().tensors.begin(); tensor != checkpoint.main().tensors.end(); ++tensor) {
     if (!tensor->name.ends_with("lm_head.weight") || slots.contains(tensor->name)) continue;
-    const auto first = std::find_if(checkpoint.model.begin(), tensor, [&](const Tensor& other) {
+    const auto first = std::find_if(checkpoint.main().tensors.begin(), tensor, [&](const Tensor& other) {
       return have_equal_content(other, *tensor, catalog) == true;
     });
     if (first != tensor) tensor->tied_to = first->name;
   }
 }
 
-void take_masters(Checkpoint& checkpoint, const Part& part) {
-  const auto slots = slots_by_parameter(checkpoint.optimizer);
+void take_masters(Checkpoint& checkpoint, const SavedDict& part) {
+  const auto slots = slots_by_parameter(checkpoint.main().optimizer());
   std::unordered_map<std::string, const Tensor*> masters;
-  for (size_t g = 0; g < checkpoint.optimizer.groups.size(); ++g) {
-    const std::vector<std::string>& names = checkpoint.optimizer.groups[g].parameters;
+  for (size_t g = 0; g < checkpoint.main().optimizer().groups.size(); ++g) {
+    const std::vector<std::string>& names = checkpoint.main().optimizer().groups[g].parameters;
     const std::vector<Value>& tensors = part.dict.at("fp32_from_fp16").item(g).items();
     if (tensors.size() != names.size())
       throw input_error("has {} master weights in group {}, but the optimizer has state for {}", tensors.size(), g,
@@ -100,7 +105,7 @@ void take_masters(Checkpoint& checkpoint, const Part& part) {
       if (slots.contains(names[i])) masters[names[i]] = &part.tree->tensors.at(tensors[i].as_tensor());
     }
   }
-  for (Tensor& tensor : checkpoint.model) {
+  for (Tensor& tensor : checkpoint.main().tensors) {
     const Tensor* master = masters[tensor.first_name()];
     if (master == nullptr) continue;
     checkpoint.training_dtype = tensor.dtype;
@@ -123,19 +128,19 @@ Checkpoint read_rank(const RankParts& rank, const ReadOptions& options, Catalog&
                                                                                     {});
     });
   }
-  if (checkpoint.optimizer.naming != Optimizer::Naming::known) {
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
     if (options.parts != Parts::model)
       refuse_optimizer(*rank.optimizer.file, "has ids that fit the stage's parameters in several ways, or in none");
-    checkpoint.optimizer = {};
+    checkpoint.main().optimizer() = {};
   }
   tie_copies(checkpoint, catalog);
-  if (rank.masters.file != nullptr && !checkpoint.optimizer.tensors.empty())
+  if (rank.masters.file != nullptr && !checkpoint.main().optimizer().tensors.empty())
     blame(rank.masters.file->path, [&] { take_masters(checkpoint, rank.masters); });
-  if (checkpoint.optimizer.tensors.empty() &&
-      std::ranges::find(checkpoint.model, DType::float16, &Tensor::dtype) != checkpoint.model.end()) {
+  if (checkpoint.main().optimizer().tensors.empty() &&
+      std::ranges::find(checkpoint.main().tensors, DType::float16, &Tensor::dtype) != checkpoint.main().tensors.end()) {
     checkpoint.notes.remark("the weights are the float16 ones, since no master weights could be matched with them");
   }
-  if (options.parts == Parts::model) checkpoint.optimizer = {};
+  if (options.parts == Parts::model) checkpoint.main().optimizer() = {};
   return checkpoint;
 }
 
@@ -187,7 +192,7 @@ std::vector<std::vector<Checkpoint>> read_partials(Source& source, const std::ve
       });
     }
   }
-  const auto any = [&](Part RankParts::* part) {
+  const auto any = [&](SavedDict RankParts::* part) {
     return std::ranges::find_if(grid, [&](const auto& rank) { return (rank.second.*part).file != nullptr; });
   };
   if (any(&RankParts::model) == grid.end()) {

@@ -57,7 +57,7 @@ std::optional<Checkpoint> read_sharded_data_parallel(Source& source, const std::
         buffers.is_sequence()
             ? std::ranges::count(buffers.items(), key) + std::ranges::count(buffers.items(), Value(name)) != 0
             : saved.count() > 1;
-    if (master || is_buffer) checkpoint.model.emplace_back(master ? master.mapped() : saved).name = name;
+    if (master || is_buffer) checkpoint.main().tensors.emplace_back(master ? master.mapped() : saved).name = name;
     if (!master && !is_buffer) lost.push_back(name);
   }
   if (!masters.empty())

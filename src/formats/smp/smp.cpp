@@ -28,9 +28,9 @@ std::string current_folder(Source& source) {
 }
 
 const Tensor* find_ending(const Checkpoint& checkpoint, std::string_view ending) {
-  const auto found =
-      std::ranges::find_if(checkpoint.model, [&](const Tensor& tensor) { return tensor.name.ends_with(ending); });
-  return found == checkpoint.model.end() ? nullptr : &*found;
+  const auto found = std::ranges::find_if(checkpoint.main().tensors,
+                                          [&](const Tensor& tensor) { return tensor.name.ends_with(ending); });
+  return found == checkpoint.main().tensors.end() ? nullptr : &*found;
 }
 
 /// The config, with the two settings that the built-in rules depend on. The files show them in which keys and shapes
@@ -51,35 +51,33 @@ Value facts_of(const std::vector<Checkpoint>& ranks, const Value& config) {
 
 void add_stage(Checkpoint& whole, Checkpoint stage, const Catalog& catalog) {
   const auto step_of = [&](const Checkpoint& checkpoint) {
-    const auto step = std::ranges::find(checkpoint.optimizer.tensors, "step", &Tensor::slot);
-    return step == checkpoint.optimizer.tensors.end() ? std::nullopt : step->number(catalog);
+    const auto step = std::ranges::find(checkpoint.main().optimizer().tensors, "step", &Tensor::slot);
+    return step == checkpoint.main().optimizer().tensors.end() ? std::nullopt : step->number(catalog);
   };
   if (step_of(whole) && step_of(stage) && step_of(whole) != step_of(stage)) {
     throw input_error("has pipeline stages at the steps {} and {}; is a file from another save?", *step_of(whole),
                       *step_of(stage));
   }
-  if (stage.optimizer.groups.size() != whole.optimizer.groups.size())
+  if (stage.main().optimizer().groups.size() != whole.main().optimizer().groups.size())
     throw input_error("has pipeline stages with different optimizer groups; are they from one run?");
-  std::ranges::move(stage.model, std::back_inserter(whole.model));
-  std::ranges::move(stage.optimizer.tensors, std::back_inserter(whole.optimizer.tensors));
-  for (size_t g = 0; g < stage.optimizer.groups.size(); ++g)
-    std::ranges::move(stage.optimizer.groups[g].parameters, std::back_inserter(whole.optimizer.groups[g].parameters));
-  whole.rule_by_name.merge(stage.rule_by_name);
+  std::ranges::move(stage.main().tensors, std::back_inserter(whole.main().tensors));
+  std::ranges::move(stage.main().optimizer().tensors, std::back_inserter(whole.main().optimizer().tensors));
+  for (size_t g = 0; g < stage.main().optimizer().groups.size(); ++g)
+    std::ranges::move(stage.main().optimizer().groups[g].parameters,
+                      std::back_inserter(whole.main().optimizer().groups[g].parameters));
   whole.notes.add(stage.notes);
   whole.shards += stage.shards;
-  static_cast<void>(TensorIndex(whole.model));  // No tensor is on two stages.
+  static_cast<void>(TensorIndex(whole.main().tensors));  // No tensor is on two stages.
 }
 
 /// Where only the blocks were swapped, their list has Hugging Face's name. The last block holds the final norm.
 void name_as_gpt2(Checkpoint& checkpoint, const Catalog& catalog) {
-  const auto old_labels = checkpoint.rule_by_name;
   change_names(checkpoint, [&](const std::string& name) {
     std::string plain = name;
     if (matches_glob("transformer.h.+([0-9]).@(attention|output).*", name))
       plain = "transformer.seq_layers" + name.substr(13);
     if (matches_glob("transformer.*.output.layernorm.*", name))
       plain = "transformer.ln_f" + name.substr(name.rfind('.'));
-    if (old_labels.contains(name)) checkpoint.rule_by_name[plain] = old_labels.at(name);
     return plain;
   });
   translate(checkpoint, Rules(Value()).add("smp-gpt2"), Direction::forward, catalog);
@@ -96,7 +94,11 @@ std::optional<Checkpoint> read_version_1(Source& source, const std::string& fold
     Rules rules(facts_of(ranks, config));
     rules.add(options.rules).add("smp");
     Checkpoint stage = merge_ranks(std::move(ranks), rules, source.catalog());
-    whole ? add_stage(*whole, std::move(stage), source.catalog()) : void(whole = std::move(stage));
+    if (whole) {
+      add_stage(*whole, std::move(stage), source.catalog());
+    } else {
+      whole = std::move(stage);
+    }
   }
   for (const std::string name : {"user_content", "smp_config"}) {
     const SourceFile* file = source.find(join_path(folder, name + ".pt"));

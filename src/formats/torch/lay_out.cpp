@@ -32,8 +32,8 @@ Value loadable_optimizer(const Value& state_dict) {
 }
 
 LeftOut unloadable_parts(const Checkpoint& checkpoint, Notes& notes) {
-  LeftOut parts{.model_extras = entries_where(checkpoint.model_extras, false),
-                .optimizer_keys = entries_where(checkpoint.optimizer.other_keys, false)};
+  LeftOut parts{.model_extras = entries_where(checkpoint.main().extras, false),
+                .optimizer_keys = entries_where(checkpoint.main().optimizer().other_keys, false)};
   const auto note = [&](const Value& moved, std::string_view file) {
     for (const auto& entry : moved.entries()) {
       notes.remark("{} is in state.pt, since torch.load would refuse {} with it", describe(entry.first), file);
@@ -42,10 +42,10 @@ LeftOut unloadable_parts(const Checkpoint& checkpoint, Notes& notes) {
   };
   note(parts.model_extras, "model.pt");
   note(parts.optimizer_keys, "optimizer.pt");
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
     parts.groups.push_back(note(entries_where(group.options, false), "optimizer.pt"));
   }
-  for (const auto& [name, slots] : checkpoint.optimizer.other_slots.entries()) {
+  for (const auto& [name, slots] : checkpoint.main().optimizer().other_slots.entries()) {
     if (const Value moved = note(entries_where(slots, false), "optimizer.pt"); !moved.empty())
       parts.slots.set(name, moved);
   }
@@ -68,13 +68,13 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   if (const Value* native = checkpoint.native_of("torch", 1))
     return lay_out_like(checkpoint, native->at("files"), target.catalog);
   Layout layout{.claims = {"model.pt", "optimizer.pt", std::string(state_file_name)}};
-  if (!checkpoint.model.empty()) {
+  if (!checkpoint.main().tensors.empty()) {
     layout.files.push_back(
         file_of_whole_tensors("model.pt", checkpoint, target.catalog,
                               [](const StateDictWriter& writer) { return entries_where(writer.model(), true); }));
     layout.files.back().is_marker = true;
   }
-  if (!checkpoint.optimizer.empty()) {
+  if (!checkpoint.main().optimizer().empty()) {
     layout.files.push_back(
         file_of_whole_tensors("optimizer.pt", checkpoint, target.catalog,
                               [](const StateDictWriter& writer) { return loadable_optimizer(writer.optimizer()); }));

@@ -47,7 +47,7 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
       ReadOptions for_file = options;
       if (files.size() == 2) (is_second ? for_file.model_key : for_file.optimizer_key).clear();
       TreePlaces places = locate_parts(tree.root, for_file, checkpoint.notes);
-      if (is_second && (!places.optimizer || !checkpoint.optimizer.empty())) {
+      if (is_second && (!places.optimizer || !checkpoint.main().optimizer().empty())) {
         throw input_error("expected the one optimizer of {}, found {}", files.front()->name, describe(tree.root));
       }
       if (is_second) places.model.reset();

@@ -27,11 +27,11 @@ Layout lay_out_torchacc(const Checkpoint& checkpoint, const Target& target) {
     return without_other_state(std::move(layout), checkpoint);
   }
   Layout layout;
-  if (!checkpoint.model.empty()) {
+  if (!checkpoint.main().tensors.empty()) {
     layout.files.push_back(file_of_whole_tensors(target.settings.at("model").as_text(), checkpoint, target.catalog,
                                                  [](const StateDictWriter& writer) { return writer.model(); }));
   }
-  if (!checkpoint.optimizer.empty()) {
+  if (!checkpoint.main().optimizer().empty()) {
     layout.files.push_back(file_of_whole_tensors(target.settings.at("optimizer").as_text(), checkpoint, target.catalog,
                                                  [](const StateDictWriter& writer) { return writer.optimizer(); }));
   }
@@ -41,7 +41,7 @@ Layout lay_out_torchacc(const Checkpoint& checkpoint, const Target& target) {
 Layout lay_out_xla_consolidated(const Checkpoint& checkpoint, const Target& target) {
   Value flattened = Value::dict();
   for (const Sharded& sharded : sharded_parameters(checkpoint.native.at("metadata"))) {
-    for (const Sharded::Member& member : sharded.members) {
+    for (const Sharded::Original& member : sharded.members) {
       if (sharded.is_flat) flattened.set(member.name, true);
     }
   }

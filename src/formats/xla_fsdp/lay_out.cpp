@@ -25,8 +25,8 @@ class Arrangement {
     for (Sharded& sharded : sharded_parameters(native_.at("metadata")))
       sharded_.emplace(sharded.key, std::move(sharded));
     FlatParts parts(checkpoint, catalog_);
-    if (!checkpoint.model.empty()) place_model(parts);
-    if (!checkpoint.optimizer.empty()) place_optimizer(parts);
+    if (!checkpoint.main().tensors.empty()) place_model(parts);
+    if (!checkpoint.main().optimizer().empty()) place_optimizer(parts);
     parts.check_all_placed(format_name);
   }
 
@@ -37,8 +37,9 @@ class Arrangement {
     Value root = Value::dict();
     for (const Value& key : keys.items()) {
       if (key == "model" || key == "optimizer") {
-        if (key == "model" && !checkpoint_.model.empty()) root.set(key, model(archive, whole, rank));
-        if (key == "optimizer" && !checkpoint_.optimizer.empty()) root.set(key, optimizer(archive, whole, rank));
+        if (key == "model" && !checkpoint_.main().tensors.empty()) root.set(key, model(archive, whole, rank));
+        if (key == "optimizer" && !checkpoint_.main().optimizer().empty())
+          root.set(key, optimizer(archive, whole, rank));
       } else if (key == "shard_metadata") {
         root.set(key,
                  with_part(with_part(whole.attached(native_.at("metadata")), {"world_size"}, world_), {"rank"}, rank));
@@ -76,7 +77,7 @@ class Arrangement {
       if (is_shard_key(inner)) {
         entry.sharded = &sharded_at(inner);
         for (const auto& [name, shape] : entry.sharded->members) entry.members.push_back(&parts.weight(name, &shape));
-      } else if (!checkpoint_.model_extras.has(entry.name)) {
+      } else if (!checkpoint_.main().extras.has(entry.name)) {
         entry.members.push_back(&parts.weight(entry.name));
       }
     }
@@ -84,9 +85,9 @@ class Arrangement {
 
   void place_optimizer(FlatParts& parts) {
     const std::vector<Value>& groups = native_.at("groups").items();
-    if (groups.size() != checkpoint_.optimizer.groups.size()) {
+    if (groups.size() != checkpoint_.main().optimizer().groups.size()) {
       throw input_error("the layout has {} optimizer groups, but the optimizer has {}", groups.size(),
-                        checkpoint_.optimizer.groups.size());
+                        checkpoint_.main().optimizer().groups.size());
     }
     for (const Value& group : groups) {
       for (const Value& pair : group.items()) {
@@ -115,7 +116,7 @@ class Arrangement {
       if (entry.sharded != nullptr) {
         state_dict.set(entry.key, shard(archive, *entry.sharded, entry.members, rank));
       } else {
-        state_dict.set(entry.key, entry.members.empty() ? whole.attached(checkpoint_.model_extras.at(entry.name))
+        state_dict.set(entry.key, entry.members.empty() ? whole.attached(checkpoint_.main().extras.at(entry.name))
                                                         : archive.add(*entry.members.front()));
       }
     }
@@ -123,7 +124,7 @@ class Arrangement {
   }
 
   Value optimizer(TorchWriter& archive, const StateDictWriter& whole, int rank) const {
-    const Optimizer& saved = checkpoint_.optimizer;
+    const Optimizer& saved = checkpoint_.main().optimizer();
     Value state = Value::dict();
     for (const auto& [id, sharded, slots] : states_) {
       Value values = Value::dict();
@@ -151,7 +152,7 @@ class Arrangement {
       ids.push_back(pair.item(0));
       keys.push_back(pair.item(1));
     }
-    Value options = whole.attached(checkpoint_.optimizer.groups[index].options).without({"param_names"});
+    Value options = whole.attached(checkpoint_.main().optimizer().groups[index].options).without({"param_names"});
     options.set("params", ids);
     const Value names = native_.has("param_names") ? native_.at("param_names").item(index) : keys;
     if (!names.is_none()) options.set("param_names", names);
@@ -203,7 +204,8 @@ Layout lay_out_as(const Checkpoint& checkpoint, const Target& target, const Valu
     const Value keys = file.at("keys");
     layout.claims.push_back(glob_of(file.at("name")));
     const auto holds = [&](const char* part) { return std::ranges::find(keys.items(), part) != keys.items().end(); };
-    if (!(holds("model") && !checkpoint.model.empty()) && !(holds("optimizer") && !checkpoint.optimizer.empty()))
+    if (!(holds("model") && !checkpoint.main().tensors.empty()) &&
+        !(holds("optimizer") && !checkpoint.main().optimizer().empty()))
       continue;
     for (int rank = 0; rank < target.shards; ++rank) {
       layout.files.push_back(
@@ -211,7 +213,7 @@ Layout lay_out_as(const Checkpoint& checkpoint, const Target& target, const Valu
     }
   }
   if (stored == nullptr) {
-    note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.model_extras);
+    note_dropped_entries(layout.notes, "entries of the model that are not tensors", checkpoint.main().extras);
     if (!checkpoint.shard_state.empty())
       note_dropped_entries(layout.notes, "state of single shards", checkpoint.shard_state.front());
   } else {

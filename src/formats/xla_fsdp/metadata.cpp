@@ -10,8 +10,8 @@
 namespace reshard::xla_fsdp {
 namespace {
 
-std::vector<Sharded::Member> members_of(const std::string& unit, const Value& flatten_info, const Sharded& flat) {
-  std::vector<Sharded::Member> members;
+std::vector<Sharded::Original> members_of(const std::string& unit, const Value& flatten_info, const Sharded& flat) {
+  std::vector<Sharded::Original> members;
   int64_t total = 0;
   for (const Value& name : flatten_info.item(0).items()) {
     members.push_back(
@@ -48,7 +48,7 @@ std::vector<Sharded> sharded_parameters(const Value& metadata) {
       const Value* flatten_info = metadata.at("flatten_info").find(path);
       sharded.is_flat = flatten_info != nullptr;
       sharded.members = sharded.is_flat ? members_of(unit.as_text(), *flatten_info, sharded)
-                                        : std::vector<Sharded::Member>{{without_wrappers(path), sharded.shape}};
+                                        : std::vector<Sharded::Original>{{without_wrappers(path), sharded.shape}};
       all.push_back(std::move(sharded));
     }
   }
@@ -60,13 +60,13 @@ bool is_shard_key(const std::string& key) {
 }
 
 Value default_native(const Checkpoint& checkpoint, Notes& notes) {
-  if (checkpoint.model.empty() || checkpoint.optimizer.naming != Optimizer::Naming::known) {
+  if (checkpoint.main().tensors.empty() || checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
     throw input_error("writing xla-fsdp from another format needs the model, and names for the optimizer's ids");
   }
   notes.guessed("the shards are laid out for a job that wraps the whole model as one FSDP unit, without flattening");
   std::unordered_set<std::string> trained;
   Value groups = Value::list();
-  for (const ParameterGroup& group : checkpoint.optimizer.groups) {
+  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
     Value pairs = Value::list();
     for (const std::string& name : group.parameters) {
       pairs.push_back(Value::list({trained.size(), shard_key(name)}));
@@ -77,7 +77,7 @@ Value default_native(const Checkpoint& checkpoint, Notes& notes) {
   Value leaves = Value::dict();
   std::vector<Value> keys;
   std::vector<Value> buffers;
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     if (!trained.contains(tensor.name) && (!is_castable(tensor.dtype) || is_likely_buffer(tensor.name))) {
       buffers.emplace_back("_fsdp_wrapped_module." + tensor.name);
     } else if (tensor.tied_to.empty()) {

@@ -14,14 +14,14 @@ namespace reshard::xla_fsdp {
 
 /// What FSDP cuts into shards: one of the model's parameters, or a flat concatenation of several.
 struct Sharded {
-  struct Member {
+  struct Original {
     std::string name;  ///< The model's own.
     Dims shape;
   };
 
   std::string key;  ///< Without the `outer` prefix.
   Dims shape;
-  std::vector<Member> members;
+  std::vector<Original> members;
   bool is_flat = false;
 
   /// The shape of each of `world` shards.

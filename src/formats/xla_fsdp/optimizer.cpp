@@ -144,7 +144,7 @@ std::vector<size_t> choose_candidates(Checkpoint& checkpoint, Source& source, co
         "FILE, or leave the optimizer out with --only model",
         shapes.size());
   }
-  checkpoint.optimizer.naming = Optimizer::Naming::tentative;
+  checkpoint.main().optimizer().naming = Optimizer::Naming::tentative;
   return match->chosen;
 }
 
@@ -166,11 +166,11 @@ void take_slots(Checkpoint& checkpoint, Source& source, const ShardSet& files, c
     for (size_t i = 0; i < by_slot.size(); ++i) {
       const auto& [slot, value] = slots.entries()[i];
       if (!value.is_tensor()) {
-        add_plain_slot(checkpoint.optimizer, name, slot.as_text(), files.attach_common(checkpoint, value),
+        add_plain_slot(checkpoint.main().optimizer(), name, slot.as_text(), files.attach_common(checkpoint, value),
                        source.catalog());
         continue;
       }
-      Tensor& tensor = checkpoint.optimizer.tensors.emplace_back(std::move(by_slot[i][member]));
+      Tensor& tensor = checkpoint.main().optimizer().tensors.emplace_back(std::move(by_slot[i][member]));
       tensor.name = name;
       tensor.slot = slot.as_text();
     }
@@ -192,16 +192,16 @@ void take_optimizer(Checkpoint& checkpoint, Source& source, const ShardSet& file
     for (const size_t end = id + saved.group_sizes[i]; id < end; ++id) {
       Candidate& candidate = candidates[chosen[id]];
       pairs.push_back(Value::list({saved.parameters[id].key, candidate.sharded.key}));
-      for (const Sharded::Member& member : candidate.sharded.members) group.parameters.push_back(member.name);
+      for (const Sharded::Original& member : candidate.sharded.members) group.parameters.push_back(member.name);
       if (!saved.parameters[id].slots.is_none())
         take_slots(checkpoint, source, files, saved.parameters[id].slots, candidate);
     }
-    checkpoint.optimizer.groups.push_back(std::move(group));
+    checkpoint.main().optimizer().groups.push_back(std::move(group));
     groups.push_back(pairs);
     param_names.push_back(saved.groups[i].get("param_names"));
   }
   if (id != saved.parameters.size()) throw input_error("the optimizer has state that no group lists");
-  checkpoint.optimizer.other_keys = files.attach_common(checkpoint, saved.other_keys);
+  checkpoint.main().optimizer().other_keys = files.attach_common(checkpoint, saved.other_keys);
   checkpoint.native.set("groups", groups);
   checkpoint.native.set("param_names", param_names);
 }

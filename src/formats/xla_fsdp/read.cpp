@@ -53,15 +53,15 @@ void take_model(Checkpoint& checkpoint, const ShardSet& files, std::vector<Candi
       if (!by_key.contains(key))
         throw input_error("the model has the shard '{}', which shard_metadata does not describe", key);
       Candidate& candidate = *by_key.at(key);
-      std::ranges::move(assemble(files, value, candidate.sharded, ""), std::back_inserter(checkpoint.model));
+      std::ranges::move(assemble(files, value, candidate.sharded, ""), std::back_inserter(checkpoint.main().tensors));
       const std::vector<uint32_t> content = content_of(files, value, catalog);
       candidate.repeats = !content.empty() && !contents.insert(content).second;
       candidate.shard_shape = files.view(0, value).shape;
     } else if (value.is_tensor()) {
-      checkpoint.model.push_back(Tensor::of(name, files.view(0, value)));
+      checkpoint.main().tensors.push_back(Tensor::of(name, files.view(0, value)));
       if (!files.is_replicated(value)) differing.push_back(name);
     } else {
-      checkpoint.model_extras.set(name, files.attach_common(checkpoint, value));
+      checkpoint.main().extras.set(name, files.attach_common(checkpoint, value));
     }
   }
   if (!differing.empty())

@@ -132,7 +132,7 @@ std::vector<Tensor> assemble(const ShardSet& files, const Value& shard, const Sh
   const int64_t length = first.shape[0];
   std::vector<Tensor> tensors;
   Range member_range;
-  for (const Sharded::Member& member : sharded.members) {
+  for (const Sharded::Original& member : sharded.members) {
     Tensor& tensor = tensors.emplace_back(Tensor{member.name, slot, first.dtype, member.shape});
     member_range = {member_range.end, member_range.end + (by_rows ? member.shape[0] : tensor.count())};
     for (int64_t at = member_range.begin; at < member_range.end;) {
@@ -140,8 +140,11 @@ std::vector<Tensor> assemble(const ShardSet& files, const Value& shard, const Sh
       const Range part = member_range.within({at, (rank + 1) * length});
       const View view =
           files.view(rank, shard).crop(Box::whole(first.shape).with(0, {at - rank * length, part.end - rank * length}));
-      by_rows ? tensor.add(view, Box::whole(view.shape).with(0, part).origin)
-              : tensor.add_flat(view, at - member_range.begin);
+      if (by_rows) {
+        tensor.add(view, Box::whole(view.shape).with(0, part).origin);
+      } else {
+        tensor.add_flat(view, at - member_range.begin);
+      }
       at = part.end;
     }
     tensor.finish();

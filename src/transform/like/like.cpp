@@ -4,7 +4,7 @@
 
 #include "base/endian.hpp"
 #include "base/text.hpp"
-#include "transform/like/carrier.hpp"
+#include "transform/like/template_fit.hpp"
 
 namespace reshard {
 
@@ -46,25 +46,29 @@ void Resets::finish(Notes& notes) const {
   }
 }
 
-Value Carrier::adopt(const Value& tree) const {
+Value TemplateFit::adopt(const Value& tree) const {
   return checkpoint.attach(tree, [&](size_t position) { return like.attached.at(position); });
 }
 
-Tensor Carrier::scalar_like(const Tensor& kind, double number) const {
+Tensor TemplateFit::scalar_like(const Tensor& kind, double number) const {
   // Any other type could not hold a count exactly.
   const bool fits_float32 = kind.dtype == DType::float32 && static_cast<float>(number) == number;
   const DType dtype = is_integral(kind.dtype) ? DType::int64 : fits_float32 ? DType::float32 : DType::float64;
   std::string bytes;
-  dtype == DType::int64 ? append(bytes, static_cast<int64_t>(number))
-  : fits_float32        ? append(bytes, static_cast<float>(number))
-                        : append(bytes, number);
+  if (dtype == DType::int64) {
+    append(bytes, static_cast<int64_t>(number));
+  } else if (fits_float32) {
+    append(bytes, static_cast<float>(number));
+  } else {
+    append(bytes, number);
+  }
   Tensor tensor = Tensor::of(kind.name, View::dense(catalog.add_bytes(bytes), 0, dtype, {}));
   tensor.slot = kind.slot;
   tensor.plain_number = kind.plain_number;
   return tensor;
 }
 
-void Carrier::widen(Tensor& tensor, DType dtype) const {
+void TemplateFit::widen(Tensor& tensor, DType dtype) const {
   if (tensor.dtype == dtype) return;
   if (is_castable(tensor.dtype) && is_castable(dtype) && item_bytes(dtype) > item_bytes(tensor.dtype)) {
     tensor.dtype = dtype;
@@ -74,14 +78,15 @@ void Carrier::widen(Tensor& tensor, DType dtype) const {
   }
 }
 
-void Carrier::carry_side_files() {
+void TemplateFit::carry_side_files() {
   for (const SideFile& file : like.side_files) {
     const std::string& name = file.content.name;
-    const bool is_the_jobs = file.describes_model || name == "training_args.bin";
+    const bool comes_from_template = file.describes_model || name == "training_args.bin";
     if (file.shard || contains(name, "rng")) continue;  // A rank without such a file keeps its seed.
     const Resets::Names names{name, name.substr(0, name.find('.'))};
-    if (!is_the_jobs && checkpoint.side_file(name) == nullptr) resets.need(names, "only the template has this file");
-    if (!is_the_jobs && !resets.has(names)) continue;
+    if (!comes_from_template && checkpoint.side_file(name) == nullptr)
+      resets.need(names, "only the template has this file");
+    if (!comes_from_template && !resets.has(names)) continue;
     std::erase_if(checkpoint.side_files, [&](const SideFile& own) { return own.content.name == name; });
     checkpoint.side_files.push_back(file);
   }
@@ -89,13 +94,13 @@ void Carrier::carry_side_files() {
 
 void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
                   Catalog& catalog) {
-  Carrier carrier{checkpoint, like, catalog, Resets(resets)};
-  carrier.carry_model();
-  carrier.carry_optimizer();
-  carrier.carry_state();
-  carrier.carry_side_files();
-  carrier.resets.finish(checkpoint.notes);
-  checkpoint.native = carrier.adopt(like.native);
+  TemplateFit fit{checkpoint, like, catalog, Resets(resets)};
+  fit.carry_model();
+  fit.carry_optimizer();
+  fit.carry_state();
+  fit.carry_side_files();
+  fit.resets.finish(checkpoint.notes);
+  checkpoint.native = fit.adopt(like.native);
   checkpoint.training_dtype = like.training_dtype;
 }
 

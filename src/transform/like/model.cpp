@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/tensor_tree.hpp"
-#include "transform/like/carrier.hpp"
+#include "transform/like/template_fit.hpp"
 
 namespace reshard {
 namespace {
@@ -48,18 +48,18 @@ std::string suggest_rename(const Names& missing, const Names& extra) {
 
 }  // namespace
 
-void Carrier::carry_model() {
-  const TensorIndex own(checkpoint.model);
-  const TensorIndex wanted(like.model);
+void TemplateFit::carry_model() {
+  const TensorIndex own(checkpoint.main().tensors);
+  const TensorIndex wanted(like.main().tensors);
   std::vector<Tensor> model;
   Names missing;
   Names extra;
   Names faults;
-  for (const Tensor& place : like.model) {
+  for (const Tensor& place : like.main().tensors) {
     const Tensor* value = own.find(place.name);
     if (value == nullptr) {
-      const Tensor* twin =
-          twin_of(place, like.model, catalog, [&](const Tensor& other) { return own.find(other.name) != nullptr; });
+      const Tensor* twin = twin_of(place, like.main().tensors, catalog,
+                                   [&](const Tensor& other) { return own.find(other.name) != nullptr; });
       value = twin != nullptr ? own.find(twin->name) : nullptr;
     }
     if (resets.has({place.name})) value = &place;
@@ -77,11 +77,11 @@ void Carrier::carry_model() {
     Tensor& tensor = model.emplace_back(*value);
     std::tie(tensor.name, tensor.tied_to) = std::tie(place.name, place.tied_to);
     widen(tensor, place.dtype);
-    if (value == &place) checkpoint.working_copies.clear();
+    if (value == &place) checkpoint.main().working_copies.clear();
   }
-  for (const Tensor& tensor : checkpoint.model) {
+  for (const Tensor& tensor : checkpoint.main().tensors) {
     const auto is_wanted = [&](const Tensor& other) { return wanted.find(other.name) != nullptr; };
-    if (!is_wanted(tensor) && twin_of(tensor, checkpoint.model, catalog, is_wanted) == nullptr)
+    if (!is_wanted(tensor) && twin_of(tensor, checkpoint.main().tensors, catalog, is_wanted) == nullptr)
       extra.push_back(tensor.name);
   }
   if (constexpr size_t most = 3; faults.size() > most) {
@@ -92,21 +92,21 @@ void Carrier::carry_model() {
   if (!extra.empty()) faults.push_back(fmt::format("only the source has {}", list_some(extra)));
   if (!faults.empty())
     throw input_error("does not match the template: {}{}", join(faults, "; "), suggest_rename(missing, extra));
-  checkpoint.model = std::move(model);
+  checkpoint.main().tensors = std::move(model);
 
-  Value extras = adopt(like.model_extras);
-  for (const auto& entry : like.model_extras.entries()) {
+  Value extras = adopt(like.main().extras);
+  for (const auto& entry : like.main().extras.entries()) {
     const Resets::Names names{to_string(TreePath{entry.first})};
-    if (!checkpoint.model_extras.has(entry.first) && !entry.second.is_none())
+    if (!checkpoint.main().extras.has(entry.first) && !entry.second.is_none())
       resets.need(names, "only the template's model has it");
-    if (checkpoint.model_extras.has(entry.first) && !resets.has(names))
-      extras.set(entry.first, checkpoint.model_extras.at(entry.first));
+    if (checkpoint.main().extras.has(entry.first) && !resets.has(names))
+      extras.set(entry.first, checkpoint.main().extras.at(entry.first));
   }
-  for (const auto& entry : checkpoint.model_extras.entries()) {
+  for (const auto& entry : checkpoint.main().extras.entries()) {
     if (!extras.has(entry.first) && !entry.second.is_none())
       resets.need({to_string(TreePath{entry.first})}, "only the source's model has it");
   }
-  checkpoint.model_extras = extras;
+  checkpoint.main().extras = extras;
 }
 
 }  // namespace reshard

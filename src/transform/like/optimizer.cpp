@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/tensor_tree.hpp"
-#include "transform/like/carrier.hpp"
+#include "transform/like/template_fit.hpp"
 
 namespace reshard {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using Slots = std::unordered_map<std::string, std::vector<const Tensor*>>;
 
 /// These say how an optimizer is implemented, and not how far training has come. They stay the new job's.
-bool is_the_jobs(const Value& option) {
+bool comes_from_template(const Value& option) {
   constexpr std::array names{"params",     "param_names",    "name",    "foreach", "fused",
                              "capturable", "differentiable", "sharded", "step"};
   return std::ranges::any_of(names, [&](const char* name) { return option == name; });
@@ -27,7 +27,7 @@ Value as_kind_of(const Value& kind, const Value& value) {
 Value hyperparameters(const ParameterGroup& group) {
   Value options = Value::dict();
   for (const auto& [key, value] : group.options.entries()) {
-    if (!is_the_jobs(key)) options.set(key, value.is_sequence() ? Value::list(value.items()) : value);
+    if (!comes_from_template(key)) options.set(key, value.is_sequence() ? Value::list(value.items()) : value);
   }
   return options;
 }
@@ -96,11 +96,11 @@ Tensor zeros_like(const Tensor& place, Catalog& catalog) {
   return tensor;
 }
 
-std::vector<Tensor> carry_slots(Carrier& carrier) {
-  const Optimizer& own = carrier.checkpoint.optimizer;
-  const Optimizer& like = carrier.like.optimizer;
+std::vector<Tensor> carry_slots(TemplateFit& fit) {
+  const Optimizer& own = fit.checkpoint.main().optimizer();
+  const Optimizer& like = fit.like.main().optimizer();
   if (like.tensors.empty() && !like.groups.empty())
-    return carrier.resets.has({"optimizer"}) ? std::vector<Tensor>() : own.tensors;
+    return fit.resets.has({"optimizer"}) ? std::vector<Tensor>() : own.tensors;
   const Slots values = slots_by_parameter(own);
   const Slots places = slots_by_parameter(like);
   const std::set<std::string> own_slots = slot_names(own);
@@ -109,58 +109,59 @@ std::vector<Tensor> carry_slots(Carrier& carrier) {
   for (const Tensor& place : like.tensors) {
     const Tensor* value = find_slot(values, place.name, place.slot);
     const Resets::Names names = names_of_slot(place, own_slots);
-    if (value == nullptr) carrier.resets.need(names, "only the template has this optimizer state");
-    if (value == nullptr || carrier.resets.has(names)) {
-      tensors.push_back(zeros_like(place, carrier.catalog));
+    if (value == nullptr) fit.resets.need(names, "only the template has this optimizer state");
+    if (value == nullptr || fit.resets.has(names)) {
+      tensors.push_back(zeros_like(place, fit.catalog));
     } else if (value->shape != place.shape) {
       throw input_error("does not match the template: '{}' has the shape {}, not {}", place.key(),
                         to_string(value->shape), to_string(place.shape));
-    } else if (const std::optional<double> number = value->number(carrier.catalog);
+    } else if (const std::optional<double> number = value->number(fit.catalog);
                number && (value->plain_number != place.plain_number || value->dtype != place.dtype)) {
-      tensors.push_back(carrier.scalar_like(place, *number));
+      tensors.push_back(fit.scalar_like(place, *number));
     } else {
-      carrier.widen(tensors.emplace_back(*value), place.dtype);
+      fit.widen(tensors.emplace_back(*value), place.dtype);
     }
   }
   for (const Tensor& tensor : own.tensors) {
     if (find_slot(places, tensor.name, tensor.slot) == nullptr)
-      carrier.resets.need(names_of_slot(tensor, like_slots), "only the source has this optimizer state");
+      fit.resets.need(names_of_slot(tensor, like_slots), "only the source has this optimizer state");
   }
   return tensors;
 }
 
-Value carry_options(Carrier& carrier, const ParameterGroup& place, const Value& own) {
-  Value options = carrier.adopt(place.options);
+Value carry_options(TemplateFit& fit, const ParameterGroup& place, const Value& own) {
+  Value options = fit.adopt(place.options);
   for (const auto& [key, value] : place.options.entries()) {
-    if (is_the_jobs(key)) continue;
+    if (comes_from_template(key)) continue;
     const Resets::Names names{to_string(TreePath{key}), "optimizer"};
-    if (key == "lr" && !own.has(key)) carrier.resets.need(names, "the source records no learning rate");
-    if (own.has(key) && !carrier.resets.has(names)) options.set(key, as_kind_of(value, own.at(key)));
+    if (key == "lr" && !own.has(key)) fit.resets.need(names, "the source records no learning rate");
+    if (own.has(key) && !fit.resets.has(names)) options.set(key, as_kind_of(value, own.at(key)));
   }
   return options;
 }
 
 }  // namespace
 
-void Carrier::carry_optimizer() {
-  Optimizer& own = checkpoint.optimizer;
+void TemplateFit::carry_optimizer() {
+  Optimizer& own = checkpoint.main().optimizer();
   const bool starts_afresh = resets.has({"optimizer"});
   if (starts_afresh) own = {};
   if (own.naming != Optimizer::Naming::known)
     throw input_error(
         "does not tell which parameter each optimizer id is; list the names for --optimizer-names, or add --reset "
         "optimizer");
-  if (like.optimizer.naming != Optimizer::Naming::known)
+  if (like.main().optimizer().naming != Optimizer::Naming::known)
     throw input_error(
         "the template does not tell which parameter each optimizer id is; save it with an optimizer that was given "
         "named_parameters()");
-  source_groups = match_groups(own, like.optimizer);
+  source_groups = match_groups(own, like.main().optimizer());
 
-  Optimizer result{
-      .tensors = carry_slots(*this), .other_slots = own.other_slots, .other_keys = adopt(like.optimizer.other_keys)};
+  Optimizer result{.tensors = carry_slots(*this),
+                   .other_slots = own.other_slots,
+                   .other_keys = adopt(like.main().optimizer().other_keys)};
   const Slots slots = slots_by_parameter(result);
-  for (size_t g = 0; g < like.optimizer.groups.size(); ++g) {
-    const ParameterGroup& place = like.optimizer.groups[g];
+  for (size_t g = 0; g < like.main().optimizer().groups.size(); ++g) {
+    const ParameterGroup& place = like.main().optimizer().groups[g];
     const bool is_idle = !source_groups[g] && !own.groups.empty();
     Value options =
         is_idle ? adopt(place.options)
@@ -172,11 +173,13 @@ void Carrier::carry_optimizer() {
     result.groups.push_back({options, place.parameters});
   }
   for (const auto& [key, value] : own.other_keys.entries()) {
-    result.other_keys.has(key)
-        ? result.other_keys.set(key, value)
-        : resets.need({"optimizer." + to_string(TreePath{key})}, "only the source's optimizer has it");
+    if (result.other_keys.has(key)) {
+      result.other_keys.set(key, value);
+    } else {
+      resets.need({"optimizer." + to_string(TreePath{key})}, "only the source's optimizer has it");
+    }
   }
-  for (const auto& entry : like.optimizer.other_keys.entries()) {
+  for (const auto& entry : like.main().optimizer().other_keys.entries()) {
     if (!own.other_keys.has(entry.first))
       resets.need({"optimizer." + to_string(TreePath{entry.first})}, "only the template's optimizer has it");
   }

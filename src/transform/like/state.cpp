@@ -3,8 +3,8 @@
 
 #include "base/text.hpp"
 #include "pytorch/dropped.hpp"
-#include "transform/like/carrier.hpp"
 #include "transform/like/state_parts.hpp"
+#include "transform/like/template_fit.hpp"
 
 namespace reshard {
 namespace {
@@ -17,12 +17,12 @@ int64_t position_of(const Value& scheduler) {
                                      : checked_add(scheduler.at("last_batch_iteration").as_integer(), 1);
 }
 
-class StateCarrier {
+class StateFit {
  public:
-  explicit StateCarrier(Carrier& carrier)
-      : carrier_(carrier),
-        own_(carrier.checkpoint),
-        state_(carrier.adopt(carrier.like.state)),
+  explicit StateFit(TemplateFit& fit)
+      : fit_(fit),
+        own_(fit.checkpoint),
+        state_(fit.adopt(fit.like.state)),
         sources_(parts_of_state(own_.state)),
         places_(parts_of_state(state_)) {
     for (const StatePart& part : sources_) by_path_.emplace(to_string(part.path), &part);
@@ -32,20 +32,20 @@ class StateCarrier {
     for (const StatePart& place : places_) {
       const StatePart* source = source_of(place);
       if (source != nullptr) taken_.insert(source);
-      if (carrier_.resets.has(names_of(place, own_.state))) continue;
+      if (fit_.resets.has(names_of(place, own_.state))) continue;
       if (const std::optional<Value> value = value_for(place, source)) {
         Value parent = *find_at(state_, {place.path.begin(), place.path.end() - 1});
         parent.set(place.path.back(), *value);
       } else if (place.kind != Kind::optional) {
-        carrier_.resets.need(names_of(place, own_.state),
-                             source != nullptr ? "the two have different kinds" : "only the template has it");
+        fit_.resets.need(names_of(place, own_.state),
+                         source != nullptr ? "the two have different kinds" : "only the template has it");
       }
     }
     for (const StatePart& source : sources_) {
       if (taken_.contains(&source) || source.value == 0 || source.value == false) continue;
       if (source.kind == Kind::plain || source.kind == Kind::scheduler) {
-        carrier_.resets.need(names_of(source, state_), "only the source has it");
-      } else if (!carrier_.resets.has(names_of(source, state_)) && source.kind != Kind::step) {
+        fit_.resets.need(names_of(source, state_), "only the source has it");
+      } else if (!fit_.resets.has(names_of(source, state_)) && source.kind != Kind::step) {
         own_.notes.dropped("'{}', which the template has no place for", names_of(source, state_).front());
       }
     }
@@ -90,17 +90,17 @@ class StateCarrier {
 
   Value number_like(const Value& kind, double number) {
     if (!kind.is_tensor()) return kind.is_integer() ? Value(std::llround(number)) : Value(number);
-    own_.attached.push_back(carrier_.scalar_like(own_.attached.at(kind.as_tensor()), number));
+    own_.attached.push_back(fit_.scalar_like(own_.attached.at(kind.as_tensor()), number));
     return Value::tensor(own_.attached.size() - 1);
   }
 
   /// What a count of the template's would be at the source's step.
   std::optional<Value> scaled(const Value& count, const std::string& name) {
     const std::optional<double> number =
-        count.is_tensor() ? own_.attached.at(count.as_tensor()).number(carrier_.catalog) : count.as_number();
-    if (!number || !own_.step || carrier_.like.step.value_or(0) == 0) return std::nullopt;
+        count.is_tensor() ? own_.attached.at(count.as_tensor()).number(fit_.catalog) : count.as_number();
+    if (!number || !own_.step || fit_.like.step.value_or(0) == 0) return std::nullopt;
     own_.notes.guessed("'{}' is the template's count per step, times the source's {} steps", name, *own_.step);
-    return number_like(count, *number / static_cast<double>(*carrier_.like.step) * static_cast<double>(*own_.step));
+    return number_like(count, *number / static_cast<double>(*fit_.like.step) * static_cast<double>(*own_.step));
   }
 
   std::optional<Value> timestamp_for(const Value& place, const StatePart* source) {
@@ -120,9 +120,9 @@ class StateCarrier {
   /// A list with one item for each of the source's groups, for the template's groups.
   [[nodiscard]] Value regrouped(const Value& place, const Value& items) const {
     Value result = place.shallow_copy();
-    for (size_t g = 0; g < std::min(place.items().size(), carrier_.source_groups.size()); ++g) {
-      if (carrier_.source_groups[g].value_or(SIZE_MAX) < items.items().size())
-        result.set_item(g, items.item(*carrier_.source_groups[g]));
+    for (size_t g = 0; g < std::min(place.items().size(), fit_.source_groups.size()); ++g) {
+      if (fit_.source_groups[g].value_or(SIZE_MAX) < items.items().size())
+        result.set_item(g, items.item(*fit_.source_groups[g]));
     }
     return result;
   }
@@ -146,10 +146,14 @@ class StateCarrier {
     if (place.has("_schedulers") || place.has("num_bad_epochs"))
       return std::nullopt;  // These have more state than a position.
     const int64_t position = position_of(source);
-    place.has("last_epoch") ? result.set("last_epoch", position) : result.set("last_batch_iteration", position - 1);
+    if (place.has("last_epoch")) {
+      result.set("last_epoch", position);
+    } else {
+      result.set("last_batch_iteration", position - 1);
+    }
     if (place.has("_step_count")) result.set("_step_count", checked_add(position, 1));
     Value rates = Value::list();
-    for (const ParameterGroup& group : own_.optimizer.groups) rates.push_back(group.options.get("lr"));
+    for (const ParameterGroup& group : own_.main().optimizer().groups) rates.push_back(group.options.get("lr"));
     if (place.has("_last_lr")) result.set("_last_lr", rates);
     own_.notes.remark(
         "the schedulers are of different classes, so the new job's is set to step {}; see that it has the same curve",
@@ -157,7 +161,7 @@ class StateCarrier {
     return result;
   }
 
-  Carrier& carrier_;
+  TemplateFit& fit_;
   Checkpoint& own_;
   Value state_;
   std::vector<StatePart> sources_;
@@ -167,10 +171,10 @@ class StateCarrier {
 };
 
 /// Only the framework that saved a rank's own state can use it; and if its ranks form a grid, only on that grid.
-void carry_shard_state(Carrier& carrier) {
-  Checkpoint& own = carrier.checkpoint;
-  const Checkpoint& like = carrier.like;
-  const bool resets_rng = carrier.resets.has({"rng"});
+void carry_shard_state(TemplateFit& fit) {
+  Checkpoint& own = fit.checkpoint;
+  const Checkpoint& like = fit.like;
+  const bool resets_rng = fit.resets.has({"rng"});
   const bool has_same_ranks = own.format == like.format && own.native.get("rng_shape") == like.native.get("rng_shape");
   if (has_same_ranks && !own.shard_state.empty() && !resets_rng) return;
   const auto first_of = [](const Checkpoint& checkpoint) {
@@ -178,18 +182,17 @@ void carry_shard_state(Carrier& carrier) {
   };
   for (const Value& of_shard : {first_of(own), first_of(like)}) {
     for (const auto& entry : of_shard.entries()) {
-      if (!is_rng_key(entry.first))
-        carrier.resets.need({to_string(TreePath{entry.first})}, "it differs from rank to rank");
+      if (!is_rng_key(entry.first)) fit.resets.need({to_string(TreePath{entry.first})}, "it differs from rank to rank");
     }
   }
   if (!own.shard_state.empty()) note_dropped_entries(own.notes, "state of single shards", own.shard_state.front());
-  own.shard_state = carrier.adopt(Value::list(like.shard_state)).items();
+  own.shard_state = fit.adopt(Value::list(like.shard_state)).items();
 }
 
 }  // namespace
 
-void Carrier::carry_state() {
-  checkpoint.state = StateCarrier(*this).carry();
+void TemplateFit::carry_state() {
+  checkpoint.state = StateFit(*this).carry();
   carry_shard_state(*this);
 }
 

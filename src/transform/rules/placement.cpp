@@ -88,13 +88,13 @@ void require_degree(std::string_view option, int64_t degree, int64_t most, std::
 }
 
 void check_state_follows_parameters(const Checkpoint& checkpoint) {
-  if (checkpoint.optimizer.naming != Optimizer::Naming::known) {
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
     throw input_error(
         "does not tell which parameter each optimizer id is, so rules cannot be applied to its state; use "
         "--optimizer-names or --only model");
   }
-  const TensorIndex model(checkpoint.model);
-  for (const Tensor& tensor : checkpoint.optimizer.tensors) {
+  const TensorIndex model(checkpoint.main().tensors);
+  for (const Tensor& tensor : checkpoint.main().optimizer().tensors) {
     const Tensor* parameter = model.find(tensor.name);
     if (tensor.shape.empty() || parameter == nullptr || tensor.shape == parameter->shape) continue;
     throw input_error("'{}' has the shape {}, not its parameter's {}, so no rule fits it; use --only model",
@@ -123,12 +123,13 @@ Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, const 
       for (const TensorIndex& index : indices) copies.push_back(index.find(tensor.key()));
       const Rule& rule = rules.placing(tensor);
       merged.push_back(merger.merge(copies, rule));
-      first.rule_by_name[tensor.name] = rule.label;
+      merged.back().rule = rule.label;
     }
     return merged;
   };
-  first.model = merge_all([](const Checkpoint& rank) -> auto& { return rank.model; });
-  first.optimizer.tensors = merge_all([](const Checkpoint& rank) -> auto& { return rank.optimizer.tensors; });
+  first.main().tensors = merge_all([](const Checkpoint& rank) -> auto& { return rank.main().tensors; });
+  first.main().optimizer().tensors =
+      merge_all([](const Checkpoint& rank) -> auto& { return rank.main().optimizer().tensors; });
   for (size_t rank = 1; rank < ranks.size(); ++rank) {
     first.notes.add(ranks[rank].notes);
     first.shards += ranks[rank].shards;
@@ -147,7 +148,7 @@ Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, const 
     first.state = first.state.without({entry.first.as_text()});
     first.notes.dropped("{}, which belongs to one tensor-parallel rank", describe(entry.first));
   }
-  first.working_copies.clear();
+  first.main().working_copies.clear();
   first.native = {};
   return std::move(first);
 }

@@ -140,17 +140,12 @@ void translate(Checkpoint& checkpoint, const Rules& rules, Direction direction, 
   for (const std::string& name : names) {
     const auto shares = translator.shares_of(name);
     if (shares && shares->empty()) dropped.push_back(name);
-    if (!shares || direction == Direction::backward) continue;
-    const std::string before = checkpoint.rule_by_name[name];
-    const std::string& label = rules.translating(name)->label;
-    for (const Share& share : *shares)
-      checkpoint.rule_by_name[share.name] = before.empty() || before == label ? label : before + ", " + label;
   }
   if (!dropped.empty()) checkpoint.notes.dropped("{}, as the rules say", list_some(dropped));
-  translator.apply(checkpoint.model);
-  translator.apply(checkpoint.optimizer.tensors);
+  translator.apply(checkpoint.main().tensors);
+  translator.apply(checkpoint.main().optimizer().tensors);
   std::map<std::string, const ParameterGroup*> group_of;
-  for (ParameterGroup& group : checkpoint.optimizer.groups) {
+  for (ParameterGroup& group : checkpoint.main().optimizer().groups) {
     for (const std::string& name : std::exchange(group.parameters, {})) {
       for (const Share& share : translator.shares_of(name).value_or(std::vector<Share>{{name}})) {
         const auto [known, is_new] = group_of.emplace(share.name, &group);
@@ -161,11 +156,11 @@ void translate(Checkpoint& checkpoint, const Rules& rules, Direction direction, 
     }
     group.options = group.options.without({"param_names"});
   }
-  if (!checkpoint.optimizer.other_slots.empty())
+  if (!checkpoint.main().optimizer().other_slots.empty())
     throw input_error("has optimizer state that is no tensor, to which rules do not apply; use --only model");
-  checkpoint.model_extras = checkpoint.model_extras.shallow_copy();
-  checkpoint.model_extras.set_attributes({});
-  checkpoint.working_copies.clear();
+  checkpoint.main().extras = checkpoint.main().extras.shallow_copy();
+  checkpoint.main().extras.set_attributes({});
+  checkpoint.main().working_copies.clear();
 }
 
 }  // namespace reshard

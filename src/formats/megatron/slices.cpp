@@ -1,4 +1,4 @@
-#include "formats/megatron/members.hpp"
+#include "formats/megatron/slices.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace reshard::megatron {
 
-const Tensor& Member::slot(std::string_view name) const {
+const Tensor& RankSlice::slot(std::string_view name) const {
   const auto found = std::ranges::find(slots, name, &Tensor::slot);
   if (found != slots.end()) return *found;
   throw input_error("'{}' has no {}, which Megatron's optimizer needs; use --only model", weight.name, name);
@@ -31,7 +31,7 @@ std::vector<Rank> holders_of(Chain chain, const Grid& grid) {
 Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
     : args(Args::of(checkpoint)),
       grid(args),
-      scheme(args, pointers_to(checkpoint.model), own_rules),
+      scheme(args, pointers_to(checkpoint.main().tensors), own_rules),
       local_experts_(std::max<int64_t>(args.count("num_experts", 1) / grid.ep, 1)) {
   const std::optional<std::vector<int64_t>> counts = layers_by_chunk(args);
   if (!counts) throw input_error("its args have {} layers, which do not fit its pipeline", args.count("num_layers"));
@@ -40,12 +40,12 @@ Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
     layers_.insert(layers_.end(), (*counts)[i], {i % grid.pp, i / grid.pp, std::ssize(layers_)});
 
   std::vector<std::string> names;
-  for (const Tensor& tensor : checkpoint.model) names.push_back(tensor.name);
+  for (const Tensor& tensor : checkpoint.main().tensors) names.push_back(tensor.name);
   const std::optional<std::vector<size_t>> order = scheme.module_order(names);
   has_order_ = order && checkpoint.native.get("stock_order") != false;
-  auto slots = slots_by_parameter(checkpoint.optimizer);
+  auto slots = slots_by_parameter(checkpoint.main().optimizer());
   for (size_t i = 0; i < names.size(); ++i) {
-    const Tensor& tensor = checkpoint.model[order ? (*order)[i] : i];
+    const Tensor& tensor = checkpoint.main().tensors[order ? (*order)[i] : i];
     Entry& entry = entries_.emplace_back(
         Entry{&tensor, slots[tensor.first_name()], Name::parse(tensor.name), scheme.rules().find_placing(tensor.name)});
     std::erase_if(entry.slots, [](const Tensor* slot) { return slot->slot == "step"; });
@@ -74,9 +74,9 @@ std::string Distribution::key_of(Name name, const Place& place) const {
   return is_fused && !name.expert ? with_fused_norms(name.text()) : name.text(scheme.is_grouped());
 }
 
-std::vector<Member> Distribution::members_of(Rank rank, std::optional<Chain> chain) const {
+std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> chain) const {
   const bool is_tied = std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.tensor->tied_to.empty(); });
-  std::vector<Member> members;
+  std::vector<RankSlice> slices;
   for (const Entry& entry : entries_) {
     const Tensor& whole = *entry.tensor;
     const bool is_expert = entry.name.expert.has_value();
@@ -95,13 +95,13 @@ std::vector<Member> Distribution::members_of(Rank rank, std::optional<Chain> cha
     };
     std::optional<Tensor> weight = cut(whole);
     if (!weight) continue;
-    Member& member = members.emplace_back(Member{key_of(entry.name, *place), place->chunk, std::move(*weight)});
-    for (const Tensor* slot : entry.slots) member.slots.push_back(cut(*slot).value_or(*slot));
-    member.is_expert = is_expert;
-    member.is_shared = is_tied && grid.pp > 1 && whole.first_name() == embedding_name;
+    RankSlice& slice = slices.emplace_back(RankSlice{key_of(entry.name, *place), place->chunk, std::move(*weight)});
+    for (const Tensor* slot : entry.slots) slice.slots.push_back(cut(*slot).value_or(*slot));
+    slice.is_expert = is_expert;
+    slice.is_shared = is_tied && grid.pp > 1 && whole.first_name() == embedding_name;
   }
-  std::ranges::stable_sort(members, {}, &Member::chunk);
-  return members;
+  std::ranges::stable_sort(slices, {}, &RankSlice::chunk);
+  return slices;
 }
 
 void Distribution::require_order(std::string_view remedy) const {
@@ -112,22 +112,21 @@ void Distribution::require_order(std::string_view remedy) const {
       remedy);
 }
 
-void join_members(const std::vector<std::vector<Member>>& by_rank, const Grid& grid, const Scheme& scheme,
-                  const Catalog& catalog, Checkpoint& checkpoint) {
+void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid& grid, const Scheme& scheme,
+                 const Catalog& catalog, Checkpoint& checkpoint) {
   for (const bool experts : {false, true}) {
     std::vector<Checkpoint> ranks(std::min<size_t>(by_rank.size(), experts ? grid.etp : grid.tp));
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      for (const Member& member : by_rank[rank]) {
-        if (member.is_expert != experts) continue;
-        ranks[rank].model.push_back(member.weight);
-        for (const Tensor& slot : member.slots)
-          ranks[rank].optimizer.tensors.emplace_back(slot).name = member.weight.name;
+      for (const RankSlice& slice : by_rank[rank]) {
+        if (slice.is_expert != experts) continue;
+        ranks[rank].main().tensors.push_back(slice.weight);
+        for (const Tensor& slot : slice.slots)
+          ranks[rank].main().optimizer().tensors.emplace_back(slot).name = slice.weight.name;
       }
     }
     Checkpoint whole = merge_ranks(std::move(ranks), scheme.rules(), catalog);
-    std::ranges::move(whole.model, std::back_inserter(checkpoint.model));
-    std::ranges::move(whole.optimizer.tensors, std::back_inserter(checkpoint.optimizer.tensors));
-    checkpoint.rule_by_name.merge(whole.rule_by_name);
+    std::ranges::move(whole.main().tensors, std::back_inserter(checkpoint.main().tensors));
+    std::ranges::move(whole.main().optimizer().tensors, std::back_inserter(checkpoint.main().optimizer().tensors));
     checkpoint.notes.add(whole.notes);
   }
 }

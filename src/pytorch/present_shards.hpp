@@ -10,7 +10,7 @@
 namespace reshard {
 
 /// Lets a reader go on without some ranks' files. It must itself refuse a tensor that the others do not cover.
-class Survivors {
+class PresentShards {
  public:
   /// As `order_by_rank`, but ranks may be missing.
   [[nodiscard]] SourceFiles in_order(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
@@ -24,7 +24,8 @@ class Survivors {
   void require_all() const;
 
   /// If shards are missing and `read` refuses its input, the error names them. If it does not, a note does.
-  [[nodiscard]] static std::optional<Checkpoint> read(const std::function<std::optional<Checkpoint>(Survivors&)>& read);
+  [[nodiscard]] static std::optional<Checkpoint> read(
+      const std::function<std::optional<Checkpoint>(PresentShards&)>& read);
 
  private:
   std::optional<Error> refusal_;

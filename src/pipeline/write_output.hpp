@@ -8,7 +8,7 @@ namespace reshard {
 
 /// Collective. Afterwards the destination holds the whole output, or, if this throws, what it held before.
 /// Completes the conversion's manifest.
-Outcome convert(Workspace& workspace, Conversion& conversion, Destination destination);
+Outcome write_output(Workspace& workspace, Conversion& conversion, Destination destination);
 
 /// Collective. Throws what `convert` would for something that is in the way. The notes say what it would remove.
 [[nodiscard]] Notes check_destination(Workspace& workspace, const Conversion& conversion, Destination destination);

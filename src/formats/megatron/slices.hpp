@@ -11,7 +11,7 @@ namespace reshard::megatron {
 inline constexpr const char* master_slot = "param";
 
 /// One rank's slice of a tensor.
-struct Member {
+struct RankSlice {
   std::string key;  ///< In the state dict of its chunk.
   int chunk = 0;
   Tensor weight;  ///< It has the name of the whole.
@@ -63,7 +63,7 @@ class Distribution {
   [[nodiscard]] std::string key_of(Name name, const Place& place) const;
 
   /// All that the rank holds, or the parameters of one of its optimizers.
-  [[nodiscard]] std::vector<Member> members_of(Rank rank, std::optional<Chain> chain = std::nullopt) const;
+  [[nodiscard]] std::vector<RankSlice> slices_of(Rank rank, std::optional<Chain> chain = std::nullopt) const;
   /// Optimizer state that has no names can be placed only by the order of the modules.
   void require_order(std::string_view remedy) const;
 
@@ -79,8 +79,8 @@ class Distribution {
   bool has_order_ = false;
 };
 
-/// Adds to the checkpoint the whole tensors of the slices that tensor-parallel ranks 0, 1, ... have of some members.
-void join_members(const std::vector<std::vector<Member>>& by_rank, const Grid& grid, const Scheme& scheme,
-                  const Catalog& catalog, Checkpoint& checkpoint);
+/// Adds to the checkpoint the whole tensors of the slices that tensor-parallel ranks 0, 1, ... have of some slices.
+void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid& grid, const Scheme& scheme,
+                 const Catalog& catalog, Checkpoint& checkpoint);
 
 }  // namespace reshard::megatron

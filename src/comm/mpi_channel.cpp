@@ -1,14 +1,14 @@
 #include <array>
 
 #include "base/buffer.hpp"
-#include "comm/courier.hpp"
+#include "comm/bulk_channel.hpp"
 
 namespace reshard {
 namespace {
 
-class MpiCourier final : public Courier {
+class MpiChannel final : public BulkChannel {
  public:
-  explicit MpiCourier(Group& group) : group_(group) {}
+  explicit MpiChannel(Group& group) : group_(group) {}
 
   char* buffer(int index, int64_t size) override { return buffers_.at(index).at_least(size); }
   std::unique_ptr<Exchange> start(ExchangeBuffer send, ExchangeBuffer receive) override {
@@ -22,6 +22,6 @@ class MpiCourier final : public Courier {
 
 }  // namespace
 
-std::unique_ptr<Courier> make_mpi_courier(Group& group) { return std::make_unique<MpiCourier>(group); }
+std::unique_ptr<BulkChannel> make_mpi_channel(Group& group) { return std::make_unique<MpiChannel>(group); }
 
 }  // namespace reshard

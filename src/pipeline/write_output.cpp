@@ -1,4 +1,4 @@
-#include "pipeline/convert.hpp"
+#include "pipeline/write_output.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -98,7 +98,7 @@ void sum_over_ranks(const Site& site, Outcome& outcome) {
 
 }  // namespace
 
-Outcome convert(Workspace& workspace, Conversion& conversion, Destination destination) {
+Outcome write_output(Workspace& workspace, Conversion& conversion, Destination destination) {
   settle(destination, conversion);
   const Site site(workspace, conversion, destination);
   Outcome outcome{.sites = site.sites.count()};

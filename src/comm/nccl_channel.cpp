@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 
 #include "base/process.hpp"
-#include "comm/courier.hpp"
+#include "comm/bulk_channel.hpp"
 #include "comm/gpu_link.hpp"
 
 namespace reshard {
@@ -30,9 +30,9 @@ OpenGpuLink load_plugin() {
       ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread
 }
 
-class NcclCourier final : public Courier {
+class NcclChannel final : public BulkChannel {
  public:
-  NcclCourier(Group& group, Seconds patience) : group_(group), patience_(patience) {
+  NcclChannel(Group& group, Seconds patience) : group_(group), patience_(patience) {
     const std::vector<int>& nodes = group.nodes();
     const auto rank_on_node = std::count(nodes.begin(), nodes.begin() + group.rank(), nodes[group.rank()]);
     link_.reset(load_plugin()(static_cast<int>(rank_on_node), group.ranks_on_node()));
@@ -49,9 +49,9 @@ class NcclCourier final : public Courier {
 
  private:
   struct Round final : Exchange {
-    explicit Round(NcclCourier& owner) : courier(owner) {}
-    void wait() override { courier.wait("exchange slices"); }
-    NcclCourier& courier;
+    explicit Round(NcclChannel& owner) : channel(owner) {}
+    void wait() override { channel.wait("exchange slices"); }
+    NcclChannel& channel;
   };
 
   /// The ranks keep in touch over MPI meanwhile, so an error on one stops those that NCCL would leave waiting for it.
@@ -83,8 +83,8 @@ bool has_nccl_plugin() {
   return std::filesystem::exists(path_of_plugin(), unknown);
 }
 
-std::unique_ptr<Courier> make_nccl_courier(Group& group, Seconds patience) {
-  return std::make_unique<NcclCourier>(group, patience);
+std::unique_ptr<BulkChannel> make_nccl_channel(Group& group, Seconds patience) {
+  return std::make_unique<NcclChannel>(group, patience);
 }
 
 }  // namespace reshard

@@ -29,7 +29,7 @@ class Resets {
   std::map<std::string, std::string> refused_;
 };
 
-struct Carrier {
+struct TemplateFit {
   Checkpoint& checkpoint;
   const Checkpoint& like;
   Catalog& catalog;

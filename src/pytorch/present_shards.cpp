@@ -1,4 +1,4 @@
-#include "pytorch/survivors.hpp"
+#include "pytorch/present_shards.hpp"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 
 namespace reshard {
 
-SourceFiles Survivors::in_order(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
-                                std::string_view what) {
+SourceFiles PresentShards::in_order(const SourceFiles& files, const std::vector<int64_t>& ranks, int64_t world,
+                                    std::string_view what) {
   const RankOrder order = order_present_ranks(files, ranks, world, what);
   if (order.size() < static_cast<size_t>(world) && !refusal_) refusal_ = missing_shards(order, world, what);
   if (order.empty()) require_all();
@@ -21,7 +21,7 @@ SourceFiles Survivors::in_order(const SourceFiles& files, const std::vector<int6
   return ordered;
 }
 
-SourceFiles Survivors::files_of(Source& source, const RankedName& name, std::optional<int64_t> world) {
+SourceFiles PresentShards::files_of(Source& source, const RankedName& name, std::optional<int64_t> world) {
   const std::set<int64_t> before = present_;
   SourceFiles files = files_named(source, name);
   if (!are_all())
@@ -34,28 +34,28 @@ SourceFiles Survivors::files_of(Source& source, const RankedName& name, std::opt
   return files;
 }
 
-void Survivors::require_all() const {
+void PresentShards::require_all() const {
   if (refusal_) throw Error(*refusal_);
 }
 
-std::optional<Checkpoint> Survivors::read(const std::function<std::optional<Checkpoint>(Survivors&)>& read) {
-  Survivors survivors;
+std::optional<Checkpoint> PresentShards::read(const std::function<std::optional<Checkpoint>(PresentShards&)>& read) {
+  PresentShards present;
   std::optional<Checkpoint> checkpoint;
   try {
-    checkpoint = read(survivors);
+    checkpoint = read(present);
   } catch (const SharedError&) {
     throw;
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::input && error.path().empty()) survivors.require_all();
+    if (error.kind() == ErrorKind::input && error.path().empty()) present.require_all();
     throw;
   }
-  if (!checkpoint || survivors.are_all()) return checkpoint;
-  checkpoint->shards = static_cast<int>(survivors.world_);
+  if (!checkpoint || present.are_all()) return checkpoint;
+  checkpoint->shards = static_cast<int>(present.world_);
   checkpoint->shard_state.clear();
   checkpoint->state = checkpoint->state.without({"rng"});
   checkpoint->notes.dropped(
       "the state of single shards, since {} of the {} are missing; their replicas have every tensor",
-      survivors.world_ - std::ssize(survivors.present_), survivors.world_);
+      present.world_ - std::ssize(present.present_), present.world_);
   return checkpoint;
 }
 
