@@ -5,7 +5,7 @@
 # to them.
 #
 # A folder with an absent.cpp is optional, under the switch RESHARD_<FOLDER>, or RESHARD_<FOLDER>S. Either that file is
-# compiled, or all its others.
+# compiled, or all its others. A row.cpp is compiled in both cases.
 function(reshard_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "TARGET" "USES;PUBLIC;PRIVATE")
   if(NOT layer_TARGET)
@@ -19,7 +19,7 @@ function(reshard_layer name)
     cmake_path(GET folder FILENAME part)
     string(TOUPPER ${part} part)
     file(GLOB unwanted ${folder}/*.cpp)
-    list(REMOVE_ITEM unwanted ${stand_in})
+    list(REMOVE_ITEM unwanted ${stand_in} ${folder}/row.cpp)
     if(RESHARD_${part} OR RESHARD_${part}S)
       set(unwanted ${stand_in})
     endif()

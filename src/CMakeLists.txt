@@ -13,23 +13,26 @@ reshard_layer(codec USES base model storage
 reshard_layer(bucket USES base model storage codec PRIVATE ${bucket_libraries})
 reshard_layer(comm USES base PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
 reshard_layer(source USES base model storage codec comm)
-reshard_layer(pytorch USES base model storage codec source)
-reshard_layer(transform USES base model storage codec source pytorch)
-reshard_layer(formats USES base model storage codec source pytorch transform PRIVATE ${hdf5_libraries})
+reshard_layer(trainer USES base)
 reshard_layer(plan USES base model)
 reshard_layer(kernels USES base model)
+reshard_layer(pytorch USES base model storage codec source trainer kernels)
+reshard_layer(transform USES base model storage codec source trainer pytorch)
+reshard_layer(family USES base model codec source pytorch transform)
+reshard_layer(formats USES base model storage codec source trainer pytorch transform family PRIVATE ${hdf5_libraries})
 reshard_layer(run USES base model storage codec comm source plan kernels)
-reshard_layer(pipeline USES base model storage codec bucket comm source pytorch formats transform plan run)
-reshard_layer(commands USES base model storage codec comm source pytorch formats transform pipeline PRIVATE Boost::program_options)
+reshard_layer(pipeline USES base model storage codec bucket comm source trainer pytorch family formats transform plan run)
+reshard_layer(commands USES base model storage codec comm source pytorch family formats transform pipeline
+              PRIVATE Boost::program_options)
 reshard_layer(api USES base model codec comm pipeline commands PRIVATE reshard_core TARGET reshard_api)
 
 # Each unit parses the same headers and instantiates the same templates, which costs as much as 700 lines of our own.
 # Units of up to 4,000 lines keep that share small, and still keep several cores busy.
-reshard_unit(foundation base model storage comm source)
+reshard_unit(foundation base model storage comm source trainer)
 reshard_unit(engine plan kernels run bucket)
-reshard_unit(trees pytorch transform)
+reshard_unit(models transform family)
 reshard_unit(megatron formats/megatron formats/meta formats/hf)
-reshard_unit(deepspeed formats/deepspeed formats/dcp formats/composer)
+reshard_unit(deepspeed formats/shared formats/deepspeed formats/dcp formats/composer)
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)
 target_compile_features(reshard_api INTERFACE cxx_std_20)
@@ -45,15 +48,20 @@ if(TARGET nccl_headers)
   install(TARGETS reshard_nccl DESTINATION lib/reshard COMPONENT nccl)
 endif()
 
-# The built-in split rules are compiled in, as the rows of an array.
-file(GLOB rule_sets CONFIGURE_DEPENDS transform/rules/sets/*.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${rule_sets})
-foreach(path ${rule_sets})
-  cmake_path(GET path STEM name)
-  file(READ ${path} json)
-  string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"},\n")
+# The families and the built-in rules are compiled in, as the rows of two arrays.
+foreach(folder data sets)
+  file(GLOB files CONFIGURE_DEPENDS family/${folder}/*.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(rows "")
+  foreach(path ${files})
+    cmake_path(GET path STEM name)
+    file(READ ${path} json)
+    string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/family_${folder}.inc CONTENT "@rows@" @ONLY)
 endforeach()
-file(CONFIGURE OUTPUT generated/built_in_rules.inc CONTENT "@rows@" @ONLY)
+# Alone, so that a change of data compiles nothing else.
+set_source_files_properties(family/built_in.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(reshard_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # These loops are written for the vectoriser, which g++ turns fully on only at this level.

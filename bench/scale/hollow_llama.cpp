@@ -58,7 +58,7 @@ void write_checkpoint(const std::string& folder, const std::string& size, int sh
   Catalog catalog;
   Checkpoint checkpoint = make_sample(weights_of(models.at(size)), true, catalog);
   checkpoint.training_dtype = DType::bfloat16;
-  const Layout layout = format_named("deepspeed").lay_out(checkpoint, {shards, Value::dict(), catalog});
+  const Layout layout = format_named("deepspeed").writer.lay_out(checkpoint, {shards, Value::dict(), catalog});
   parallel_for(layout.files.size(), 2, [&](size_t i, int /*thread*/) {
     write_hollow(join_path(folder, layout.files[i].name), layout.files[i].describe(), catalog);
   });

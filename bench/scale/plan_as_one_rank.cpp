@@ -15,7 +15,9 @@ namespace {
 void plan(const std::string& source, int shards, int ranks) {
   const auto group = join_launched_ranks();
   Workspace workspace(*group, {.threads = 1});
-  const Conversion conversion(workspace, open_checkpoint(workspace.inputs, {.paths = {source}}), {.shards = shards});
+  Conversion conversion;
+  describe_conversion(workspace, open_checkpoint(workspace.inputs, {.paths = {source}}), {.shards = shards},
+                      conversion);
   std::vector<FileToWrite> files;
   for (const int64_t size : conversion.file_sizes()) files.push_back({size});
   Partition::Team everyone(ranks);

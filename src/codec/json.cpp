@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <sstream>
 
 #include <nlohmann/json.hpp>
 
@@ -68,6 +69,21 @@ class TreeBuilder final : public json::json_sax_t {
   Value key_;
   std::vector<Value> open_;
 };
+
+/// Replaces the numbers that Python writes and JSON lacks. `stand_in` is given the length of each.
+std::string without_nan(std::string_view text, const std::function<std::string(size_t)>& stand_in) {
+  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
+  std::string strict;
+  for (bool in_string = false; !text.empty();) {
+    const auto* word =
+        std::ranges::find_if(words, [&](std::string_view w) { return !in_string && text.starts_with(w); });
+    const std::string_view token = word != words.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
+    in_string = in_string != (token == "\"");
+    strict += word != words.end() ? stand_in(token.size()) : std::string(token);
+    text.remove_prefix(token.size());
+  }
+  return strict;
+}
 
 class Printer {
  public:
@@ -146,17 +162,31 @@ Value parse_json(std::string_view text) {
 }
 
 Value parse_python_json(std::string_view text) {
-  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
-  std::string strict;
-  for (bool in_string = false; !text.empty();) {
-    const auto* word =
-        std::ranges::find_if(words, [&](std::string_view w) { return !in_string && text.starts_with(w); });
-    const std::string_view token = word != words.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
-    in_string = in_string != (token == "\"");
-    strict += word != words.end() ? "null" : token;
-    text.remove_prefix(token.size());
-  }
-  return parse_json(strict);
+  return parse_json(without_nan(text, [](size_t) { return "null"; }));
+}
+
+std::string edit_json_texts(std::string_view document,
+                            const std::function<std::string(const std::string&, const std::string&)>& edit) {
+  std::istringstream stream(without_nan(document, [](size_t length) { return fmt::format("{:{}}", 0, length); }));
+  std::string edited;
+  std::string key;
+  size_t copied = 0;
+  size_t key_end = 0;
+  // The parser reports a text when it has just read its closing quote.
+  const auto on_event = [&](int /*depth*/, json::parse_event_t event, const json& parsed) {
+    const std::string own_key = std::exchange(key, event == json::parse_event_t::key ? parsed.get<std::string>() : "");
+    if (!parsed.is_string()) return true;
+    const auto end = static_cast<size_t>(stream.tellg());
+    if (event == json::parse_event_t::key) key_end = end;
+    if (own_key.empty()) return true;
+    if (const std::string text = edit(own_key, parsed.get<std::string>()); text != parsed.get<std::string>()) {
+      edited.append(document.substr(copied, document.find('"', key_end) - copied)).append(json(text).dump());
+      copied = end;
+    }
+    return true;
+  };
+  if (json::parse(stream, on_event, false).is_discarded()) throw input_error("expected JSON, but it is malformed");
+  return edited.append(document.substr(copied));
 }
 
 std::string to_json(const Value& value, JsonStyle style) { return Printer(style).run(value); }

@@ -1,6 +1,7 @@
 /// JSON to and from `Value`, so that one file alone includes the JSON library.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,11 @@ namespace reshard {
 
 /// The same for what Python writes, where `NaN` and `Infinity` may stand for numbers. They become None.
 [[nodiscard]] Value parse_python_json(std::string_view text);
+
+/// The same document, as Python may write it, with each text under a key replaced by what `edit` returns for the two.
+/// All its other bytes stay.
+[[nodiscard]] std::string edit_json_texts(
+    std::string_view document, const std::function<std::string(const std::string& key, const std::string& text)>& edit);
 
 enum class JsonStyle : std::uint8_t { compact, indented };
 

@@ -23,9 +23,14 @@ Manifest::File parse_file(const Value& entry) {
 
 }  // namespace
 
+void Manifest::add(File file) {
+  positions.emplace(file.name, files.size());
+  files.push_back(std::move(file));
+}
+
 const Manifest::File* Manifest::find(std::string_view name) const {
-  const auto found = std::ranges::find(files, name, &File::name);
-  return found == files.end() ? nullptr : &*found;
+  const auto found = positions.find(name);
+  return found == positions.end() ? nullptr : &files[found->second];
 }
 
 Value to_value(const Notes& notes) {
@@ -78,7 +83,7 @@ Manifest parse_manifest(std::string_view json, const std::string& folder) {
     Manifest::File file = parse_file(entry);
     const bool is_beside = entry.get("beside") == true;
     if (!is_beside) file.name = join_path(folder, file.name);
-    if (!is_beside || !folder.empty()) manifest.files.push_back(std::move(file));
+    if (!is_beside || !folder.empty()) manifest.add(std::move(file));
   }
   for (const auto& [name, first] : root.at("tied").entries())
     manifest.tied.emplace_back(name.as_text(), first.as_text());

@@ -1,6 +1,7 @@
 /// `reshard.json`, which every output holds. docs/manifest.md specifies it.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,6 +36,9 @@ struct Manifest {
   std::vector<std::pair<std::string, std::string>> tied;  ///< Each further name of a tied weight, and its first.
   Notes notes;                                            ///< Written, but not read back.
 
+  std::map<std::string, size_t, std::less<>> positions;  ///< Of the files, by their names.
+
+  void add(File file);
   [[nodiscard]] const File* find(std::string_view name) const;
 };
 

@@ -160,7 +160,8 @@ Exit run_batch(const Call& call) {
     destination.skips_rewind = true;
     FollowUp follow_up(call, workspace, step, source.paths.front(), path);
     destination.before_publishing = [&] { follow_up.owe(); };
-    Conversion conversion(workspace, open_checkpoint(workspace.inputs, source), output);
+    Conversion conversion;
+    describe_conversion(workspace, open_checkpoint(workspace.inputs, source), output, conversion);
     Outcome outcome = write_output(workspace, conversion, destination);
     if (!outcome.was_done) call.console.notes(conversion.manifest.notes);
     call.console.notes(outcome.notes);

@@ -26,7 +26,8 @@ Exit imitate(const Call& call, const SourceRequest& source, const OutputRequest&
   Destination destination = destination_of(call.arguments, folder.empty() ? "." : std::move(folder));
   destination.shares_folder = true;
   Workspace workspace = workspace_of(call);
-  Conversion conversion(workspace, open_checkpoint(workspace.inputs, source), output);
+  Conversion conversion;
+  describe_conversion(workspace, open_checkpoint(workspace.inputs, source), output, conversion);
   return write_and_report(call, workspace, conversion, destination);
 }
 

@@ -1,5 +1,4 @@
 #include "commands/compat.hpp"
-#include "formats/dcp/dcp.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::cli {
@@ -11,7 +10,7 @@ Exit run_compat_dcp(const Call& call) {
   if (paths.size() != 2)
     throw usage_error("expected a DCP folder and a file to write: reshard compat dcp-to-torch SRC FILE");
   return imitate(call, {{paths[0]}, "dcp", {.as_one_tree = true}},
-                 {.settings = Value::dict({{"name", base_name(paths[1])}}), .imitated = &dcp::torch_save_output},
+                 {.format = "dcp-to-torch", .settings = Value::dict({{"name", base_name(paths[1])}})},
                  parent_of(paths[1]));
 }
 

@@ -1,6 +1,5 @@
 #include "base/text.hpp"
 #include "commands/compat.hpp"
-#include "formats/deepspeed/deepspeed.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::cli {
@@ -10,7 +9,7 @@ Exit run_compat_deepspeed(const Call& call) {
   const Arguments& arguments = call.arguments;
   if (arguments.operands().size() != 2)
     throw usage_error("expected two folders: reshard compat zero-to-fp32 CHECKPOINT OUT");
-  OutputRequest output{.selection = {Parts::model}, .imitated = &deepspeed::fp32_output};
+  OutputRequest output{.format = "zero-to-fp32", .selection = {Parts::model}};
   for (const char* flag : {"safe_serialization", "exclude_frozen_parameters"}) {
     if (arguments.has(flag)) output.settings.set(flag, true);
   }

@@ -1,5 +1,4 @@
 #include "commands/compat.hpp"
-#include "formats/olmo/olmo.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -12,7 +11,7 @@ Exit run_compat_olmo(const Call& call) {
                                                              {"local", "olmo-local"},
                                                              {"olmo_core", "olmo-core"},
                                                              {"torch_new", "olmo-core"}});
-  OutputRequest output{.selection = {parts}, .imitated = &olmo::unshard_output};
+  OutputRequest output{.format = "olmo-unshard", .selection = {parts}};
   if (arguments.has("safe-tensors")) output.settings.set("safe-tensors", true);
   return imitate(call, {{arguments.operands()[0]}, format.value_or(""), {parts}}, output, arguments.operands()[1]);
 }

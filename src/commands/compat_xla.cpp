@@ -2,7 +2,6 @@
 
 #include "base/text.hpp"
 #include "commands/compat.hpp"
-#include "formats/xla_fsdp/compat.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
 
@@ -16,9 +15,8 @@ Exit run_torchacc(const Call& call) {
       arguments
           .choice<Parts>("ckpt_type", {{"all", Parts::all}, {"model", Parts::model}, {"optimizer", Parts::optimizer}})
           .value_or(Parts::all);
-  OutputRequest output{.shards = arguments.count("reshard_num").value_or(1),
-                       .selection = {parts},
-                       .imitated = &xla_fsdp::torchacc_output};
+  OutputRequest output{
+      .format = "torchacc", .shards = arguments.count("reshard_num").value_or(1), .selection = {parts}};
   std::vector<std::string> paths;
   for (const std::string part : {"model", "optimizer"}) {
     const std::string sharded = fmt::format("rank-*-of-*-{}.pth", part);
@@ -46,11 +44,10 @@ Exit run_xla_consolidate(const Call& call) {
   const std::string given = call.arguments.text("save_path");
   const std::string path = given.empty() ? prefix + "_consolidated.pth" : given;
   const SourceRequest source{{prefix + call.arguments.text("ckpt_suffix", "*.pth")}, "xla-fsdp", {Parts::model}};
-  return imitate(call, source,
-                 {.selection = {Parts::model},
-                  .settings = Value::dict({{"name", base_name(path)}}),
-                  .imitated = &xla_fsdp::consolidated_output},
-                 parent_of(path));
+  return imitate(
+      call, source,
+      {.format = "xla-consolidate", .selection = {Parts::model}, .settings = Value::dict({{"name", base_name(path)}})},
+      parent_of(path));
 }
 
 }  // namespace

@@ -10,7 +10,9 @@ Exit run_convert(const Call& call) {
   paths.pop_back();
   const OutputRequest output = output_request(call);
   Workspace workspace = workspace_of(call);
-  Conversion conversion(workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, paths)), output);
+  Conversion conversion;
+  describe_conversion(workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, paths)), output,
+                      conversion);
   return write_and_report(call, workspace, conversion, destination);
 }
 

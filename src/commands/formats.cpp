@@ -8,8 +8,9 @@ Exit run_formats(const Call& call) {
   if (!call.arguments.operands().empty()) throw usage_error("formats takes no operand");
   Value formats = Value::list();
   std::vector<std::vector<std::string>> rows{{"FORMAT", "READ", "WRITE", "WHAT IT IS"}};
-  for (const Format& format : all_formats()) {
-    const bool writes = format.lay_out != nullptr;
+  for (const Format* row : all_formats()) {
+    const Format& format = *row;
+    const bool writes = format.is_written();
     formats.push_back(Value::dict({{"name", format.name},
                                    {"read", true},
                                    {"write", writes},

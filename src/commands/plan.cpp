@@ -8,8 +8,10 @@ Exit run_plan(const Call& call) {
   const OutputRequest output = output_request(call);
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
   Workspace workspace = workspace_of(call);
-  const Conversion conversion(
-      workspace, open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands())), output);
+  Conversion conversion;
+  describe_conversion(workspace,
+                      open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands())),
+                      output, conversion);
   return show_plan(call, workspace, conversion, ranks);
 }
 

@@ -4,8 +4,10 @@
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
+#include "family/rule_sets.hpp"
 #include "pipeline/steps.hpp"
+#include "pytorch/further_parts.hpp"
 #include "transform/rules/translation.hpp"
 
 namespace reshard::cli {
@@ -29,8 +31,8 @@ std::vector<std::string> lines_of_file(Group& group, const std::string& path) {
 Value rules_of(const Call& call) {
   if (!call.arguments.has("rules")) return {};
   const std::string path = call.arguments.text("rules");
-  Value rules = is_built_in_rule_set(path) ? Value(path) : json_of_file(call.group, path);
-  blame(path, [&] { Rules(Value()).add(rules); });
+  Value rules = family::is_rule_set(path) ? Value(path) : json_of_file(call.group, path);
+  blame(path, [&] { std::ignore = family::rules_for({}, {rules}); });
   return rules;
 }
 
@@ -113,12 +115,15 @@ Selection selection_of(const Arguments& arguments) {
           .rename = arguments.texts("rename")};
 }
 
-void transform_as_asked(const Call& call, Checkpoint& checkpoint, const Catalog& catalog, const Checkpoint* other) {
+void transform_as_asked(const Call& call, Checkpoint& checkpoint, Catalog& catalog, const Checkpoint* other) {
   select(selection_of(call.arguments), checkpoint);
-  if (!call.arguments.has("rules") || (other != nullptr && format_named(other->format).holds_slices)) return;
-  const Value config =
-      hf::config_of(other != nullptr && other->side_file("config.json") != nullptr ? *other : checkpoint, catalog);
-  translate(checkpoint, Rules(config).add(rules_of(call)), Direction::forward, catalog);
+  if (call.arguments.has("rules") && (other == nullptr || !format_named(other->format).holds_slices)) {
+    const bool takes_other = other != nullptr && other->side_file(family::config_name) != nullptr;
+    translate(checkpoint,
+              family::rules_for(family::config_of(takes_other ? *other : checkpoint, catalog), {rules_of(call)}),
+              Direction::forward, catalog);
+  }
+  fold_into_state(checkpoint, catalog);
 }
 
 OptionGroup output_options() {
@@ -129,8 +134,9 @@ OptionGroup output_options() {
        {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
        {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
        {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
-  for (const Format& format : all_formats()) {
-    for (const Setting& setting : format.settings) {
+  for (const Format* row : all_formats()) {
+    const Format& format = *row;
+    for (const Setting& setting : format.writer.settings) {
       const std::string help = fmt::format("{}: {}", format.name, setting.help);
       const auto known = std::ranges::find(group.options, setting.name, &Option::name);
       if (known == group.options.end()) {
@@ -153,8 +159,9 @@ OutputRequest output_request(const Call& call) {
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
   if (arguments.has("to")) std::ignore = format_named(request.format);
-  for (const Format& format : all_formats()) {
-    for (const Setting& setting : format.settings) {
+  for (const Format* row : all_formats()) {
+    const Format& format = *row;
+    for (const Setting& setting : format.writer.settings) {
       const std::string name(setting.name);
       if (arguments.has(name))
         request.settings.set(name, setting.value_name.empty() ? Value(true) : Value(arguments.text(name)));

@@ -15,8 +15,7 @@ namespace reshard::cli {
 [[nodiscard]] OptionGroup selection_options();
 [[nodiscard]] Selection selection_of(const Arguments& arguments);
 /// Selects, renames, casts and applies the rules, as a conversion into the `other` checkpoint would.
-void transform_as_asked(const Call& call, Checkpoint& checkpoint, const Catalog& catalog,
-                        const Checkpoint* other = nullptr);
+void transform_as_asked(const Call& call, Checkpoint& checkpoint, Catalog& catalog, const Checkpoint* other = nullptr);
 
 /// These include every writer's own.
 [[nodiscard]] OptionGroup output_options();

@@ -21,7 +21,7 @@ Verdict judge(const Call& call, Workspace& workspace) {
   const std::vector<std::string>& paths = arguments.operands();
   const Parts parts = selection_of(arguments).parts;
   const VerifyOptions options = options_of(arguments);
-  const Catalog& catalog = workspace.inputs.catalog;
+  Catalog& catalog = workspace.inputs.catalog;
   Opened a = open_checkpoint(workspace.inputs, source_request(call, workspace, {paths.front()}));
   if (arguments.has("like")) return verify_fit(workspace, std::move(a), output_request(call));
   if (const std::string path = arguments.text("digest"); arguments.has("digest")) {

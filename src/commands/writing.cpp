@@ -105,7 +105,8 @@ Exit write_made_up(const Call& call, const std::function<Checkpoint(Inputs&)>& m
   if (output.format.empty() && output.shards && output.like.empty())
     throw usage_error("--shards needs --to, since these tensors have no format of their own");
   Workspace workspace = workspace_of(call);
-  Conversion conversion(workspace, {.checkpoint = make(workspace.inputs)}, output);
+  Conversion conversion;
+  describe_conversion(workspace, {.checkpoint = make(workspace.inputs)}, output, conversion);
   return write_and_report(call, workspace, conversion,
                           destination_of(call.arguments, call.arguments.operands().front()));
 }

@@ -1,5 +1,5 @@
-/// The table of formats. A format is one folder beside this file and one row in `table.cpp`.
-/// It describes where bytes lie, and never moves them.
+/// The table of formats. A format is one folder beside this file, which defines its row; `table.cpp` lists them.
+/// It describes where bytes lie, and never moves them. It knows no architecture, and includes no other format.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "family/family.hpp"
 #include "model/checkpoint.hpp"
 #include "model/layout.hpp"
 #include "source/read_options.hpp"
@@ -21,6 +22,8 @@ struct Target {
   Value settings;    ///< The format's own options, by name: text, or True for a flag.
   Catalog& catalog;  ///< To look at scalars, and to add small generated ones before the layout is returned.
   Value rules;       ///< The user's split rules, as in `ReadOptions`.
+  /// The framework's settings for the model, if they had to be made from `config.json` on the way to its dialect.
+  Value model_settings;
 
   /// A setting that is a positive whole number, if it was given.
   [[nodiscard]] std::optional<int64_t> count(std::string_view setting) const;
@@ -40,6 +43,16 @@ struct RunPointers {
   bool lie_inside = false;  ///< In the checkpoint's folder, which is then the run's; otherwise in the one above it.
 };
 
+struct Writer {
+  /// Changes the checkpoint before it is laid out, if the format has a default cast or must adapt a side file.
+  void (*prepare)(Checkpoint&, const Target&, const Selection&) = nullptr;
+  /// The layout points into the checkpoint.
+  Layout (*lay_out)(const Checkpoint&, const Target&) = nullptr;
+  std::span<const Setting> settings;
+  /// Given the name of the checkpoint's folder and those of its files. Nothing, or null, for a link named `latest`.
+  std::optional<RunPointers> (*run_pointers)(const std::string&, std::span<const std::string>) = nullptr;
+};
+
 struct Format {
   enum class Kind : std::uint8_t {
     whole,    ///< Whole tensors, for any number of processes.
@@ -50,29 +63,43 @@ struct Format {
   std::string_view name;
   std::string_view summary;
   Kind kind = Kind::whole;
-  /// Nothing if the source is not in this format. Throws if it is, but is damaged.
-  std::optional<Checkpoint> (*read)(Source&, const ReadOptions&) = nullptr;
-  /// The layout points into the checkpoint. Null for a format that is only read.
-  Layout (*lay_out)(const Checkpoint&, const Target&) = nullptr;
-  std::span<const Setting> settings;
+
+  /// Whether the source is in this format, whole or not. No file's content makes it throw.
+  bool (*detect)(Source&, const ReadOptions&) = nullptr;
+  /// For a source that `detect` accepts. Throws if it is damaged.
+  Checkpoint (*read)(Source&, const ReadOptions&) = nullptr;
+  /// Given a `native` that has this format's name.
+  NativeFacts (*facts_of)(const Value&) = nullptr;
+  Writer writer;
   /// For a format that is only read: the one to write when its job is to go on at another size.
   std::string_view nearest;
-  /// Changes the checkpoint before it is laid out, if the format has a default cast or must adapt a side file.
-  void (*prepare)(Checkpoint&, const Target&, const Selection&) = nullptr;
-  /// Given the name of the checkpoint's folder and those of its files. Nothing, or null, for a link named `latest`.
-  std::optional<RunPointers> (*run_pointers)(const std::string&, std::span<const std::string>) = nullptr;
+
+  /// Whose names its tensors have. Nothing if it takes any.
+  std::optional<family::Dialect> dialect;
   /// It keeps all of a checkpoint, so that the source's own format can be written from it.
   bool is_interchange = false;
   /// Its tensors have the names of the job that loads them, so split rules run backwards on the way to it.
   bool holds_slices = false;
+  /// Any file of tensors opens as it, so that makes no folder a checkpoint.
+  bool is_plain_file = false;
   /// Globs, with spaces between them, for files that are no checkpoint alone, but that its reader or its framework's
   /// loader takes along with one.
   std::string_view companions;
+  /// For the output of a tool that we stand in for: that tool. Such a row is not listed, and takes no side files.
+  std::string_view tool;
+
+  [[nodiscard]] bool is_written() const { return writer.lay_out != nullptr; }
 };
 
-/// In the order of detection: training layouts first, since an export may lie beside one.
-[[nodiscard]] std::span<const Format> all_formats();
+/// For `detect`: what `look` finds in the files, or true if they are too damaged to tell, which `read` will then say.
+[[nodiscard]] bool found_or_damaged(const std::function<bool()>& look);
 
+/// In the order of detection: training layouts first, since an export may lie beside one.
+[[nodiscard]] std::span<const Format* const> all_formats();
+
+/// Null if there is none.
+[[nodiscard]] const Format* find_format(std::string_view name);
+[[nodiscard]] const Format* output_of_tool(std::string_view tool);
 /// Throws a usage error that lists the names.
 [[nodiscard]] const Format& format_named(std::string_view name);
 

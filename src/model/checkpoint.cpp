@@ -16,6 +16,16 @@ const Value* Checkpoint::native_of(std::string_view native_format, int64_t versi
   return &native;
 }
 
+void Checkpoint::forget_further_parts() {
+  parts.resize(1);
+  main().optimizers.resize(1);
+}
+
+void Checkpoint::drop_state() {
+  forget_further_parts();
+  state = Value::dict();
+}
+
 Value Checkpoint::attach(const Value& tree, const std::function<Tensor(size_t)>& tensor_at) {
   std::unordered_map<size_t, size_t> positions;
   return rewrite(tree, [&](const Value& value) -> std::optional<Value> {

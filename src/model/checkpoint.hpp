@@ -96,6 +96,12 @@ struct Checkpoint {
 
   [[nodiscard]] Part& main() { return parts.front(); }
   [[nodiscard]] const Part& main() const { return parts.front(); }
+  /// Leaves the further models and optimizers to `state` alone.
+  void forget_further_parts();
+  /// Empties `state`, and so loses those too.
+  void drop_state();
+  [[nodiscard]] bool has_further_parts() const { return parts.size() > 1 || main().optimizers.size() > 1; }
+
   /// `native`, if it is that format's. Throws if it has a later version than `version`.
   [[nodiscard]] const Value* native_of(std::string_view native_format, int64_t version) const;
 

@@ -146,6 +146,7 @@ void Tensor::set_replicas_aside() {
 void Tensor::finish() {
   sort_pieces(pieces);
   sweep_axis = finest_axis(*this);
+  longest_piece = 0;
   if (sweep_axis != 0)
     std::ranges::stable_sort(pieces, {}, [&](const Piece& piece) { return piece.axes[sweep_axis].begin; });
   pieces.shrink_to_fit();

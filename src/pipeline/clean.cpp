@@ -41,7 +41,7 @@ class Cleaner {
     measure(leftover);
     try {
       if (only_lists_) {
-        lock_or_refuse(storage_, root, root);
+        std::ignore = lock_or_refuse(storage_, root, root);
       } else {
         remove(root);
       }
@@ -73,7 +73,7 @@ class Cleaner {
     if (base_name(root) == staging_suffix) {
       stage_in_bucket(storage_, parent_of(root), threads_)->discard();
     } else {
-      lock_or_refuse(storage_, root, root);
+      std::ignore = lock_or_refuse(storage_, root, root);
     }
   }
 

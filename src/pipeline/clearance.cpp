@@ -8,6 +8,7 @@
 #include "pipeline/source_guard.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -164,12 +165,12 @@ class Clearing {
   /// A loader puts a tokenizer together from all its files, so no older one may stay beside those of the output.
   void take_older_tokenizer(const Place& place) {
     const auto is_new = [&](const std::string& name) {
-      return parent_of(name) == place.folder && is_tokenizer_file(base_name(name));
+      return parent_of(name) == place.folder && is_known_as(&Trainer::tokenizer_files, base_name(name));
     };
     const bool has_new = std::ranges::any_of(output_, is_new);
     for (const std::string& name : view_.matches(place.folder, "*")) {
       if (output_.contains(name) || guard_.is_read(name)) continue;
-      if (has_new && is_tokenizer_file(base_name(name))) take(name);
+      if (has_new && is_known_as(&Trainer::tokenizer_files, base_name(name))) take(name);
       if (is_side_file(base_name(name))) staying_beside_.insert(name);
     }
   }

@@ -5,9 +5,12 @@
 
 #include "base/parallel.hpp"
 #include "base/text.hpp"
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
+#include "family/dialects.hpp"
+#include "family/rule_sets.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
+#include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 #include "transform/like/like.hpp"
@@ -19,14 +22,14 @@ namespace {
 std::optional<std::string> foreign_setting(const OutputRequest& request, const Format& format) {
   for (const auto& entry : request.settings.entries()) {
     const std::string& name = entry.first.as_text();
-    if (std::ranges::find(format.settings, name, &Setting::name) == format.settings.end()) return name;
+    if (std::ranges::find(format.writer.settings, name, &Setting::name) == format.writer.settings.end()) return name;
   }
   return std::nullopt;
 }
 
 /// `arranged` is the checkpoint whose arrangement the output gets: the source, or the template.
 const Format& choose_format(const OutputRequest& request, const Checkpoint& arranged, Notes& notes) {
-  if (request.imitated != nullptr) return *request.imitated;
+  if (const Format* imitated = output_of_tool(request.format)) return *imitated;
   const Value inner = arranged.native.get("format");
   // An interchange file stands for the checkpoint that it was made from.
   const bool unwraps = request.format.empty() && inner.is_text() && format_named(arranged.format).is_interchange;
@@ -36,7 +39,7 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
     return format_named("safetensors");
   }
   const Format& format = format_named(request.format.empty() ? own : request.format);
-  if (format.lay_out != nullptr) return format;
+  if (format.is_written()) return format;
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }
@@ -58,8 +61,20 @@ Selection selection_for(const Format& format, Selection selection, Checkpoint& c
 void apply_rules(Checkpoint& checkpoint, const Format& format, const Target& target) {
   const bool to_slices = format.holds_slices;
   if (target.rules.is_none() || (to_slices && checkpoint.format == format.name)) return;
-  translate(checkpoint, Rules(hf::config_of(checkpoint, target.catalog)).add(target.rules),
+  translate(checkpoint, family::rules_for(family::config_of(checkpoint, target.catalog), {target.rules}),
             to_slices ? Direction::backward : Direction::forward, target.catalog);
+}
+
+/// Returns the framework's settings for the model, if they had to be made.
+Value translate_for(const Format& format, Checkpoint& checkpoint, const OutputRequest& request, Catalog& catalog) {
+  if (!format.dialect) return {};
+  const Format* own = find_format(checkpoint.format);
+  // Where the source has slices under a framework's names, the user's rules may be there only to place a tensor.
+  const bool only_places = own != nullptr && own->holds_slices && own->dialect;
+  return family::to_dialect(checkpoint, *format.dialect, catalog,
+                            {.is_lenient = request.settings.has("allow-mismatch"),
+                             .names_are_given = !request.rules.is_none() && !only_places,
+                             .keeps_wrapper = !request.selection.rename.empty()});
 }
 
 Opened open_template(Inputs& inputs, const OutputRequest& request) {
@@ -69,13 +84,14 @@ Opened open_template(Inputs& inputs, const OutputRequest& request) {
   }
   Opened like = open_checkpoint(inputs, {.paths = {request.like}, .read = {.as_template = true}});
   const Format& format = format_named(like.checkpoint.format);
-  if (!request.format.empty() && request.format != format.name && format.lay_out != nullptr) {
+  if (!request.format.empty() && request.format != format.name && format.is_written()) {
     throw usage_error("--to {} contradicts --like, whose checkpoint is in the format {}", request.format, format.name);
   }
   return like;
 }
 
 void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path) {
+  if (path.empty()) return;
   Source source(inputs, {path});
   Checkpoint given;
   if (source.is_folder()) {
@@ -91,6 +107,17 @@ void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path
   }
 }
 
+void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs) {
+  take_config(like.checkpoint, inputs, request.config);
+  blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
+  arrange_like(checkpoint, like.checkpoint, request.resets, inputs.catalog);
+}
+
+void store_further_parts(Checkpoint& checkpoint, const Catalog& catalog) {
+  const std::vector<std::string> changed = fold_into_state(checkpoint, catalog);
+  if (!changed.empty()) checkpoint.notes.remark("the options for the model also apply to {}", list_some(changed));
+}
+
 void check_request(const OutputRequest& request, const Format& format, const Checkpoint& checkpoint) {
   if (const auto name = foreign_setting(request, format)) {
     if (request.format.empty() && request.like.empty())
@@ -102,7 +129,7 @@ void check_request(const OutputRequest& request, const Format& format, const Che
     throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
                       format.name);
   }
-  const bool keeps_ids = request.imitated != nullptr
+  const bool keeps_ids = !format.tool.empty()
                              ? request.shards > 1
                              : format.is_interchange || (format.kind == Format::Kind::sharded &&
                                                          checkpoint.native.get("format") == format.name);
@@ -164,64 +191,72 @@ Value options_of(const OutputRequest& request) {
   return options;
 }
 
+void lay_out(Conversion& conversion, const Format& format, const Target& target, const OutputRequest& request) {
+  Layout& layout = conversion.layout = format.writer.lay_out(conversion.checkpoint, target);
+  if (format.tool.empty() && !format.is_interchange) add_side_files(layout, conversion.checkpoint, format);
+  check_names(layout);
+  conversion.is_sharded = format.kind == Format::Kind::sharded;
+  if (!conversion.is_sharded && request.shards > 1)
+    layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing", format.name);
+  if (!format.tool.empty()) return;
+  conversion.places.push_back({layout.folder, std::string(format.name)});
+  if (!layout.folder.empty()) conversion.places.push_back({"", std::string(format.name), true});
+}
+
+void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& format, const OutputRequest& request,
+                   const Fingerprint& fingerprint) {
+  const Checkpoint& checkpoint = conversion.checkpoint;
+  Layout& layout = conversion.layout;
+  Manifest& manifest = conversion.manifest;
+  manifest = {.format = std::string(format.name),
+              .shards = layout.shards,
+              .source_format = checkpoint.format,
+              .source_shards = checkpoint.shards,
+              .step = checkpoint.step,
+              .fingerprint = fingerprint.text,
+              .options = options_of(request),
+              .folder = layout.folder,
+              .notes = checkpoint.notes};
+  manifest.notes.add(layout.notes);
+  conversion.has_unchecked_data = fingerprint.unchecked_bytes != 0;
+  if (conversion.has_unchecked_data)
+    manifest.notes.unchecked("the source stores no checksum for {} of its data",
+                             format_size(fingerprint.unchecked_bytes));
+  const std::vector<int64_t> sizes = measure(workspace, layout);
+  for (size_t i = 0; i < sizes.size(); ++i)
+    manifest.add({.name = layout.files[i].name, .size = sizes[i], .side = layout.files[i].is_side});
+  for (const Tensor& tensor : checkpoint.main().tensors) {
+    if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
+  }
+}
+
 }  // namespace
 
-Conversion::Conversion(Workspace& workspace, Opened opened, const OutputRequest& request)
-    : source(std::move(opened.source)), checkpoint(std::move(opened.checkpoint)) {
-  blame(label(), [&] {
-    Opened pattern = open_template(workspace.inputs, request);
-    like = std::move(pattern.source);
+void describe_conversion(Workspace& workspace, Opened opened, const OutputRequest& request, Conversion& conversion) {
+  Inputs& inputs = workspace.inputs;
+  conversion.source = std::move(opened.source);
+  Checkpoint& checkpoint = conversion.checkpoint = std::move(opened.checkpoint);
+  blame(conversion.label(), [&] {
+    Opened like = open_template(inputs, request);
     workspace.laps.end("open");
-    const Checkpoint& arranged = like ? pattern.checkpoint : checkpoint;
+    const Checkpoint& arranged = like.source ? like.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
-    const Target target{request.shards.value_or(arranged.shards), request.settings, workspace.inputs.catalog,
-                        request.rules};
+    Target target{request.shards.value_or(arranged.shards), request.settings, inputs.catalog, request.rules};
+
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
-    if (!request.config.empty()) take_config(checkpoint, workspace.inputs, request.config);
+    take_config(checkpoint, inputs, request.config);
     apply_rules(checkpoint, format, target);
-    if (like) {
-      if (!request.config.empty()) take_config(pattern.checkpoint, workspace.inputs, request.config);
-      blame(like->label(), [&] { select({.parts = selection.parts}, pattern.checkpoint); });
-      arrange_like(checkpoint, pattern.checkpoint, request.resets, workspace.inputs.catalog);
-    }
+    if (like.source) arrange(checkpoint, like, request, selection.parts, inputs);
     check_request(request, format, checkpoint);
-    const Fingerprint fingerprint = fingerprint_of(checkpoint, workspace.inputs.catalog);
+    const Fingerprint fingerprint = fingerprint_of(checkpoint, inputs.catalog);
 
-    if (format.prepare != nullptr) format.prepare(checkpoint, target, request.selection);
-    layout = format.lay_out(checkpoint, target);
-    if (request.imitated == nullptr && !format.is_interchange) add_side_files(layout, checkpoint, format);
-    check_names(layout);
-    if (format.kind != Format::Kind::sharded && request.shards > 1) {
-      layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing",
-                          format.name);
-    }
-    if (request.imitated == nullptr) places.push_back({layout.folder, std::string(format.name)});
-    if (!places.empty() && !layout.folder.empty()) places.push_back({"", std::string(format.name), true});
-    is_sharded = format.kind == Format::Kind::sharded;
-    has_unchecked_data = fingerprint.unchecked_bytes != 0;
-    if (has_unchecked_data) {
-      layout.notes.unchecked("the source stores no checksum for {} of its data",
-                             format_size(fingerprint.unchecked_bytes));
-    }
-
-    manifest = {.format = std::string(format.name),
-                .shards = layout.shards,
-                .source_format = checkpoint.format,
-                .source_shards = checkpoint.shards,
-                .step = checkpoint.step,
-                .fingerprint = fingerprint.text,
-                .options = options_of(request),
-                .folder = layout.folder,
-                .notes = checkpoint.notes};
-    manifest.notes.add(layout.notes);
-    const std::vector<int64_t> sizes = measure(workspace, layout);
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      manifest.files.push_back({.name = layout.files[i].name, .size = sizes[i], .side = layout.files[i].is_side});
-    }
-    for (const Tensor& tensor : checkpoint.main().tensors) {
-      if (!tensor.tied_to.empty()) manifest.tied.emplace_back(tensor.name, tensor.tied_to);
-    }
+    target.model_settings = translate_for(format, checkpoint, request, inputs.catalog);
+    store_further_parts(checkpoint, inputs.catalog);
+    if (format.writer.prepare != nullptr) format.writer.prepare(checkpoint, target, request.selection);
+    lay_out(conversion, format, target, request);
+    fill_manifest(workspace, conversion, format, request, fingerprint);
+    conversion.like = std::move(like.source);
   });
   workspace.laps.end("lay_out");
 }

@@ -13,7 +13,9 @@ namespace reshard {
 
 /// All that shapes an output.
 struct OutputRequest {
-  std::string format;  ///< If empty: the source's when `shards` or its settings are given, or else safetensors.
+  /// A format, or a tool that we stand in for. If empty: the source's when `shards` or its settings are given, or else
+  /// safetensors.
+  std::string format;
   std::optional<int> shards;
   Selection selection;
   Value settings = Value::dict();  ///< The writer's own options.
@@ -21,8 +23,6 @@ struct OutputRequest {
   std::vector<std::string> resets;  ///< What may start afresh under `like`.
   std::string config;               ///< A config.json or a folder, whose files take the place of the source's.
   Value rules;                      ///< The user's split rules, as in `ReadOptions`.
-  /// Takes the place of `format`, to write the files of a tool that we stand in for. Side files stay where they are.
-  const Format* imitated = nullptr;
 };
 
 /// A folder of the output that is to read as a checkpoint.
@@ -35,9 +35,7 @@ struct Place {
 
 /// It stays in place, since the layout points into the checkpoint.
 struct Conversion {
-  /// Collective. Transforms and lays out, and touches neither bulk data nor the destination.
-  Conversion(Workspace& workspace, Opened opened, const OutputRequest& request);
-  /// For `describe_copy` to fill.
+  /// For `describe_conversion` or `describe_copy` to fill.
   Conversion() = default;
   Conversion(const Conversion&) = delete;
   Conversion& operator=(const Conversion&) = delete;
@@ -61,5 +59,8 @@ struct Conversion {
   bool is_sharded = false;  ///< A training job loads it, maybe from the nodes' own disks.
   SourceFiles copied_from;  ///< For a copy, parallel to the layout's files. A copy gets no manifest of its own.
 };
+
+/// Collective. Transforms and lays out into the empty `conversion`, and touches neither bulk data nor the destination.
+void describe_conversion(Workspace& workspace, Opened opened, const OutputRequest& request, Conversion& conversion);
 
 }  // namespace reshard

@@ -8,10 +8,11 @@
 #include "pipeline/copy_contents.hpp"
 #include "pipeline/diagnosis.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/step_names.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/weight_files.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -20,7 +21,6 @@ constexpr int deepest_folder = 32;
 constexpr const char* marker_glob =
     "@(?(*/).metadata|?(*/)@(model.safetensors|pytorch_model.bin|model.pt)|*reshard.json|*.index.json|?(*/"
     ")metadata.@(yaml|json))";
-constexpr const char* text_pointers = "?(*/)latest?(_universal|_checkpointed_iteration.txt)";
 
 /// The way from one folder of the source to a name in it.
 std::string relative_to(const std::string& folder, const std::string& name) {
@@ -76,7 +76,7 @@ class Walk {
 
   bool take_as_pointer(const SourceFile& file) {
     if (file.size > 4 * kib) return false;
-    if (matches_glob(text_pointers, file.name)) {
+    if (is_known_as(&Trainer::text_pointers, base_name(file.name))) {
       pointers.push_back({file.name, source_.read(file)});
       return true;
     }
@@ -187,7 +187,7 @@ void describe_copy(Workspace& workspace, const SourceRequest& request, const std
         file_of_tensor(tensors.emplace_back(content_of(*file, contents.checked[file->name], source.catalog()))));
     layout.files.back().shard = shard_in_name(file->name);
     layout.files.back().is_marker = matches_glob(marker_glob, file->name);
-    manifest.files.push_back({file->name, file->size});
+    manifest.add({file->name, file->size});
     if (const std::optional<std::string> claim = claim_of(file->name)) claims.insert(*claim);
     manifest.shards = std::max(manifest.shards, layout.files.back().shard.value_or(0) + 1);
   }

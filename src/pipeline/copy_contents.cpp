@@ -5,9 +5,9 @@
 #include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "codec/zip.hpp"
-#include "pipeline/step_names.hpp"
 #include "pipeline/steps.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
 namespace {
@@ -163,7 +163,7 @@ class Explorer {
     if (is_known || !source_.is_folder() || (!is_step && std::ranges::none_of(unclaimed_.at(folder), is_saved))) return;
     const std::optional<Found> found = try_open(folder, source_.paths_of(folder), folder);
     // Any folder with one file of tensors opens, and that makes it no checkpoint.
-    if (found && (is_step || (found->format != "torch" && found->format != "safetensors"))) add_places(folder, *found);
+    if (found && (is_step || !format_named(found->format).is_plain_file)) add_places(folder, *found);
   }
 
   void open_archived_steps(const std::string& folder) {

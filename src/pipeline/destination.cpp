@@ -24,16 +24,19 @@ std::string choose_manifest_file(const DestinationView& view, const SourceGuard&
   return must_stay ? own : usual;
 }
 
-bool is_finished(const DestinationView& view, const Manifest& earlier, const Manifest& wanted,
+/// Version 0.1 left further models and optimizers as they were, so with those its files may have other sizes.
+bool is_finished(const DestinationView& view, const Manifest& earlier, const Conversion& conversion,
                  const std::vector<bool>& is_here) {
+  const Manifest& wanted = conversion.manifest;
   const auto is_there = [&](const Manifest::File& found, const Manifest::File& file) {
     const FolderEntry* entry = view.find(file.name);
     const bool is_elsewhere = !is_here[&file - wanted.files.data()];
     // A run that was killed after its manifest has only its journal left to remove.
     const bool is_whole = entry != nullptr
-                              ? entry->obstacle != Obstacle::dangling_link && (file.side || entry->size == file.size)
+                              ? entry->obstacle != Obstacle::dangling_link && (file.side || entry->size == found.size)
                               : view.unfinished().contains(file.name);
-    return found.name == file.name && found.size == file.size && (is_elsewhere || is_whole);
+    const bool has_size = found.size == file.size || conversion.checkpoint.has_further_parts();
+    return found.name == file.name && has_size && (is_elsewhere || is_whole);
   };
   return earlier.format == wanted.format && earlier.shards == wanted.shards &&
          earlier.fingerprint == wanted.fingerprint && earlier.options == wanted.options &&
@@ -68,7 +71,7 @@ Occupancy survey(const Workspace& workspace, const Destination& destination, con
   const SourceGuard guard(view, workspace.inputs.storage, conversion);
   occupancy.manifest_file = choose_manifest_file(view, guard, destination, conversion);
   if (const auto earlier = view.manifest(occupancy.manifest_file);
-      earlier && is_finished(view, *earlier, conversion.manifest, is_here)) {
+      earlier && is_finished(view, *earlier, conversion, is_here)) {
     for (const Manifest::File& file : earlier->files) occupancy.finished_crcs.push_back(file.crc);
   }
   return occupancy;

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "pytorch/rank_files.hpp"
 #include "storage/path.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -14,23 +15,19 @@ constexpr const char* downloads =
     "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|h5|metadata)?(.*).@(part|partial|crdownload|download|incomplete|aria2|"
     "filepart|gstmp)";
 constexpr const char* data_files = "*.@(pt|pth|bin|ckpt|safetensors|distcp|tar|gz|h5|metadata)";
-constexpr const char* checkpoint_folders =
-    "@(global_step*|iter_+([0-9])|release|mp_rank_*|rank_+([0-9])|*_fsdp_+([0-9])|optim?(izer_+([0-9]))|*_partial)";
 
-void check_world_sizes(const SourceFiles& files) {
-  std::map<std::string, std::set<int64_t>> sizes_by_folder;
+/// Two counts of shards in the names of one folder's files, if there are two.
+std::optional<std::pair<int64_t, int64_t>> two_world_sizes(const SourceFiles& files) {
+  std::map<std::string, int64_t> size_by_folder;
   for (const SourceFile* file : files) {
     const std::string name = base_name(file->name);
     const std::optional<Range> digits = matches_glob(data_files, name) ? number_after(name, "of") : std::nullopt;
     if (!digits) continue;
-    auto& sizes = sizes_by_folder[parent_of(file->name)];
-    sizes.insert(parse_count(name.substr(digits->begin, digits->size())).value_or(0));
-    if (sizes.size() == 1) continue;
-    throw input_error(
-        "has files of two saves, in {} and in {} shards; remove those that are left from the other world size, or name "
-        "one save's with a glob",
-        *sizes.begin(), *sizes.rbegin());
+    const int64_t size = parse_count(name.substr(digits->begin, digits->size())).value_or(0);
+    const int64_t first = size_by_folder.emplace(parent_of(file->name), size).first->second;
+    if (first != size) return std::pair(std::min(first, size), std::max(first, size));
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -44,7 +41,7 @@ void check_downloads(Source& source) {
 
 void check_unreadable_folders(const Source& source) {
   for (const Unreadable& one : source.unreadable()) {
-    if (one.was_entered && matches_glob(checkpoint_folders, base_name(one.name))) throw one.error();
+    if (one.was_entered && is_known_as(&Trainer::part_folders, base_name(one.name))) throw one.error();
   }
 }
 
@@ -72,12 +69,18 @@ void diagnose(Source& source, const Error& refusal) {
     if (heads[i].size() >= 16 && heads[i].find_first_not_of('\0') == std::string::npos)
       throw file_error(path, "starts with zeros, as a download or copy that has not finished does; fetch it again");
   }
-  if (refusal.kind() == ErrorKind::input && contains(refusal.problem(), "shard")) check_world_sizes(source.files());
+  const auto with_remark = [&](const std::string& remark) {
+    return Error(refusal.kind(), refusal.path(), fmt::format("{}; note that {}", refusal.problem(), remark));
+  };
+  if (const auto sizes = two_world_sizes(source.files())) {
+    throw with_remark(
+        fmt::format("the source has files of two saves, in {} and in {} shards, so remove those that are left from the "
+                    "other world size",
+                    sizes->first, sizes->second));
+  }
   for (const Unreadable& one : source.unreadable()) {
-    if (matches_glob(data_files, one.name) || matches_glob("latest*", one.name) ||
-        contains(refusal.problem(), one.name))
-      throw Error(refusal.kind(), refusal.path(),
-                  fmt::format("{}; note that '{}' {}", refusal.problem(), one.name, one.reason()));
+    if (one.was_entered || matches_glob(data_files, one.name) || matches_glob("@(latest*|*.json|*.yaml)", one.name))
+      throw with_remark(fmt::format("'{}' {}", one.name, one.reason()));
   }
 }
 

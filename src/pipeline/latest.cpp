@@ -6,10 +6,10 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/step_names.hpp"
 #include "run/staging.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
 namespace {

@@ -7,11 +7,12 @@
 #include "formats/format.hpp"
 #include "pipeline/diagnosis.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/step_names.hpp"
+#include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
 #include "source/archived_folder.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
 #include "transform/flat_parameters.hpp"
 
 namespace reshard {
@@ -27,15 +28,26 @@ namespace {
   throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
 }
 
-std::optional<Checkpoint> read_any_format(Source& source, const SourceRequest& request) {
-  for (const Format& format : all_formats()) {
-    if (!request.format.empty() && format.name != request.format) continue;
-    if (std::optional<Checkpoint> checkpoint = format.read(source, request.read)) {
-      checkpoint->format = format.name;
-      return checkpoint;
-    }
-  }
-  return std::nullopt;
+/// The format of our own output, if the folder holds nothing else.
+const Format* format_in_manifest(Source& source) {
+  const auto is_listed = [&](const SourceFile* file) { return file->name == manifest_name || source.wrote(*file); };
+  const bool is_alone = source.is_folder() && source.folders().empty() && source.manifest() &&
+                        std::ranges::all_of(source.files(), is_listed);
+  return is_alone ? find_format(source.manifest()->format) : nullptr;
+}
+
+const Format* detect_format(Source& source, const SourceRequest& request) {
+  const auto is_it = [&](const Format* format) { return format->detect(source, request.read); };
+  const Format* named = request.format.empty() ? format_in_manifest(source) : &format_named(request.format);
+  if (named != nullptr && is_it(named)) return named;
+  if (!request.format.empty()) return nullptr;
+  const auto found = std::ranges::find_if(all_formats(), is_it);
+  return found == all_formats().end() ? nullptr : *found;
+}
+
+NativeFacts facts_of(const Value& native) {
+  const Format* format = native.get("format").is_text() ? find_format(native.at("format").as_text()) : nullptr;
+  return format != nullptr && format->facts_of != nullptr ? format->facts_of(native) : NativeFacts();
 }
 
 /// A format cannot tell that an optional file is gone, but a manifest can.
@@ -90,6 +102,8 @@ void complete(Checkpoint& checkpoint, Source& source, const ReadOptions& options
     if (!checkpoint.step) checkpoint.step = manifest->step;
   }
   expand_flat_parameters(checkpoint, options.param_shapes);
+  checkpoint.facts = facts_of(checkpoint.native);
+  take_further_parts(checkpoint, source.catalog());
   take_side_files(checkpoint, source);
   if (!checkpoint.step) checkpoint.step = training_step(checkpoint, source.catalog());
   if (options.parts == Parts::all) note_unread_files(source, checkpoint.notes);
@@ -108,9 +122,13 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
   std::optional<Checkpoint> checkpoint;
   const auto read = [&] {
     enter_if_archived_folder(*source);
-    checkpoint = read_any_format(*source, request);
-    if (!checkpoint && must_know) refuse_unknown(*source, request.format);
-    if (checkpoint) complete(*checkpoint, *source, request.read);
+    if (const Format* format = detect_format(*source, request)) {
+      checkpoint = format->read(*source, request.read);
+      checkpoint->format = format->name;
+      complete(*checkpoint, *source, request.read);
+    } else if (must_know) {
+      refuse_unknown(*source, request.format);
+    }
     check_downloads(*source);
   };
   try {

@@ -4,9 +4,10 @@
 
 #include "base/text.hpp"
 #include "model/value.hpp"
-#include "pipeline/step_names.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -82,7 +83,7 @@ void keep_one_step(std::vector<std::string>& targets) {
 
 bool is_link_to_step(const FolderEntry& entry) {
   const std::string name = base_name(entry.name);
-  return (name == "latest" && entry.is_folder) || matches_glob("latest@(.symlink|-rank+([0-9])*)", name);
+  return (name == "latest" && entry.is_folder) || is_known_as(&Trainer::link_pointers, name);
 }
 
 std::vector<std::string> follow_pointers(Group& group, Storage& storage, const std::vector<std::string>& paths) {

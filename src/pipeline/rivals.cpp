@@ -4,9 +4,9 @@
 
 #include "base/text.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/step_names.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
 namespace {
@@ -86,7 +86,8 @@ std::optional<Rival> RivalSearch::find_by_reading(const Place& place, const std:
   const auto alone = make_lone_group();
   Inputs inputs = workspace_.inputs_at_destination(*alone);
   bool is_behind = false;
-  for (const Format& format : all_formats()) {
+  for (const Format* row : all_formats()) {
+    const Format& format = *row;
     const bool is_own = format.name == place.format;
     const bool is_in_front = !std::exchange(is_behind, is_behind || is_own);
     // Files that were named singly are opened by their names too.
@@ -94,9 +95,9 @@ std::optional<Rival> RivalSearch::find_by_reading(const Place& place, const std:
     Source source(inputs, {view_.path_of(place.folder)});
     source.hide(hidden);
     try {
-      const std::optional<Checkpoint> found = format.read(source, {.only_listed = true});
-      if (!found) continue;
-      const bool is_for_training = format.kind == Format::Kind::sharded || !found->main().optimizer().empty();
+      if (!format.detect(source, {})) continue;
+      const Checkpoint found = format.read(source, {.only_listed = true});
+      const bool is_for_training = format.kind == Format::Kind::sharded || !found.main().optimizer().empty();
       return Rival{names_used_by(source, place.folder), fmt::format("a checkpoint in the format {}", format.name),
                    is_in_front, !is_in_front && (place.is_run || !place.may_replace || !is_for_training)};
     } catch (const Error& error) {

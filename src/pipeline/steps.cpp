@@ -7,9 +7,9 @@
 #include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "pipeline/pointers.hpp"
-#include "pipeline/step_names.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
 namespace {

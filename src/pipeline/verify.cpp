@@ -146,8 +146,11 @@ Verdict verify_fit(Workspace& workspace, Opened opened, const OutputRequest& req
                          own.format, counted(own.shards, "shard"), job.format, counted(job.shards, "shard"));
   }
   try {
-    together(workspace.group,
-             [&] { verdict.notes.add(Conversion(workspace, std::move(opened), request).manifest.notes); });
+    together(workspace.group, [&] {
+      Conversion conversion;
+      describe_conversion(workspace, std::move(opened), request, conversion);
+      verdict.notes.add(conversion.manifest.notes);
+    });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::input && error.kind() != ErrorKind::usage) throw;
     verdict.findings.push_back({"fit", error.path().empty() ? request.like : error.path(), error.problem()});

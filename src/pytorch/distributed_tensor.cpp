@@ -10,6 +10,13 @@ namespace {
 
 Value attribute(const Value& object, std::string_view name) { return object.as_object().attributes().at(name); }
 
+bool is_distributed(const Value& value) {
+  if (!value.is_object() || !value.name().starts_with("_rebuild_from_type")) return false;
+  const Value& arguments = value.as_object().arguments;
+  const std::string_view type = arguments.is_sequence() && arguments.items().size() > 1 ? arguments.item(1).name() : "";
+  return type == "ShardedTensor" || type == "DTensor";
+}
+
 void read_sharded_tensor(const Value& state, DistributedTensor& tensor) {
   for (const Value& shard : state.item(0).items()) {
     tensor.parts.push_back(
@@ -95,10 +102,9 @@ void read_dtensor(const Value& state, std::span<const View> views, DistributedTe
 }  // namespace
 
 std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::span<const View> views) {
-  if (!value.is_object() || !value.name().starts_with("_rebuild_from_type")) return std::nullopt;
+  if (!is_distributed(value)) return std::nullopt;
   const Value& arguments = value.as_object().arguments;
   const std::string_view type = arguments.item(1).name();
-  if (type != "ShardedTensor" && type != "DTensor") return std::nullopt;
   DistributedTensor tensor{dtype_of_global(arguments.item(2).item(1)), arguments.item(2).item(2).as_dims()};
   if (type == "DTensor") {
     read_dtensor(arguments.item(3), views, tensor);
@@ -108,9 +114,9 @@ std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std
   return tensor;
 }
 
-bool has_distributed_tensors(const TorchArchive& archive) {
+bool has_distributed_tensors(const Value& tree) {
   bool found = false;
-  visit(archive.root, [&](const Value& part) { found = found || read_distributed_tensor(part, archive.stored.views); });
+  visit(tree, [&](const Value& part) { found = found || is_distributed(part); });
   return found;
 }
 

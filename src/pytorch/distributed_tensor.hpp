@@ -36,7 +36,7 @@ struct DistributedTensor {
 /// Nothing if `value` is neither kind. Throws if it is one whose values are not plain parts, such as partial sums.
 [[nodiscard]] std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::span<const View> views);
 
-[[nodiscard]] bool has_distributed_tensors(const TorchArchive& archive);
+[[nodiscard]] bool has_distributed_tensors(const Value& tree);
 
 /// Steps over the lists in which each ShardedTensor describes the shards of all ranks. They make a checkpoint's pickles
 /// grow with the square of its world size, and `read_distributed_tensor` needs none of them. Files of one checkpoint

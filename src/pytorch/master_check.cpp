@@ -5,7 +5,7 @@
 #include <bit>
 #include <cmath>
 
-#include "base/endian.hpp"
+#include "kernels/cast.hpp"
 
 namespace reshard {
 namespace {
@@ -21,14 +21,9 @@ struct Sample {
   std::string bytes;
 
   [[nodiscard]] double at(int64_t index) const {
-    const char* own = bytes.data() + index * item_bytes(dtype);
-    if (dtype == DType::float32) return load<float>(own);
-    const uint32_t bits = load<uint16_t>(own);
-    if (dtype == DType::bfloat16) return std::bit_cast<float>(bits << 16);
-    const auto exponent = static_cast<int>(bits >> 10 & 31);
-    const double size =
-        exponent == 31 ? NAN : std::ldexp((bits & 1023) + (exponent != 0 ? 1024 : 0), std::max(exponent, 1) - 25);
-    return bits >> 15 != 0 ? -size : size;
+    double value = 0;
+    cast_elements(dtype, bytes.data() + index * item_bytes(dtype), DType::float64, reinterpret_cast<char*>(&value), 1);
+    return value;
   }
 };
 

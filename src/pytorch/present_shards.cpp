@@ -38,9 +38,9 @@ void PresentShards::require_all() const {
   if (refusal_) throw Error(*refusal_);
 }
 
-std::optional<Checkpoint> PresentShards::read(const std::function<std::optional<Checkpoint>(PresentShards&)>& read) {
+Checkpoint PresentShards::read(const std::function<Checkpoint(PresentShards&)>& read) {
   PresentShards present;
-  std::optional<Checkpoint> checkpoint;
+  Checkpoint checkpoint;
   try {
     checkpoint = read(present);
   } catch (const SharedError&) {
@@ -49,11 +49,11 @@ std::optional<Checkpoint> PresentShards::read(const std::function<std::optional<
     if (error.kind() == ErrorKind::input && error.path().empty()) present.require_all();
     throw;
   }
-  if (!checkpoint || present.are_all()) return checkpoint;
-  checkpoint->shards = static_cast<int>(present.world_);
-  checkpoint->shard_state.clear();
-  checkpoint->state = checkpoint->state.without({"rng"});
-  checkpoint->notes.dropped(
+  if (present.are_all()) return checkpoint;
+  checkpoint.shards = static_cast<int>(present.world_);
+  checkpoint.shard_state.clear();
+  checkpoint.state = checkpoint.state.without({"rng"});
+  checkpoint.notes.dropped(
       "the state of single shards, since {} of the {} are missing; their replicas have every tensor",
       present.world_ - std::ssize(present.present_), present.world_);
   return checkpoint;

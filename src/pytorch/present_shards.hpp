@@ -24,8 +24,7 @@ class PresentShards {
   void require_all() const;
 
   /// If shards are missing and `read` refuses its input, the error names them. If it does not, a note does.
-  [[nodiscard]] static std::optional<Checkpoint> read(
-      const std::function<std::optional<Checkpoint>(PresentShards&)>& read);
+  [[nodiscard]] static Checkpoint read(const std::function<Checkpoint(PresentShards&)>& read);
 
  private:
   std::optional<Error> refusal_;

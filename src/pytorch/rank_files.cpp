@@ -17,28 +17,6 @@ std::optional<int64_t> RankedName::rank_in(std::string_view name) const {
   return rank < INT32_MAX ? rank : std::nullopt;
 }
 
-std::optional<Range> number_after(const std::string& name, std::string_view word) {
-  for (size_t at = name.find(word); at != std::string::npos; at = name.find(word, at + 1)) {
-    size_t begin = at + word.size();
-    if (begin < name.size() && contains("-_=", name.substr(begin, 1))) ++begin;
-    const size_t end = std::min(name.find_first_not_of("0123456789", begin), name.size());
-    const bool starts_word = at == 0 || std::isalpha(static_cast<unsigned char>(name[at - 1])) == 0;
-    if (starts_word && end > begin) return Range{static_cast<int64_t>(begin), static_cast<int64_t>(end)};
-  }
-  return std::nullopt;
-}
-
-std::optional<int> shard_in_name(const std::string& name) {
-  // Composer's first archive has the model in it. DeepSpeed's `mp_rank` is not the rank of a process.
-  if (matches_glob("@(*-rank0?(.*)|rank_0/*|?(*/)mp_rank_*)", name)) return std::nullopt;
-  for (const char* word : {"rank", "rng_state", "random_states"}) {
-    const std::optional<Range> digits = number_after(name, word);
-    const auto shard = digits ? parse_count(name.substr(digits->begin, digits->size())) : std::nullopt;
-    if (shard && *shard < INT32_MAX) return static_cast<int>(*shard);
-  }
-  return std::nullopt;
-}
-
 SourceFiles files_named(Source& source, const RankedName& name) {
   SourceFiles files = source.files(parent_of(name.of(0)));
   std::erase_if(files, [&](const SourceFile* file) { return !name.rank_in(file->name); });

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "source/source.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
 
@@ -16,12 +17,6 @@ struct RankedName {
   [[nodiscard]] std::string glob() const;
   [[nodiscard]] std::optional<int64_t> rank_in(std::string_view name) const;
 };
-
-/// Where the digits lie that follow a word in a name, as in `rank3`, `rank_3` or `step=3`.
-[[nodiscard]] std::optional<Range> number_after(const std::string& name, std::string_view word);
-
-/// The training process that alone loads a file, as far as its name tells.
-[[nodiscard]] std::optional<int> shard_in_name(const std::string& name);
 
 /// The files of that name, in the folder that the prefix names. With several source folders a name may come twice.
 [[nodiscard]] SourceFiles files_named(Source& source, const RankedName& name);

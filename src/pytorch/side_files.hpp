@@ -3,11 +3,9 @@
 
 #include "model/checkpoint.hpp"
 #include "source/source.hpp"
+#include "trainer/names.hpp"
 
 namespace reshard {
-
-[[nodiscard]] bool is_side_file(const std::string& name);
-[[nodiscard]] bool is_tokenizer_file(const std::string& name);
 
 /// Makes a file travel with the checkpoint, under `name`.
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name);

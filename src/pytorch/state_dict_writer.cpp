@@ -25,20 +25,19 @@ Value ids_by_name(const Optimizer& optimizer) {
   return ids;
 }
 
-Value StateDictWriter::model(const Value& keys) const {
+Value StateDictWriter::model_of(const Part& part, const Value& keys) const {
   Value state_dict = Value::ordered_dict();
-  for (const Tensor& tensor : checkpoint.main().tensors) {
+  for (const Tensor& tensor : part.tensors) {
     const Value first = tensor.tied_to.empty() ? Value() : state_dict.get(key_of(tensor.tied_to, keys));
     state_dict.set(key_of(tensor.name, keys), first.is_none() ? write(tensor) : first);
   }
-  const Value extras = attached(checkpoint.main().extras);
+  const Value extras = attached(part.extras);
   for (const auto& [name, value] : extras.entries()) state_dict.set(key_of(name, keys), value);
   state_dict.set_attributes(extras.attributes());
   return state_dict;
 }
 
-Value StateDictWriter::optimizer(const Value& keys) const {
-  const Optimizer& saved = checkpoint.main().optimizer();
+Value StateDictWriter::optimizer_of(const Optimizer& saved, const Value& keys) const {
   const bool has_ids = keys.is_dict() && !keys.empty() && keys.entries().front().second.is_integer();
   const Value key_by_name = has_ids && !keeps_all_parameters(saved, keys) ? ids_by_name(saved) : keys;
   const auto key = [&](const std::string& name) {

@@ -13,8 +13,13 @@ struct StateDictWriter {
   TensorWriter write;
 
   /// An OrderedDict. All the names of a tied weight get one value, and so share a storage.
-  [[nodiscard]] Value model(const Value& keys = {}) const;
-  [[nodiscard]] Value optimizer(const Value& keys = {}) const;
+  [[nodiscard]] Value model_of(const Part& part, const Value& keys) const;
+  [[nodiscard]] Value optimizer_of(const Optimizer& saved, const Value& keys) const;
+  /// The main ones.
+  [[nodiscard]] Value model(const Value& keys = {}) const { return model_of(checkpoint.main(), keys); }
+  [[nodiscard]] Value optimizer(const Value& keys = {}) const {
+    return optimizer_of(checkpoint.main().optimizer(), keys);
+  }
   /// The value of a slot: a number, where the framework keeps it as one.
   [[nodiscard]] Value slot(const Tensor& tensor) const;
   [[nodiscard]] Value attached(const Value& tree) const { return write_attached(checkpoint, tree, write); }

@@ -13,33 +13,6 @@ namespace {
 constexpr size_t deepest_place = 4;
 constexpr std::array model_keys{"model", "state_dict", "model_state_dict", "model_state", "module", "net", "network"};
 
-/// The parts that `wanted` accepts, the shallowest first. It does not look inside those, nor inside optimizers.
-std::vector<TreePath> search(const Value& root, const std::function<bool(const Value&, const TreePath&)>& wanted) {
-  std::vector<TreePath> found;
-  std::vector<std::pair<Value, TreePath>> level{{root, {}}};
-  std::unordered_map<const void*, bool> seen;
-  for (size_t depth = 0; depth <= deepest_place; ++depth) {
-    std::vector<std::pair<Value, TreePath>> deeper;
-    for (const auto& [part, path] : level) {
-      const auto descend = [&, &parent = path](const Value& key, const Value& child) {
-        if ((!child.is_dict() && !child.is_sequence()) || !seen.emplace(child.identity(), true).second) return;
-        deeper.emplace_back(child, parent).second.push_back(key);
-      };
-      if (wanted(part, path)) {
-        found.push_back(path);
-      } else if (part.is_sequence()) {
-        for (size_t i = 0; i < part.items().size(); ++i) descend(i, part.items()[i]);
-      } else if (part.is_dict() && !is_optimizer_state_dict(part)) {
-        for (const auto& [key, child] : part.entries()) {
-          if (key.is_text()) descend(key, child);
-        }
-      }
-    }
-    level = std::move(deeper);
-  }
-  return found;
-}
-
 std::string list_paths(const std::vector<TreePath>& paths) {
   std::vector<std::string> names;
   for (const TreePath& path : paths) names.push_back(to_string(path));
@@ -48,10 +21,10 @@ std::string list_paths(const std::vector<TreePath>& paths) {
 
 TreePath named_place(const Value& root, const std::string& key, std::string_view option,
                      bool (*is_part)(const Value&)) {
-  const auto found = search(root, [&](const Value&, const TreePath& path) { return to_string(path) == key; });
+  const auto found = search_tree(root, [&](const Value&, const TreePath& path) { return to_string(path) == key; });
   if (!found.empty() && is_part(*find_at(root, found.front()))) return found.front();
   const auto others =
-      search(root, [&](const Value& part, const TreePath& path) { return !path.empty() && is_part(part); });
+      search_tree(root, [&](const Value& part, const TreePath& path) { return !path.empty() && is_part(part); });
   throw usage_error("{} names '{}', but the checkpoint has {}", option, key,
                     others.empty() ? "no such part" : "only " + list_paths(others));
 }
@@ -60,7 +33,7 @@ std::optional<TreePath> locate_model(const Value& root, Notes& notes) {
   const auto priority = [](const TreePath& path) {
     return std::ranges::find_if(model_keys, [&](const char* key) { return !path.empty() && path.back() == key; });
   };
-  const auto usual = search(root, [&](const Value& part, const TreePath& path) {
+  const auto usual = search_tree(root, [&](const Value& part, const TreePath& path) {
     return priority(path) != model_keys.end() && is_state_dict(part);
   });
   // Dotted names at the top are a module's own, whatever lies further down.
@@ -77,8 +50,8 @@ std::optional<TreePath> locate_model(const Value& root, Notes& notes) {
     return best;
   }
   if (root_is_model) return TreePath{};
-  const auto others =
-      search(root, [](const Value& part, const TreePath& path) { return path.size() == 1 && is_state_dict(part); });
+  const auto others = search_tree(
+      root, [](const Value& part, const TreePath& path) { return path.size() == 1 && is_state_dict(part); });
   if (others.size() > 1) {
     throw input_error("holds several state dicts, {}; choose the model with --model-key", list_paths(others));
   }
@@ -88,7 +61,8 @@ std::optional<TreePath> locate_model(const Value& root, Notes& notes) {
 }
 
 std::optional<TreePath> locate_optimizer(const Value& root, Notes& notes) {
-  const auto found = search(root, [](const Value& part, const TreePath&) { return is_optimizer_state_dict(part); });
+  const auto found =
+      search_tree(root, [](const Value& part, const TreePath&) { return is_optimizer_state_dict(part); });
   if (found.empty()) return std::nullopt;
   if (found.size() > 1) {
     notes.remark("of the optimizers {}, the first is converted and the others travel as they are; see --optimizer-key",
@@ -127,6 +101,32 @@ Value with_entries_of(const Value& tree, const Value& part, const Value& path) {
 }
 
 }  // namespace
+
+std::vector<TreePath> search_tree(const Value& root, const std::function<bool(const Value&, const TreePath&)>& wanted) {
+  std::vector<TreePath> found;
+  std::vector<std::pair<Value, TreePath>> level{{root, {}}};
+  std::unordered_map<const void*, bool> seen;
+  for (size_t depth = 0; depth <= deepest_place; ++depth) {
+    std::vector<std::pair<Value, TreePath>> deeper;
+    for (const auto& [part, path] : level) {
+      const auto descend = [&, &parent = path](const Value& key, const Value& child) {
+        if ((!child.is_dict() && !child.is_sequence()) || !seen.emplace(child.identity(), true).second) return;
+        deeper.emplace_back(child, parent).second.push_back(key);
+      };
+      if (wanted(part, path)) {
+        found.push_back(path);
+      } else if (part.is_sequence()) {
+        for (size_t i = 0; i < part.items().size(); ++i) descend(i, part.items()[i]);
+      } else if (part.is_dict() && !is_optimizer_state_dict(part)) {
+        for (const auto& [key, child] : part.entries()) {
+          if (key.is_text()) descend(key, child);
+        }
+      }
+    }
+    level = std::move(deeper);
+  }
+  return found;
+}
 
 TreePlaces locate_parts(const Value& root, const ReadOptions& options, Notes& notes) {
   if (!root.is_dict()) {

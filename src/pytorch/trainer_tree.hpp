@@ -14,6 +14,10 @@ struct TreePlaces {
   std::optional<TreePath> optimizer;
 };
 
+/// The places that `wanted` accepts, the shallowest first. It does not look inside those, nor inside optimizers.
+[[nodiscard]] std::vector<TreePath> search_tree(const Value& root,
+                                                const std::function<bool(const Value&, const TreePath&)>& wanted);
+
 /// Looks under the usual keys, also inside wrappers such as `app` or `state`, unless the user has named the keys.
 /// Throws if that leaves several state dicts to choose from.
 [[nodiscard]] TreePlaces locate_parts(const Value& root, const ReadOptions& options, Notes& notes);

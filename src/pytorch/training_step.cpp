@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "codec/json.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -15,7 +16,7 @@ std::optional<int64_t> as_step(std::optional<double> number) {
 }
 
 std::optional<int64_t> step_in(const Value& tree, const Checkpoint& checkpoint, const Catalog& catalog) {
-  for (const char* key : {"global_step", "global_steps", "step", "iteration", "iter_num"}) {
+  for (const char* key : of_all_trainers(&Trainer::step_keys)) {
     const Value value = tree.get(key);
     if (value.is_number()) return as_step(value.as_number());
     if (value.is_tensor()) return as_step(checkpoint.attached.at(value.as_tensor()).number(catalog));

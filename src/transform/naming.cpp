@@ -84,45 +84,52 @@ std::optional<std::string> Renaming::apply(const std::string& name) const {
   return result;
 }
 
-std::optional<std::string> translated(const std::string& name, const std::string& from, const std::string& to) {
-  if (contains(from, "*")) return Renaming(from + "=" + to).apply(name);
-  return name == from ? std::optional(to) : std::nullopt;
-}
-
-std::vector<std::string> all_names(const Checkpoint& checkpoint) {
+std::vector<std::string> all_names(const Part& part) {
   std::vector<std::string> names;
   std::unordered_set<std::string> seen;
   const auto add = [&](const std::string& name) {
     if (seen.insert(name).second) names.push_back(name);
   };
-  for (const auto* tensors : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors})
-    std::ranges::for_each(*tensors, add, &Tensor::name);
-  for (const ParameterGroup& group : checkpoint.main().optimizer().groups) std::ranges::for_each(group.parameters, add);
-  for (const Value& dict : {checkpoint.main().extras, checkpoint.main().optimizer().other_slots}) {
+  const auto add_keys = [&](const Value& dict) {
     for (const auto& entry : dict.entries()) {
       if (entry.first.is_text()) add(entry.first.as_text());
     }
+  };
+  std::ranges::for_each(part.tensors, add, &Tensor::name);
+  for (const Optimizer& optimizer : part.optimizers) {
+    std::ranges::for_each(optimizer.tensors, add, &Tensor::name);
+    for (const ParameterGroup& group : optimizer.groups) std::ranges::for_each(group.parameters, add);
   }
+  add_keys(part.extras);
+  for (const Optimizer& optimizer : part.optimizers) add_keys(optimizer.other_slots);
+  return names;
+}
+
+std::vector<std::string> all_names(const Checkpoint& checkpoint) {
+  std::vector<std::string> names;
+  for (const Part& part : checkpoint.parts) std::ranges::move(all_names(part), std::back_inserter(names));
   return names;
 }
 
 void change_names(Checkpoint& checkpoint, const std::function<std::optional<std::string>(const std::string&)>& change) {
-  NewNames names;
-  std::unordered_map<std::string, std::string> old_names;
-  for (const std::string& name : all_names(checkpoint)) {
-    const std::optional<std::string>& new_name = names[name] = change(name);
-    if (new_name == "") throw usage_error("renaming leaves nothing of '{}'", name);
-    if (new_name && !old_names.emplace(*new_name, name).second) {
-      throw usage_error("renaming gives both '{}' and '{}' the name '{}'", old_names[*new_name], name, *new_name);
+  for (Part& part : checkpoint.parts) {
+    NewNames names;
+    std::unordered_map<std::string, std::string> old_names;
+    for (const std::string& name : all_names(part)) {
+      const std::optional<std::string>& new_name = names[name] = change(name);
+      if (new_name == "") throw usage_error("renaming leaves nothing of '{}'", name);
+      if (new_name && !old_names.emplace(*new_name, name).second)
+        throw usage_error("renaming gives both '{}' and '{}' the name '{}'", old_names[*new_name], name, *new_name);
+    }
+    change_tensors(part.tensors, names);
+    change_tensors(part.working_copies, names);
+    part.extras = with_changed_keys(part.extras, names);
+    for (Optimizer& optimizer : part.optimizers) {
+      change_tensors(optimizer.tensors, names);
+      for (ParameterGroup& group : optimizer.groups) change_group(group, names);
+      optimizer.other_slots = with_changed_keys(optimizer.other_slots, names);
     }
   }
-  Optimizer& optimizer = checkpoint.main().optimizer();
-  change_tensors(checkpoint.main().tensors, names);
-  change_tensors(optimizer.tensors, names);
-  change_tensors(checkpoint.main().working_copies, names);
-  for (ParameterGroup& group : optimizer.groups) change_group(group, names);
-  checkpoint.main().extras = with_changed_keys(checkpoint.main().extras, names);
-  optimizer.other_slots = with_changed_keys(optimizer.other_slots, names);
 }
 
 }  // namespace reshard

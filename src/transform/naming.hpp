@@ -24,15 +24,13 @@ class Renaming {
   std::vector<std::string> to_;
 };
 
-/// `name` in the form `to`, if all of it matches `from`. Each star of `to` stands for what that star of `from` matched.
-[[nodiscard]] std::optional<std::string> translated(const std::string& name, const std::string& from,
-                                                    const std::string& to);
-
 /// The names of the model's entries and of the optimizer's parameters, each once.
+[[nodiscard]] std::vector<std::string> all_names(const Part& part);
+/// Those of one part after another.
 [[nodiscard]] std::vector<std::string> all_names(const Checkpoint& checkpoint);
 
-/// Gives each name the one that `change` returns, and removes what it returns nothing for. Throws if two names become
-/// one.
+/// In every part, gives each name the one that `change` returns, and removes what it returns nothing for. Throws if two
+/// names become one.
 void change_names(Checkpoint& checkpoint, const std::function<std::optional<std::string>(const std::string&)>& change);
 
 }  // namespace reshard

@@ -28,6 +28,38 @@ int64_t rows_per_head(const Tensor& tensor, int64_t heads) {
   return tensor.shape[0] / heads;
 }
 
+/// Adds a piece of a tensor of `shape` to one of another shape. A run is as many of the piece's last axes as follow
+/// each other both in the tensor and in the record.
+void add_runs(const Piece& piece, const Dims& shape, Tensor& result) {
+  const int64_t stride = piece.axes.empty() ? 0 : piece.axes.back().stride_bytes;
+  size_t outer = piece.axes.size();
+  int64_t length = 1;
+  for (int64_t whole = 1; outer > 0 && length == whole; whole *= shape[--outer]) {
+    const Piece::Axis& axis = piece.axes[outer - 1];
+    if (axis.size != 1 && axis.stride_bytes != length * stride) break;
+    length *= axis.size;
+  }
+  const Dims steps = dense_strides(shape);
+  const int64_t runs = piece.box().count() / length;
+  for (int64_t run = 0; run < runs; ++run) {
+    View view{piece.record, piece.stored, piece.signs, piece.offset_bytes};
+    int64_t first = 0;
+    int64_t rest = run;
+    for (size_t axis = piece.axes.size(); axis-- > 0;) {
+      const int64_t index =
+          axis < outer ? std::exchange(rest, rest / piece.axes[axis].size) % piece.axes[axis].size : 0;
+      first += (piece.axes[axis].begin + index) * steps[axis];
+      view.offset_bytes += index * piece.axes[axis].stride_bytes;
+    }
+    for (const Box& box : boxes_of_flat_range(Box::whole(result.shape), {first, first + length})) {
+      view.shape = box.shape;
+      view.strides_bytes = dense_strides(box.shape, stride);
+      result.pieces.emplace_back(view, box.origin);
+      view.offset_bytes += box.count() * stride;
+    }
+  }
+}
+
 }  // namespace
 
 Tensor slice(const Tensor& tensor, size_t axis, int64_t first, int64_t count, int64_t step) {
@@ -79,30 +111,56 @@ Tensor interleave(std::span<const Tensor> parts, size_t axis, int64_t groups) {
   return concatenate(runs, axis);
 }
 
-Tensor element(const Tensor& tensor, int64_t index) {
-  Tensor sliced = slice(tensor, 0, index, 1);
-  Tensor result = empty_like(tensor, Dims(tensor.shape.begin() + 1, tensor.shape.end()));
-  result.pieces = std::move(sliced.pieces);
-  for (Piece& piece : result.pieces) piece.axes.erase(piece.axes.begin());
+Tensor element(const Tensor& tensor, int64_t index, size_t axis) {
+  Tensor result = slice(tensor, axis, index, 1);
+  const auto position = static_cast<int64_t>(axis);
+  result.shape.erase(result.shape.begin() + position);
+  for (Piece& piece : result.pieces) piece.axes.erase(piece.axes.begin() + position);
   result.finish();
   return result;
 }
 
-Tensor with_rows(const Tensor& tensor, int64_t rows, Catalog& catalog) {
-  check_axis(tensor, 0);
-  if (rows <= tensor.shape[0]) return slice(tensor, 0, 0, rows);
-  const Dims added = Box::whole(tensor.shape).with(0, {tensor.shape[0], rows}).shape;
-  const RecordId zero = catalog.add_bytes(std::string(item_bytes(tensor.dtype), '\0'));
-  return concatenate(std::array{tensor, Tensor::of("", {zero, tensor.dtype, {}, 0, added, Dims(added.size(), 0)})}, 0);
+Tensor stack_along(std::span<const Tensor> parts, size_t axis) {
+  std::vector<Tensor> widened;
+  const auto position = static_cast<int64_t>(axis);
+  for (const Tensor& part : parts) {
+    if (axis != 0) check_axis(part, axis - 1);
+    Tensor& wide = widened.emplace_back(part);
+    wide.shape.insert(wide.shape.begin() + position, 1);
+    for (Piece& piece : wide.pieces) piece.axes.insert(piece.axes.begin() + position, {0, 1, 0});
+  }
+  return concatenate(widened, axis);
 }
 
-Tensor transpose(const Tensor& tensor) {
-  if (tensor.shape.size() != 2)
-    throw input_error("'{}' has the shape {}, but only a matrix can be transposed", tensor.key(),
-                      to_string(tensor.shape));
-  Tensor result = empty_like(tensor, {tensor.shape[1], tensor.shape[0]});
+Tensor with_length(const Tensor& tensor, size_t axis, int64_t length, Catalog& catalog) {
+  check_axis(tensor, axis);
+  if (length <= tensor.shape[axis]) return slice(tensor, axis, 0, length);
+  const Dims added = Box::whole(tensor.shape).with(axis, {tensor.shape[axis], length}).shape;
+  const RecordId zero = catalog.add_bytes(std::string(item_bytes(tensor.dtype), '\0'));
+  return concatenate(std::array{tensor, Tensor::of("", {zero, tensor.dtype, {}, 0, added, Dims(added.size(), 0)})},
+                     axis);
+}
+
+Tensor with_shape(const Tensor& tensor, const Dims& shape) {
+  ensure(count_of(shape) == tensor.count(), "a new shape with as many elements");
+  Tensor result = empty_like(tensor, shape);
+  for (const Piece& piece : tensor.pieces) add_runs(piece, tensor.shape, result);
+  result.finish();
+  return result;
+}
+
+Tensor permute_axes(const Tensor& tensor, const Dims& order) {
+  if (tensor.shape.size() != order.size()) {
+    throw input_error("'{}' has the shape {}, but only {} can be transposed in this way", tensor.key(),
+                      to_string(tensor.shape),
+                      order.size() == 2 ? "a matrix" : fmt::format("a tensor of {} axes", order.size()));
+  }
+  Tensor result = empty_like(tensor, tensor.shape);
   result.pieces = tensor.pieces;
-  for (Piece& piece : result.pieces) std::swap(piece.axes[0], piece.axes[1]);
+  for (size_t axis = 0; axis < order.size(); ++axis) {
+    result.shape[axis] = tensor.shape[order[axis]];
+    for (size_t i = 0; i < tensor.pieces.size(); ++i) result.pieces[i].axes[axis] = tensor.pieces[i].axes[order[axis]];
+  }
   result.finish();
   return result;
 }

@@ -16,14 +16,18 @@ namespace reshard {
 /// Cuts each part into `groups` equal runs, and joins the first runs of all, then the second, and so on.
 [[nodiscard]] Tensor interleave(std::span<const Tensor> parts, size_t axis, int64_t groups);
 
-/// `tensor[index]`, which has one axis less.
-[[nodiscard]] Tensor element(const Tensor& tensor, int64_t index);
+/// The tensor at `index` along an axis, which it then lacks.
+[[nodiscard]] Tensor element(const Tensor& tensor, int64_t index, size_t axis = 0);
+/// Joins tensors of one shape along a new axis.
+[[nodiscard]] Tensor stack_along(std::span<const Tensor> parts, size_t axis);
 
-/// Cut, or extended with zeros, to that many rows.
-[[nodiscard]] Tensor with_rows(const Tensor& tensor, int64_t rows, Catalog& catalog);
+/// Cut, or extended with zeros, to that length.
+[[nodiscard]] Tensor with_length(const Tensor& tensor, size_t axis, int64_t length, Catalog& catalog);
+/// The same elements in row-major order. `shape` must have as many.
+[[nodiscard]] Tensor with_shape(const Tensor& tensor, const Dims& shape);
 
-/// Throws unless it is a matrix.
-[[nodiscard]] Tensor transpose(const Tensor& tensor);
+/// Axis i of the result is the tensor's axis `order[i]`. Throws if the tensor has another number of axes.
+[[nodiscard]] Tensor permute_axes(const Tensor& tensor, const Dims& order);
 
 /// Rotary embeddings turn pairs of rows. Within each head, these move the pairs (0, 1), (2, 3), ... to
 /// (0, d/2), (1, d/2 + 1), ..., and back.

@@ -19,7 +19,7 @@ void keep_only(Checkpoint& checkpoint, Parts parts) {
     checkpoint.main().extras = Value::dict();
   }
   checkpoint.main().working_copies.clear();
-  checkpoint.state = Value::dict();
+  checkpoint.drop_state();
   checkpoint.shard_state.clear();
   std::erase_if(checkpoint.side_files,
                 [&](const SideFile& file) { return parts != Parts::model || !file.describes_model; });
@@ -48,7 +48,7 @@ void filter_names(Checkpoint& checkpoint, const Selection& selection) {
     const bool is_included = selection.include.empty() || std::ranges::any_of(selection.include, matches);
     return is_included && std::ranges::none_of(selection.exclude, matches) ? std::optional(name) : std::nullopt;
   });
-  if (all_names(checkpoint).empty()) throw usage_error("--exclude leaves no tensor");
+  if (all_names(checkpoint.main()).empty()) throw usage_error("--exclude leaves no tensor");
 }
 
 void rename(Checkpoint& checkpoint, const std::string& text) {
@@ -58,9 +58,11 @@ void rename(Checkpoint& checkpoint, const std::string& text) {
   change_names(checkpoint, [&](const std::string& name) { return renaming.apply(name).value_or(name); });
 }
 
-void cast_model(Checkpoint& checkpoint, DType dtype) {
-  for (Tensor& tensor : checkpoint.main().tensors) {
-    if (is_castable(tensor.dtype) || is_float8(tensor.dtype)) tensor.dtype = dtype;
+void cast_models(Checkpoint& checkpoint, DType dtype) {
+  for (Part& part : checkpoint.parts) {
+    for (Tensor& tensor : part.tensors) {
+      if (is_castable(tensor.dtype) || is_float8(tensor.dtype)) tensor.dtype = dtype;
+    }
   }
 }
 
@@ -70,7 +72,7 @@ void select(const Selection& selection, Checkpoint& checkpoint) {
   keep_only(checkpoint, selection.parts);
   if (!selection.include.empty() || !selection.exclude.empty()) filter_names(checkpoint, selection);
   for (const std::string& text : selection.rename) rename(checkpoint, text);
-  if (selection.dtype) cast_model(checkpoint, *selection.dtype);
+  if (selection.dtype) cast_models(checkpoint, *selection.dtype);
 }
 
 void cast_to_training_dtype(Checkpoint& checkpoint, std::string_view other_way) {

@@ -16,7 +16,8 @@ struct Selection {
   std::vector<std::string> rename;  ///< `Renaming`s, applied in turn to the names that remain.
 };
 
-/// Throws if the checkpoint lacks what is asked for, or if a pattern matches nothing.
+/// Names and the cast apply to every part. Throws if the checkpoint lacks what is asked for, or if a pattern matches
+/// nothing.
 void select(const Selection& selection, Checkpoint& checkpoint);
 
 /// What differs from the defaults, under the names of the command's options.

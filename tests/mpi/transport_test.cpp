@@ -15,9 +15,10 @@ class Transports : public testing::TestWithParam<Transport> {
  protected:
   void SetUp() override {
     Workspace workspace(world(), RunOptions());
-    Conversion sample(workspace, {.checkpoint = make_sample({sample_bytes, 3}, workspace.inputs.catalog)},
-                      {"xla-fsdp", 4});
-    convert(workspace, sample, {.path = folder / "in", .durability = Durability::unsynced});
+    Conversion sample;
+    describe_conversion(workspace, {.checkpoint = make_sample({sample_bytes, 3}, workspace.inputs.catalog)},
+                        {"xla-fsdp", 4}, sample);
+    write_output(workspace, sample, {.path = folder / "in", .durability = Durability::unsynced});
   }
 
   Outcome run(Group& group, const std::string& name, const OutputRequest& request, Faults* faults = nullptr,
@@ -28,7 +29,8 @@ class Transports : public testing::TestWithParam<Transport> {
                                   .threads = 2,
                                   .transport = &group == &world() ? GetParam() : Transport::direct,
                                   .observer = faults});
-      Conversion conversion(workspace, open_checkpoint(workspace.inputs, {{folder / "in"}}), request);
+      Conversion conversion;
+      describe_conversion(workspace, open_checkpoint(workspace.inputs, {{folder / "in"}}), request, conversion);
       outcome =
           write_output(workspace, conversion,
                        {.path = folder / name, .durability = Durability::unsynced, .is_sequential = is_sequential});

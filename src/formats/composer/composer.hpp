@@ -1,7 +1,7 @@
 /// MosaicML Composer. It saves one tree,
 ///
-///     {"state": {"model": ..., "optimizers": {class name: ...}, "timestamp": ..., "schedulers": ...}, "rng": [by
-///     rank]}
+///     {"state": {"model": ..., "optimizers": {class name: ...}, "timestamp": ..., "schedulers": ...},
+///      "rng": [by rank]}
 ///
 /// in one of these layouts, and may wrap any file in a tar or compress it:
 ///
@@ -17,7 +17,7 @@
 
 #include <array>
 
-#include "formats/deepspeed/deepspeed.hpp"
+#include "formats/shared/zero/tag_folder.hpp"
 
 namespace reshard::composer {
 
@@ -27,9 +27,12 @@ inline constexpr int64_t native_version = 1;
 inline constexpr std::array settings{
     Setting{"layout", "NAME", "mono, dcp or deepspeed, as the job is set up; by default the source's"},
     Setting{"optimizer-class", "NAME", "the job's optimizer, such as DecoupledAdamW, if the source does not name it"},
-    deepspeed::sub_group_setting, deepspeed::round_robin_setting, deepspeed::stage_setting};
+    zero::sub_group_setting, zero::round_robin_setting, zero::stage_setting};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 

@@ -4,7 +4,7 @@
 #include "codec/tar.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/composer/composer.hpp"
-#include "formats/dcp/folder_writer.hpp"
+#include "formats/shared/dcp/folder_writer.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/trainer_tree.hpp"
@@ -87,12 +87,12 @@ std::string stem_of(const Value& state) {
 void add_tars(Layout& layout, const Checkpoint& checkpoint, const Value& native, const Value& state,
               const Target& target) {
   const bool was_deepspeed = native.get("layout") == "deepspeed";
-  const Value* arrangement = was_deepspeed ? native.find("deepspeed")
-                                           : checkpoint.native_of(deepspeed::format_name, deepspeed::native_version);
-  const auto files = std::make_shared<const std::vector<deepspeed::TagFile>>(
-      deepspeed::tag_files(checkpoint, arrangement,
-                           arrangement != nullptr ? checkpoint.state.without({"state", "rng", "seed"}) : Value::dict(),
-                           {}, target, layout.notes));
+  const Value* arrangement =
+      was_deepspeed ? native.find("deepspeed") : checkpoint.native_of(zero::format_name, zero::native_version);
+  const auto files = std::make_shared<const std::vector<zero::TagFile>>(
+      zero::tag_files(checkpoint, arrangement,
+                      arrangement != nullptr ? checkpoint.state.without({"state", "rng", "seed"}) : Value::dict(), {},
+                      target, layout.notes));
   const std::string states_file =
       native.get("states_file") == "mosaic_states.pt" ? "mosaic_states.pt" : "composer_states.pt";
   for (int rank = 0; rank < target.shards; ++rank) {
@@ -106,7 +106,7 @@ void add_tars(Layout& layout, const Checkpoint& checkpoint, const Value& native,
       // The ranks of a node unpack into one folder. Without these entries Python races to make it, and a rank fails.
       for (const char* folder : {"", "deepspeed"}) add_tar_folder(tar, folder);
       if (rank == 0) add_tar_member(tar, states_file, add_states);
-      for (const deepspeed::TagFile& file : *files) {
+      for (const zero::TagFile& file : *files) {
         if (file.shard.value_or(0) == rank) add_tar_member(tar, "deepspeed/" + file.name, file.append);
       }
       finish_tar(tar);

@@ -3,7 +3,7 @@
 
 #include "base/text.hpp"
 #include "formats/composer/composer.hpp"
-#include "formats/dcp/dcp.hpp"
+#include "formats/shared/dcp/folders.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/side_files.hpp"
@@ -81,7 +81,7 @@ void join_ranks(Source& source, const SourceFiles& files, const TreePlaces& plac
 
 Checkpoint read_torch_files(Source& source, const SourceFiles& files, TorchArchive first, const ReadOptions& options) {
   Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
-  const bool is_sharded = files.size() > 1 || has_distributed_tensors(first);
+  const bool is_sharded = files.size() > 1 || has_distributed_tensors(first.root);
   TensorTree tree = tree_of(std::move(first), source.catalog());
   const TreePlaces places = places_in(tree.root, options, checkpoint.notes);
   if (is_sharded) join_ranks(source, files, places, tree, checkpoint.notes);
@@ -98,7 +98,7 @@ Checkpoint read_deepspeed(Source& source, const SourceFiles& members, const Sour
   if (states == nullptr)
     throw input_error(
         "lacks rank 0's archive, which has composer_states.pt; name the archives of all ranks by {{rank}}");
-  Checkpoint checkpoint = deepspeed::read_files(source, members, options);
+  Checkpoint checkpoint = zero::read_files(source, members, "", options);
   const TensorTree tree = read_tree(source, *states);
   const Value own = tree.attach_to(checkpoint, tree.root);
   for (const auto& [key, value] : own.entries()) checkpoint.state.set(key, value);
@@ -107,31 +107,27 @@ Checkpoint read_deepspeed(Source& source, const SourceFiles& members, const Sour
   return checkpoint;
 }
 
-std::optional<Checkpoint> read_files(Source& source, const ReadOptions& options) {
-  const SourceFiles files = candidates_of(source);
-  if (files.empty()) return std::nullopt;
-  SourceFiles members = source.contents(files);
-  const auto is_states = [](const SourceFile* member) {
-    return member->name == "composer_states.pt" || member->name == "mosaic_states.pt";
-  };
-  const auto states = std::ranges::find_if(members, is_states);
-  std::optional<Checkpoint> checkpoint;
-  if (std::ranges::any_of(members, [](const SourceFile* member) {
-        return member->is_inside && member->name.starts_with("deepspeed/");
-      })) {
-    checkpoint = read_deepspeed(source, members, states == members.end() ? nullptr : *states, options);
-  } else {
-    if (states != members.end()) std::erase_if(members, std::not_fn(is_states));
-    if (members.empty() || !looks_like_torch_archive(source.heads({members.front()}).front())) return std::nullopt;
-    TorchArchive first = read_alone(source, *members.front());
-    if (!is_composer_tree(first.root)) return std::nullopt;
-    checkpoint = read_torch_files(source, members, std::move(first), options);
-  }
-  for (const SourceFile* file : files) source.use(*file);
-  return checkpoint;
+bool is_states_file(const SourceFile* member) {
+  return member->name == "composer_states.pt" || member->name == "mosaic_states.pt";
 }
 
-std::optional<Checkpoint> read_dcp(Source& source, const ReadOptions& options) {
+bool is_of_deepspeed(const SourceFile* member) { return member->is_inside && member->name.starts_with("deepspeed/"); }
+
+/// The files themselves, or what their archives hold of Composer's own.
+SourceFiles torch_files_among(SourceFiles members) {
+  if (std::ranges::any_of(members, is_states_file)) std::erase_if(members, std::not_fn(is_states_file));
+  return members;
+}
+
+bool has_composers_files(Source& source) {
+  const SourceFiles members = source.contents(candidates_of(source));
+  if (std::ranges::any_of(members, is_of_deepspeed)) return true;
+  const SourceFiles own = torch_files_among(members);
+  if (own.empty() || !looks_like_torch_archive(source.heads({own.front()}).front())) return false;
+  return is_composer_tree(read_alone(source, *own.front()).root);
+}
+
+bool has_composers_items(Source& source) {
   const SourceFile* metadata = source.find(std::string(dcp::metadata_name));
   const auto mentions_model = [](const Window& bytes) {
     const std::string pickle = bytes.read_all();
@@ -139,12 +135,31 @@ std::optional<Checkpoint> read_dcp(Source& source, const ReadOptions& options) {
            (contains(pickle, "state.timestamp") || contains(pickle, "composer_env_info") ||
             contains(pickle, "state.metadata"));
   };
-  if (metadata == nullptr || source.filter({metadata}, mentions_model).empty()) return std::nullopt;
+  return metadata != nullptr && !source.filter({metadata}, mentions_model).empty();
+}
+
+Checkpoint read_files(Source& source, const ReadOptions& options) {
+  const SourceFiles files = candidates_of(source);
+  const SourceFiles members = source.contents(files);
+  const SourceFiles own = torch_files_among(members);
+  Checkpoint checkpoint =
+      std::ranges::any_of(members, is_of_deepspeed)
+          ? read_deepspeed(source, members, is_states_file(own.front()) ? own.front() : nullptr, options)
+          : read_torch_files(source, own, read_alone(source, *own.at(0)), options);
+  for (const SourceFile* file : files) source.use(*file);
+  return checkpoint;
+}
+
+Checkpoint read_dcp(Source& source, const ReadOptions& options) {
   Checkpoint checkpoint = dcp::read_folders(source, {""}, options);
   const Value folder = checkpoint.native.at("folders").item(0);
   checkpoint.native =
       Value::dict({{"layout", "dcp"}, {"tree", folder.at("tree")}, {"whole_items", folder.at("whole_items")}});
   return checkpoint;
+}
+
+NativeFacts facts_of(const Value& native) {
+  return {.wrapper_prefix = native.has("hf_prefix") ? native.at("hf_prefix").as_text() : ""};
 }
 
 /// From version 0.5 on, `rng` is a list by rank.
@@ -167,15 +182,26 @@ void take_rng(Checkpoint& checkpoint) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  std::optional<Checkpoint> checkpoint =
-      dcp::is_in(source, "") ? read_dcp(source, options) : read_files(source, options);
-  if (!checkpoint) return std::nullopt;
-  checkpoint->native.set("format", format_name);
-  checkpoint->native.set("version", native_version);
-  take_rng(*checkpoint);
-  take_embedded_files(*checkpoint, source.catalog());
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return dcp::is_in(source, "") ? has_composers_items(source)
+                                : found_or_damaged([&] { return has_composers_files(source); });
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
+  Checkpoint checkpoint = dcp::is_in(source, "") ? read_dcp(source, options) : read_files(source, options);
+  checkpoint.native.set("format", format_name);
+  checkpoint.native.set("version", native_version);
+  take_rng(checkpoint);
+  take_embedded_files(checkpoint, source.catalog());
   return checkpoint;
 }
+
+const Format format{.name = format_name,
+                    .summary = "MosaicML Composer: one file, DCP, or archives with DeepSpeed",
+                    .kind = Format::Kind::sharded,
+                    .detect = detect,
+                    .read = read,
+                    .facts_of = facts_of,
+                    .writer = {.lay_out = lay_out, .settings = settings, .run_pointers = run_pointers}};
 
 }  // namespace reshard::composer

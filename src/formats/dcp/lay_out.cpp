@@ -2,8 +2,8 @@
 #include <array>
 
 #include "formats/dcp/dcp.hpp"
-#include "formats/dcp/flattening.hpp"
-#include "formats/dcp/folder_writer.hpp"
+#include "formats/shared/dcp/flattening.hpp"
+#include "formats/shared/dcp/folder_writer.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/rank_files.hpp"
@@ -76,6 +76,8 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   return layout;
 }
 
-const Format torch_save_output{.name = "dcp-to-torch", .lay_out = lay_out_torch_save, .settings = torch_save_settings};
+const Format torch_save_output{.name = "dcp-to-torch",
+                               .writer = {.lay_out = lay_out_torch_save, .settings = torch_save_settings},
+                               .tool = "dcp-to-torch"};
 
 }  // namespace reshard::dcp

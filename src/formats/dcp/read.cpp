@@ -2,95 +2,55 @@
 
 #include "base/text.hpp"
 #include "formats/dcp/dcp.hpp"
-#include "formats/dcp/flattening.hpp"
 #include "formats/dcp/safetensors_shards.hpp"
-#include "formats/dcp/saved_tree.hpp"
-#include "pytorch/trainer_tree.hpp"
-#include "storage/path.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard::dcp {
 namespace {
 
-/// Turns an optimizer in torchtitan's form into an ordinary one, and returns where it lies.
-std::optional<TreePath> unflatten_any_optimizer(Value& root, const TreePath& path = {}) {
-  constexpr size_t deepest = 2;
-  const Value part = *find_at(root, path);
-  if (is_flat_optimizer(part)) {
-    root = with_part(root, path, unflatten_optimizer(part));
-    return path;
-  }
-  if (!part.is_dict() || path.size() == deepest) return std::nullopt;
-  for (const auto& entry : part.entries()) {
-    TreePath deeper = path;
-    deeper.push_back(entry.first);
-    if (auto found = unflatten_any_optimizer(root, deeper)) return found;
-  }
-  return std::nullopt;
+std::vector<std::string> folders_like(Source& source, const char* glob) {
+  std::vector<std::string> folders = source.folders();
+  std::erase_if(folders, [&](const std::string& folder) { return glob == nullptr || !matches_glob(glob, folder); });
+  return folders;
 }
 
-/// Adds a folder's tree to the checkpoint, and returns its entry for `native`.
-Value take_folder(Source& source, const std::string& folder, const ReadOptions& options, Checkpoint& checkpoint) {
-  SavedTree saved(source, folder, !options.as_one_tree, checkpoint.notes);
-  checkpoint.shards = std::max(checkpoint.shards, saved.shards);
-  TreePlaces places;
-  std::optional<TreePath> flat_optimizer;
-  if (!options.as_one_tree) {
-    Value root = saved.tree.root;
-    flat_optimizer = unflatten_any_optimizer(root);
-    places = locate_parts(root, options, checkpoint.notes);
-    if (flat_optimizer == places.optimizer) saved.tree.root = root;
-    if (!checkpoint.main().tensors.empty()) places.model.reset();
-    if (!places.model && !places.optimizer) throw input_error("holds no model or optimizer, only {}", describe(root));
-  }
-  saved.locate_tensors(options.parts == Parts::model ? places.optimizer : std::nullopt, options.only_listed,
-                       checkpoint.notes);
-
-  const Value tree = take_tree({checkpoint, saved.tree, source.catalog(), {}}, places, options);
-  return Value::dict({{"name", folder},
-                      {"tree", tree},
-                      {"whole_items", saved.whole_items},
-                      {"flat_optimizer", flat_optimizer && flat_optimizer == places.optimizer}});
+/// The one that saves each part in a folder of its own, as the source has them.
+const Trainer* trainer_of(Source& source) {
+  const auto found = std::ranges::find_if(
+      all_trainers(), [&](const Trainer& trainer) { return !folders_like(source, trainer.model_folder).empty(); });
+  return found == all_trainers().end() ? nullptr : &*found;
 }
 
-/// Trainer and accelerate save each model and each optimizer in a numbered folder of its own.
-std::vector<std::string> folders_of_trainer(Source& source, Parts parts) {
+std::vector<std::string> folders_of_parts(Source& source, const Trainer& trainer, Parts parts) {
   std::vector<std::string> found;
-  for (const char* glob : {"pytorch_model_fsdp_+([0-9])", "optimizer_+([0-9])"}) {
-    std::vector<std::string> folders = source.folders();
-    std::erase_if(folders, [&](const std::string& folder) { return !matches_glob(glob, folder); });
-    if (found.empty() && folders.empty()) return {};
+  for (const char* glob : {trainer.model_folder, parts == Parts::model ? nullptr : trainer.optimizer_folder}) {
+    const std::vector<std::string> folders = folders_like(source, glob);
     if (folders.size() > 1)
       throw input_error("holds several models or optimizers ({}); name the folder of one", list_some(folders));
     found.insert(found.end(), folders.begin(), folders.end());
-    if (parts == Parts::model) break;
   }
   return found;
 }
 
 }  // namespace
 
-bool is_in(Source& source, const std::string& folder) {
-  return std::ranges::any_of(source.files(folder), [](const SourceFile* file) {
-    return matches_glob("@(*.distcp|?(__+([0-9])).metadata)", base_name(file->name));
-  });
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return is_in(source, "") || trainer_of(source) != nullptr || !safetensors_shards_in(source).empty();
 }
 
-Checkpoint read_folders(Source& source, const std::vector<std::string>& folders, const ReadOptions& options) {
-  Checkpoint checkpoint;
-  Value entries = Value::list();
-  for (const std::string& folder : folders) {
-    ReadOptions for_folder = options;
-    if (folders.size() > 1) (entries.empty() ? for_folder.optimizer_key : for_folder.model_key).clear();
-    entries.push_back(take_folder(source, folder, for_folder, checkpoint));
-  }
-  checkpoint.native = Value::dict({{"format", format_name}, {"version", native_version}, {"folders", entries}});
-  return checkpoint;
-}
-
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+Checkpoint read(Source& source, const ReadOptions& options) {
   if (is_in(source, "")) return read_folders(source, {""}, options);
-  const std::vector<std::string> folders = folders_of_trainer(source, options.parts);
-  return folders.empty() ? read_safetensors_shards(source) : read_folders(source, folders, options);
+  if (const Trainer* trainer = trainer_of(source))
+    return read_folders(source, folders_of_parts(source, *trainer, options.parts), options);
+  return read_safetensors_shards(source, safetensors_shards_in(source));
 }
+
+const Format format{.name = format_name,
+                    .summary = "PyTorch's distributed checkpoint: FSDP, FSDP2, torchtitan, Trainer",
+                    .kind = Format::Kind::sharded,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out},
+                    .companions = "optimizer_+([0-9])/*"};
 
 }  // namespace reshard::dcp

@@ -28,12 +28,15 @@ int count_shards(const SourceFiles& files) {
 
 }  // namespace
 
-std::optional<Checkpoint> read_safetensors_shards(Source& source) {
+SourceFiles safetensors_shards_in(Source& source) {
   SourceFiles files = source.files();
   std::erase_if(files, [](const SourceFile* file) {
     return !matches_glob("shard-+([0-9])-model-+([0-9])-of-+([0-9]).safetensors", file->name);
   });
-  if (files.empty()) return std::nullopt;
+  return files;
+}
+
+Checkpoint read_safetensors_shards(Source& source, const SourceFiles& files) {
   Checkpoint checkpoint{.shards = count_shards(files)};
   std::vector<SafetensorsFile> headers =
       source.scan(files, [](const SourceFile&, const Window& bytes) { return read_safetensors(bytes); });

@@ -7,7 +7,7 @@
 
 namespace reshard::dcp {
 
-/// Nothing if the source has no such files.
-[[nodiscard]] std::optional<Checkpoint> read_safetensors_shards(Source& source);
+[[nodiscard]] SourceFiles safetensors_shards_in(Source& source);
+[[nodiscard]] Checkpoint read_safetensors_shards(Source& source, const SourceFiles& files);
 
 }  // namespace reshard::dcp

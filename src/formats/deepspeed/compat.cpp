@@ -56,6 +56,8 @@ constexpr std::array fp32_settings{Setting{"max_shard_size"}, Setting{"safe_seri
 
 }  // namespace
 
-const Format fp32_output{.name = "zero-to-fp32", .lay_out = lay_out_fp32, .settings = fp32_settings, .prepare = widen};
+const Format fp32_output{.name = "zero-to-fp32",
+                         .writer = {.prepare = widen, .lay_out = lay_out_fp32, .settings = fp32_settings},
+                         .tool = "zero-to-fp32"};
 
 }  // namespace reshard::deepspeed

@@ -1,73 +1,23 @@
-/// DeepSpeed. `latest` names a tag folder, which has
-///
-///     mp_rank_00_model_states.pt                            stages 0 to 2: the module in its training dtype, and
-///     counters zero_pp_rank_<r>_mp_rank_00_model_states.pt           stage 3: the same for each rank, with empty
-///     parameters [bf16_]zero_pp_rank_<r>_mp_rank_00_optim_states.pt    the rank's part of the fp32 masters and of the
-///     moments
-///
-/// `geometry.hpp` says how those parts are cut. The `native` of such a checkpoint has
-///
-///     stage            0 to 3
-///     masters_key      the key of the masters in the optimizer's dict; None if it has none
-///     tag              None if it is the usual global_step<N>
-///     prefix           of the optimizer's files
-///     model_file, optimizer_file, wrapper    the dicts of those files and of DeepSpeed's optimizer, in which None
-///     stands
-///                      for what depends on the world size or lies in the checkpoint's state
-///     module           from each key of the module to its dtype there; None for what is no tensor
-///     frozen           the keys of the parameters that are not trained; None if the files have no such list
-///     groups           for each optimizer group, its keys in the order of the flat buffer
-///     world            the size for which that order holds
-///     round_robin, sub_group_size    as in the config; None if the files do not tell
-///     alignment        in elements, of each parameter in a flat buffer
-///     elastic          whether the state is a list without hyperparameters
-///     step_in_group    whether the optimizer counts steps per group
-///     scaler_in_state  whether the `loss_scaler` of the checkpoint's state is the optimizer's
+/// DeepSpeed. The text file `latest` names a tag folder, whose files `shared/zero/` reads and writes.
 #pragma once
 
-#include <array>
-
-#include "formats/format.hpp"
+#include "formats/shared/zero/tag_folder.hpp"
 
 namespace reshard::deepspeed {
 
-inline constexpr std::string_view format_name = "deepspeed";
-inline constexpr int64_t native_version = 1;
-
-inline constexpr std::string_view masters_of_stage_3 = "fp32_flat_groups";
-inline constexpr std::string_view masters_of_stage_2 = "single_partition_of_fp32_groups";
-inline constexpr std::string_view masters_of_fused = "fp32_groups_flat";  ///< Stage 0 in 16 bits.
-inline constexpr std::string_view masters_of_unfused = "fp32_groups";     ///< The same, with one tensor per parameter.
-
-inline constexpr Setting sub_group_setting{"sub-group-size", "N",
-                                           "the job's sub_group_size, if it is not the source's"};
-inline constexpr Setting round_robin_setting{"round-robin", "yes|no", "the job's round_robin_gradients, likewise"};
-inline constexpr Setting stage_setting{"zero-stage", "N",
-                                       "1, 2 or 3 (the default), when the source is another framework's"};
 inline constexpr std::array settings{
-    sub_group_setting, round_robin_setting, stage_setting,
+    zero::sub_group_setting, zero::round_robin_setting, zero::stage_setting,
     Setting{"tag", "NAME", "the step's folder; by default the source's, or global_step<N>"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
-/// Reads the files of a tag folder, wherever they lie. Others among them are passed over.
-[[nodiscard]] Checkpoint read_files(Source& source, const SourceFiles& files, const ReadOptions& options);
+extern const Format format;
 
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 /// For a tag folder: the text file `latest`.
 [[nodiscard]] std::optional<RunPointers> run_pointers(const std::string& folder_name,
                                                       std::span<const std::string> files);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
-
-struct TagFile {
-  std::string name;
-  std::optional<int> shard;                  ///< None for the one model file of stages 0 to 2.
-  std::function<void(FileContent&)> append;  ///< Describes it at the end of a file.
-};
-
-/// The files of a tag folder, whose model files hold `state` and, in stage 3, `shard_state`. Without `native` the
-/// arrangement is the default.
-[[nodiscard]] std::vector<TagFile> tag_files(const Checkpoint& checkpoint, const Value* native, const Value& state,
-                                             const std::vector<Value>& shard_state, const Target& target, Notes& notes);
 
 /// What `zero_to_fp32.py` writes.
 extern const Format fp32_output;

@@ -1,6 +1,4 @@
-/// Takes the place of this folder in a build without HDF5.
-#include <algorithm>
-
+/// Takes the place of this folder, but for its row, in a build without HDF5.
 #include "formats/hdf5/hdf5.hpp"
 
 namespace reshard::hdf5 {
@@ -14,13 +12,7 @@ Error absence() {
 
 bool is_built() { return false; }
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& /*options*/) {
-  const auto is_ours = [&](const SourceFile* file) {
-    return source.is_folder() ? file->name == "checkpoint.h5" : file->name.ends_with(".h5");
-  };
-  if (std::ranges::any_of(source.files(), is_ours)) throw absence();
-  return std::nullopt;
-}
+Checkpoint read(Source& /*source*/, const ReadOptions& /*options*/) { throw absence(); }
 
 Layout lay_out(const Checkpoint& /*checkpoint*/, const Target& /*target*/) { throw absence(); }
 

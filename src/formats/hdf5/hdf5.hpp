@@ -17,10 +17,15 @@ inline constexpr const char* version_attribute = "reshard_version";
 inline constexpr const char* description_path = "/description";
 inline constexpr const char* crcs_path = "/crc32";
 
-/// In a build without HDF5, the other two say how to get it.
+/// In a build without HDF5, `read` and `lay_out` say how to get it.
 [[nodiscard]] bool is_built();
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+/// Those that would be the checkpoint.
+[[nodiscard]] SourceFiles files_in(Source& source);
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 
 }  // namespace reshard::hdf5

@@ -14,7 +14,6 @@
 namespace reshard::hdf5 {
 namespace {
 
-constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
 constexpr int64_t largest_inline_tensor = 16;
 constexpr int64_t slab_bytes = 8 * mib;
 /// h5repack's chunks have up to 32 MiB, and one that does not fit would be unpacked again for each slab.
@@ -178,11 +177,8 @@ class Reader {
 
 bool is_built() { return true; }
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  SourceFiles files = source.files();
-  if (source.is_folder()) std::erase_if(files, [](const SourceFile* file) { return file->name != "checkpoint.h5"; });
-  if (files.size() != 1 || (!source.is_folder() && !source.heads(files).front().starts_with(signature)))
-    return std::nullopt;
+Checkpoint read(Source& source, const ReadOptions& options) {
+  const SourceFiles files = files_in(source);
   Contents contents = source.scan_one(
       *files.front(), [&](const SourceFile&, const Window& window) { return Reader(window, options).read(); });
   contents.stored.move_into(source.catalog());

@@ -13,17 +13,17 @@
 
 namespace reshard::hf {
 
-inline constexpr std::string_view config_name = "config.json";
-
 inline constexpr std::array settings{
     Setting{"max-shard-size", "SIZE", "of each weights file; 5GB by default"},
     Setting{"keep-dtype", "", "keep the stored dtype, even if the job trained in another"},
     Setting{"allow-mismatch", "", "write the folder even if the config is missing or contradicts the tensors"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
 
-/// Drops the `hf_prefix` that the source's `native` may name, casts to the training dtype, and makes the config say
-/// which dtype the tensors have.
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
+
+/// Casts to the training dtype, and makes the config say which dtype the tensors have.
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);

@@ -3,11 +3,12 @@
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
 #include "formats/hf/hf.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_dict_reader.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard::hf {
 namespace {
@@ -33,23 +34,26 @@ Weights follow_index(Source& source, const SourceFile& index) {
   });
 }
 
-/// In the order in which transformers looks. A lone model.safetensors without a config is plain safetensors.
-std::optional<Weights> find_weights(Source& source) {
-  const bool has_config = source.find(std::string(config_name)) != nullptr;
+/// The file of weights, or their index, that transformers would take. A lone model.safetensors without a config is
+/// plain safetensors.
+const SourceFile* first_file(Source& source) {
+  const bool has_config = source.find(std::string(family::config_name)) != nullptr;
   for (const std::string name : {"model.safetensors", "pytorch_model.bin"}) {
-    std::optional<Weights> weights;
     if (const SourceFile* file = source.find(name)) {
-      const bool is_hf = source.wrote(*file) ? source.manifest()->format == "hf"
+      const bool is_hf = source.wrote(*file) ? source.manifest()->format == format.name
                                              : has_config && source.find("optimizer.safetensors") == nullptr;
-      if (!is_hf) return std::nullopt;
-      weights = {{file}};
-    } else if (const SourceFile* index = source.find(name + ".index.json")) {
-      weights = follow_index(source, *index);
+      return is_hf ? file : nullptr;
     }
-    if (weights) weights->are_safetensors = name.ends_with(".safetensors");
-    if (weights) return weights;
+    if (const SourceFile* index = source.find(name + ".index.json")) return index;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+Weights find_weights(Source& source) {
+  const SourceFile& first = *first_file(source);
+  Weights weights = first.name.ends_with(".json") ? follow_index(source, first) : Weights{{&first}};
+  weights.are_safetensors = contains(first.name, ".safetensors");
+  return weights;
 }
 
 TensorTree read_weights(Source& source, const Weights& weights) {
@@ -89,9 +93,9 @@ TensorTree read_weights(Source& source, const Weights& weights) {
 void restore_ties(Checkpoint& checkpoint, const Value& config) {
   std::vector<Tensor> aliases;
   const TensorIndex index(checkpoint.main().tensors);
-  for (const Tie& tie : ties_of(config, index)) {
+  for (const family::Tie& tie : family::ties_of(config, index)) {
     if (index.find(tie.other) != nullptr ||
-        (has_language_head(config) != true && config.get("tie_word_embeddings") != true))
+        (family::has_language_head(config) != true && config.get("tie_word_embeddings") != true))
       continue;
     Tensor& alias = aliases.emplace_back(*index.find(tie.embedding));
     alias.name = tie.other;
@@ -102,29 +106,43 @@ void restore_ties(Checkpoint& checkpoint, const Value& config) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  const std::optional<Weights> weights = find_weights(source);
-  if (!weights) return std::nullopt;
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return found_or_damaged([&] { return first_file(source) != nullptr; });
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
+  const Weights weights = find_weights(source);
   Checkpoint checkpoint;
-  const TensorTree tree = read_weights(source, *weights);
-  const KeyStyle style{.is_final = source.wrote(*weights->files.front())};
+  const TensorTree tree = read_weights(source, weights);
+  const KeyStyle style{.is_final = source.wrote(*weights.files.front())};
   StateDictReader{checkpoint, tree, source.catalog(), style}.take_model(tree.root);
-  if (const SourceFile* file = source.find(std::string(config_name))) {
+  if (const SourceFile* file = source.find(std::string(family::config_name))) {
     add_side_file(checkpoint, source, *file, file->name);
     // For a folder of our own, the manifest knows the ties.
-    if (!style.is_final) restore_ties(checkpoint, config_of(checkpoint, source.catalog()));
+    if (!style.is_final) restore_ties(checkpoint, family::config_of(checkpoint, source.catalog()));
   }
   if (options.as_template && !checkpoint.main().tensors.empty() && is_castable(checkpoint.main().tensors.front().dtype))
     checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
   // Trainer saves this beside the model. safetensors sorts the names, which loses the order that its ids count through.
-  if (const SourceFile* file = source.find("optimizer.pt"); file != nullptr && options.parts != Parts::model) {
+  for (const char* name : of_all_trainers(&Trainer::optimizer_files)) {
+    const SourceFile* file = source.find(name);
+    if (file == nullptr || options.parts == Parts::model || !checkpoint.main().optimizer().empty()) continue;
     const TensorTree optimizer = read_tree(source, *file);
     blame(file->path, [&] {
-      StateDictReader{checkpoint, optimizer, source.catalog(), {}, !weights->are_safetensors}.take_optimizer(
+      StateDictReader{checkpoint, optimizer, source.catalog(), {}, !weights.are_safetensors}.take_optimizer(
           optimizer.root, options);
     });
   }
   return checkpoint;
 }
+
+const Format format{.name = "hf",
+                    .summary = "a Hugging Face model folder, for from_pretrained",
+                    .kind = Format::Kind::model,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings},
+                    .dialect = family::Dialect::hub,
+                    .companions = "optimizer.@(pt|bin|safetensors) adapter_config.json"};
 
 }  // namespace reshard::hf

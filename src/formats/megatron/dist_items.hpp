@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "codec/torch_writer.hpp"
-#include "formats/dcp/chunk_files.hpp"
+#include "formats/shared/dcp/chunk_files.hpp"
 
 namespace reshard::megatron {
 

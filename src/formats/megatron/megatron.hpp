@@ -51,9 +51,12 @@ inline constexpr std::array settings{
     Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},
     Setting{"grouped-gemm", "yes|no", "the job's moe_grouped_gemm"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
 
-/// Gives the checkpoint Megatron's names and the new job's `args` and padding, and parts the weights from their
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
+
+/// Gives the checkpoint the new job's `args` and padding, and parts the weights from their
 /// masters.
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
 

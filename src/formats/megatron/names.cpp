@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "family/rule_sets.hpp"
 #include "formats/megatron/megatron.hpp"
-#include "transform/naming.hpp"
 
 namespace reshard::megatron {
 namespace {
@@ -24,12 +24,13 @@ std::optional<int64_t> take_number(std::string& text, std::string_view prefix) {
 }
 
 std::string with_other_norms(const std::string& name, bool to_fused) {
-  static const Rules rules = Rules(Value::dict({{"fused_norms", true}})).add(format_name);
+  static const Rules rules = family::rules_for(Value::dict({{"fused_norms", true}}), {format_name});
   if (!contains(name, "norm") || is_extra_state(name)) return name;
   for (const Rule& rule : rules.all()) {
     if (rule.to.empty()) continue;
-    const auto other = to_fused ? translated(name, rule.match, rule.to[0]) : translated(name, rule.to[0], rule.match);
-    if (other) return *other;
+    const Pattern& local = rule.match.front();
+    const Pattern& fused = rule.to.front();
+    if (const auto captures = (to_fused ? local : fused).match(name)) return (to_fused ? fused : local).fill(*captures);
   }
   return name;
 }
@@ -73,11 +74,6 @@ std::string Name::text(bool is_grouped) const {
                      is_extra_state(rest) ? "" : std::to_string(*expert));
 }
 
-bool has_megatron_names(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.main().tensors,
-                             [](const Tensor& tensor) { return tensor.name == embedding_name; });
-}
-
 void add_tied_output(Checkpoint& checkpoint, const Args& args) {
   const TensorIndex index(checkpoint.main().tensors);
   if (index.find(output_name) != nullptr || index.find(embedding_name) == nullptr || args.is_set(untie_key)) return;
@@ -95,11 +91,11 @@ std::string with_local_norms(const std::string& key) { return with_other_norms(k
 std::string with_fused_norms(const std::string& name) { return with_other_norms(name, true); }
 
 Scheme::Scheme(const Args& args, const std::vector<const Tensor*>& model, const Value& own_rules)
-    : rules_(config_for_rules(args, model)),
+    : rules_(family::rules_for(config_for_rules(args, model), {own_rules})),
       has_fused_norms_(args.has_fused_norms()),
       is_grouped_(args.is_set("moe_grouped_gemm")) {
-  own_count_ = rules_.add(own_rules).all().size();
-  rules_.add(format_name);
+  own_count_ = rules_.all().size();
+  family::add_rules(rules_, {format_name});
   for (const Tensor* tensor : model) {
     if (const Name name = Name::parse(tensor->name); name.expert) expert_layers_.insert(name.layer.value_or(0));
   }
@@ -111,20 +107,19 @@ bool Scheme::fuses(const Name& name) const {
 
 std::optional<std::vector<size_t>> Scheme::module_order(const std::vector<std::string>& names) const {
   const std::span built_in = std::span(rules_.all()).subspan(own_count_);
-  const auto position_of = [&](const std::string& name) {
-    return std::ranges::find_if(built_in, [&](const Rule& rule) { return rule.matches(name); }) - built_in.begin();
+  const auto rule_for = [&](const std::string& name) {
+    return std::ranges::find_if(built_in, [&](const Rule& rule) { return rule.matches(name); });
   };
-  const int64_t of_experts = position_of(Name{0, 0, "linear_fc1.weight"}.text());
   std::vector<std::array<int64_t, 5>> places;
   for (const std::string& text : names) {
-    const int64_t position = position_of(text);
-    if (position == std::ssize(built_in)) return std::nullopt;
+    const auto rule = rule_for(text);
+    if (rule == built_in.end()) return std::nullopt;
     const Name name = Name::parse(text);
-    const int64_t layer = name.layer.value_or(built_in[position].stage == "first" ? -1 : INT64_MAX);
+    const int64_t layer = name.layer.value_or(rule->stage == "first" ? -1 : INT64_MAX);
     const int64_t expert = name.expert.value_or(0);
     const int64_t linear = name.expert && name.rest.starts_with("linear_fc2") ? 1 : 0;
-    places.push_back({layer, name.expert ? of_experts : position, is_grouped_ ? linear : expert,
-                      is_grouped_ ? expert : linear, text.ends_with("bias") ? 1 : 0});
+    places.push_back({layer, rule->order, is_grouped_ ? linear : expert, is_grouped_ ? expert : linear,
+                      text.ends_with("bias") ? 1 : 0});
   }
   std::vector<size_t> order(names.size());
   std::iota(order.begin(), order.end(), 0);

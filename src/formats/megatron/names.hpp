@@ -5,13 +5,14 @@
 #include <set>
 #include <string>
 
+#include "family/megatron.hpp"
 #include "formats/megatron/args.hpp"
 #include "transform/rules/rules.hpp"
 
 namespace reshard::megatron {
 
-inline constexpr const char* embedding_name = "embedding.word_embeddings.weight";
-inline constexpr const char* output_name = "output_layer.weight";
+inline constexpr const char* embedding_name = family::megatron_embedding;
+inline constexpr const char* output_name = family::megatron_output;
 inline constexpr std::string_view layers_prefix = "decoder.layers.";
 
 /// `[decoder.layers.<layer>.[mlp.experts.local_experts.<expert>.]]<rest>`
@@ -25,7 +26,6 @@ struct Name {
   std::string rest;
 };
 
-[[nodiscard]] bool has_megatron_names(const Checkpoint& checkpoint);
 /// Gives the embedding its second name, unless the model has an output layer of its own.
 void add_tied_output(Checkpoint& checkpoint, const Args& args);
 /// FP8's scales are kept under such keys. Without FP8 they hold nothing, but must be there.
@@ -48,7 +48,7 @@ class Scheme {
   [[nodiscard]] bool fuses(const Name& name) const;
   [[nodiscard]] bool is_grouped() const { return is_grouped_; }
 
-  /// The positions in `names`, as the modules of Megatron's GPT would list them: that is the order of the built-in
+  /// The positions in `names`, as the modules of Megatron's GPT would list them: by the `order` of the built-in
   /// rules. Nothing if those do not know a name.
   [[nodiscard]] std::optional<std::vector<size_t>> module_order(const std::vector<std::string>& names) const;
 

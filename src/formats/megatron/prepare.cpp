@@ -1,8 +1,6 @@
 #include <algorithm>
 
-#include "formats/hf/export_rules.hpp"
 #include "formats/megatron/groups.hpp"
-#include "formats/megatron/hugging_face.hpp"
 #include "formats/megatron/masters.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/new_args.hpp"
@@ -12,21 +10,18 @@
 namespace reshard::megatron {
 namespace {
 
-/// Returns the size of the vocabulary.
-int64_t adopt(Checkpoint& checkpoint, Catalog& catalog) {
-  if (!has_megatron_names(checkpoint)) hf::translate_for_transformers(checkpoint, catalog, false);
-  const Args args = translate_from_transformers(checkpoint, catalog);
+/// For a checkpoint that had no `args` of Megatron's.
+void adopt(Checkpoint& checkpoint, const Value& args) {
   if (checkpoint.native.get("format") != format_name) {
     note_dropped_entries(checkpoint.notes, "another framework's state", checkpoint.state);
-    checkpoint.state = Value::dict();
+    checkpoint.drop_state();
     checkpoint.native = Value::dict({{"format", format_name},
                                      {"version", native_version},
                                      {"layout", "dist"},
                                      {"release", checkpoint.main().optimizer().empty()},
                                      {"optimizer", "distributed"}});
   }
-  checkpoint.native.set("args", args.all);
-  return args.count("vocab_size");
+  checkpoint.native.set("args", args);
 }
 
 void prepare_optimizer(Checkpoint& checkpoint, Args& args, Catalog& catalog) {
@@ -64,12 +59,11 @@ void prepare_rng(Checkpoint& checkpoint, Args& args, bool is_legacy) {
 }  // namespace
 
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*selection*/) {
-  if (checkpoint.main().tensors.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
   checkpoint.native = checkpoint.native.shallow_copy();
   std::optional<int64_t> vocabulary = target.count("vocab-size");
-  if (Args::of(checkpoint).all.empty() || !has_megatron_names(checkpoint)) {
-    const int64_t own = adopt(checkpoint, target.catalog);
-    vocabulary = vocabulary.value_or(own);
+  if (!target.model_settings.is_none()) {
+    adopt(checkpoint, target.model_settings);
+    vocabulary = vocabulary.value_or(Args::of(checkpoint).count("vocab_size"));
   }
   const Args old = Args::of(checkpoint);
   const Value layout = choice(target, "layout", {"legacy", "dist", "dist-flat"}, checkpoint.native.at("layout"));
@@ -78,17 +72,17 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     throw usage_error(
         "Megatron's checkpoints load at any data-parallel size; in place of --shards, give --tp, --pp and --ep");
 
-  const int64_t rows = vocabulary_rows(checkpoint);
+  const int64_t rows = family::vocabulary_rows(checkpoint);
   if (vocabulary > rows)
     throw usage_error("expected a vocabulary of at most the {} rows of the embedding, found {}", rows,
                       vocabulary.value_or(0));
-  const std::optional<int64_t> recorded = true_vocabulary(old, rows);
+  const std::optional<int64_t> recorded = family::true_vocabulary(old.all, rows);
   if (vocabulary && vocabulary < recorded)
     throw usage_error("--vocab-size would cut tokens off: the job had {}", recorded.value_or(0));
   if (vocabulary && !recorded) args.all.set("vocab_size", *vocabulary);
   const int64_t padded =
       padded_vocabulary(old, rows, vocabulary ? vocabulary : recorded, Grid(args).tp, checkpoint.notes);
-  set_vocabulary_rows(checkpoint, padded, target.catalog);
+  family::set_vocabulary_rows(checkpoint, padded, target.catalog);
   args.all.set("padded_vocab_size", padded);
 
   for (const char* key : sample_counters) {

@@ -2,9 +2,9 @@
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
-#include "formats/dcp/dcp.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/saved.hpp"
+#include "formats/shared/dcp/folders.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::megatron {
@@ -15,13 +15,21 @@ bool has_rank_folders(Source& source, const std::string& folder) {
   return std::ranges::any_of(source.folders(folder), is_of_rank);
 }
 
+const SourceFile* backend_file(Source& source, const std::string& folder) {
+  const SourceFile* file = source.find(join_path(folder, backend_name));
+  const auto is_megatrons = [](const Window& bytes) { return contains(bytes.read_all(), "sharded_backend"); };
+  return file == nullptr || file->size > 4 * kib || source.filter({file}, is_megatrons).empty() ? nullptr : file;
+}
+
 /// None unless the folder has Megatron's metadata.json.
 Value backend_of(Source& source, const std::string& folder) {
-  const SourceFile* file = source.find(join_path(folder, backend_name));
-  if (file == nullptr || file->size > 4 * kib) return {};
-  const auto is_megatrons = [](const Window& bytes) { return contains(bytes.read_all(), "sharded_backend"); };
-  if (source.filter({file}, is_megatrons).empty()) return {};
-  return blame(file->path, [&] { return parse_json(source.read(*file)).at("sharded_backend"); });
+  const SourceFile* file = backend_file(source, folder);
+  return file == nullptr ? Value()
+                         : blame(file->path, [&] { return parse_json(source.read(*file)).at("sharded_backend"); });
+}
+
+NativeFacts facts_of(const Value& native) {
+  return {.model_settings = native.get("args"), .rank_grid = native.get("rng_shape")};
 }
 
 /// Empty if the source is an iteration's folder itself, or not Megatron's.
@@ -44,12 +52,17 @@ std::string tracked_folder(Source& source) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  if (!source.is_folder()) return std::nullopt;
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  if (!source.is_folder()) return false;
+  return source.find(std::string(tracker_name)) != nullptr || has_rank_folders(source, "") ||
+         backend_file(source, "") != nullptr ||
+         (source.find(std::string(common_name)) != nullptr && dcp::is_in(source, ""));
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   const std::string folder = tracked_folder(source);
   const Value backend = backend_of(source, folder);
   if (backend.is_none() && !has_rank_folders(source, folder)) {
-    if (source.find(std::string(common_name)) == nullptr || !dcp::is_in(source, "")) return std::nullopt;
     throw input_error("has Megatron's {} but not its {}, which is written last; the save did not finish", common_name,
                       backend_name);
   }
@@ -57,20 +70,10 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
     throw input_error("expected Megatron's backend 'torch_dist', found {}; have Megatron save it as that",
                       describe(backend));
   source.take_manifest_from(folder);
-  const auto read_layout = [&](bool with_optimizer) {
-    return (backend.is_none() ? read_legacy : read_dist)(source, folder, options, with_optimizer)
-        .finish(source, options);
-  };
-  std::optional<Checkpoint> checkpoint;
-  try {
-    checkpoint = read_layout(true);
-  } catch (const Error& error) {
-    if (options.parts != Parts::model || !is_bad_input(error)) throw;
-    checkpoint = read_layout(false);
-    checkpoint->notes.remark("the optimizer cannot be read, so the values are the saved weights and not their masters");
-  }
+  Checkpoint checkpoint =
+      (backend.is_none() ? read_legacy : read_dist)(source, folder, options).finish(source, options);
   const std::string name = folder.empty() ? base_name(without_trailing_slashes(source.roots().front())) : folder;
-  checkpoint->native.set("release", name == "release" && !options.as_template);
+  checkpoint.native.set("release", name == "release" && !options.as_template);
   return checkpoint;
 }
 
@@ -81,5 +84,16 @@ std::optional<RunPointers> run_pointers(const std::string& folder_name, std::spa
   if ((!iteration && folder_name != "release") || std::ranges::none_of(files, is_at_top)) return std::nullopt;
   return RunPointers{{{std::string(tracker_name), iteration ? std::to_string(*iteration) : folder_name}}};
 }
+
+const Format format{
+    .name = format_name,
+    .summary = "Megatron-LM: mp_rank folders, or torch_dist",
+    .kind = Format::Kind::sharded,
+    .detect = detect,
+    .read = read,
+    .facts_of = facts_of,
+    .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings, .run_pointers = run_pointers},
+    .dialect = family::Dialect::megatron,
+    .holds_slices = true};
 
 }  // namespace reshard::megatron

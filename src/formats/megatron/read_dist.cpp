@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "formats/dcp/saved_tree.hpp"
 #include "formats/megatron/dist_keys.hpp"
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/saved.hpp"
+#include "formats/shared/dcp/saved_tree.hpp"
 #include "pytorch/dropped.hpp"
 #include "storage/path.hpp"
 #include "transform/reshape.hpp"
@@ -30,10 +30,10 @@ TensorTree read_common(Source& source, const std::string& folder, const TensorTr
 
 class DistReader {
  public:
-  DistReader(const TensorTree& items, const TensorTree& common, const Catalog& catalog)
+  DistReader(const TensorTree& items, const TensorTree& common, Catalog& catalog)
       : items_(items), common_(common), catalog_(catalog), saved_(common, common.root, "dist") {}
 
-  Saved read(const ReadOptions& options, bool with_optimizer) {
+  Saved read(const ReadOptions& options) {
     Checkpoint& checkpoint = saved_.checkpoint;
     Value unknown = Value::dict();
     bool has_optimizer = false;
@@ -49,7 +49,7 @@ class DistReader {
     }
     note_dropped_entries(checkpoint.notes, "items that belong to the ranks that saved them", unknown);
     take_rng();
-    if (has_optimizer && with_optimizer) take_optimizer(options);
+    if (has_optimizer) saved_.read_for_optimizer(options, [&] { take_optimizer(options); });
     return std::move(saved_);
   }
 
@@ -166,7 +166,7 @@ class DistReader {
 
   const TensorTree& items_;
   const TensorTree& common_;
-  const Catalog& catalog_;
+  Catalog& catalog_;
   Saved saved_;
   std::map<Dims, Value> rng_;
   Dims rng_shape_;
@@ -174,12 +174,12 @@ class DistReader {
 
 }  // namespace
 
-Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options, bool with_optimizer) {
+Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options) {
   Notes notes;
   dcp::SavedTree items(source, folder, false, notes);
   items.locate_tensors(std::nullopt, options.only_listed, notes);
   const TensorTree common = read_common(source, folder, items.tree);
-  Saved saved = DistReader(items.tree, common, source.catalog()).read(options, with_optimizer);
+  Saved saved = DistReader(items.tree, common, source.catalog()).read(options);
   saved.checkpoint.notes.add(notes);
   return saved;
 }

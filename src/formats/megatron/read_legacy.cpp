@@ -69,7 +69,7 @@ class LegacyReader {
       ranks_.push_back({files[i], tree_of(std::move(archives[i]), source.catalog())});
   }
 
-  Saved read(const ReadOptions& options, bool with_optimizer) {
+  Saved read(const ReadOptions& options) {
     for_each_rank([&](Rank, RankFile& own) { check_belongs(own); });
     count_layers();
     for_each_rank([&](Rank rank, RankFile& own) { take_slices(rank, own); });
@@ -80,7 +80,12 @@ class LegacyReader {
     }
     const Scheme scheme(saved_.args, weights, options.rules);
     compare_order(scheme);
-    if (with_optimizer && !ranks_.front().tree.root.get("optimizer").is_none()) take_optimizer();
+    if (!ranks_.front().tree.root.get("optimizer").is_none()) {
+      std::vector<std::vector<RankSlice>> weights_alone;
+      for (const RankFile& own : ranks_) weights_alone.push_back(own.slices);
+      const bool is_read = saved_.read_for_optimizer(options, [&] { take_optimizer(); });
+      for (size_t i = 0; !is_read && i < ranks_.size(); ++i) ranks_[i].slices = std::move(weights_alone[i]);
+    }
     take_rng();
     for (int stage = 0; stage < grid_.pp; ++stage) {
       for (int ep = 0; ep < grid_.ep; ++ep) join(stage, ep, scheme);
@@ -309,7 +314,7 @@ class LegacyReader {
 
 }  // namespace
 
-Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options, bool with_optimizer) {
+Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options) {
   std::vector<std::string> rank_folders = source.folders(folder);
   std::erase_if(rank_folders,
                 [](const std::string& name) { return !matches_glob("mp_rank_+([0-9_])", base_name(name)); });
@@ -317,7 +322,7 @@ Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& 
       std::ranges::find_if(rank_folders, [&](const std::string& name) { return !source.files(name).empty(); });
   const SourceFile* first =
       rank_file(source, filled == rank_folders.end() ? rank_folders.front() : *filled, rank_file_name);
-  return LegacyReader(source, folder, rank_folders, read_tree(source, *first)).read(options, with_optimizer);
+  return LegacyReader(source, folder, rank_folders, read_tree(source, *first)).read(options);
 }
 
 }  // namespace reshard::megatron

@@ -71,6 +71,22 @@ std::vector<size_t> Saved::take_groups(const TensorTree& tree, const Value& opti
   return positions;
 }
 
+bool Saved::read_for_optimizer(const ReadOptions& options, const std::function<void()>& step) {
+  const size_t attached = checkpoint.attached.size();
+  try {
+    step();
+    return true;
+  } catch (const Error& error) {
+    if (options.parts != Parts::model || !is_bad_input(error)) throw;
+  }
+  checkpoint.main().optimizer() = {};
+  checkpoint.attached.resize(attached);
+  checkpoint.state = checkpoint.state.without({"grad_scaler"});
+  checkpoint.native = checkpoint.native.without({"optimizer", "step_in_group"});
+  checkpoint.notes.remark("the optimizer cannot be read, so the values are the saved weights and not their masters");
+  return false;
+}
+
 Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   if (checkpoint.main().tensors.empty()) throw input_error("holds no weights");
   if (args.get(untie_key) == false && Grid(args).pp > 1) {
@@ -89,12 +105,13 @@ Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   }
   if (is_castable(checkpoint.main().tensors.front().dtype))
     checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
-  if (!checkpoint.native.get("optimizer").is_none()) {
-    check_state_follows_parameters(checkpoint);
+  const auto finish_optimizer = [&] {
+    check_state_follows_parameters(checkpoint.main());
     if (!options.only_listed) check_masters(checkpoint, source);
     groups.finish(checkpoint, source.catalog());
+  };
+  if (!checkpoint.native.get("optimizer").is_none() && read_for_optimizer(options, finish_optimizer))
     promote_masters(checkpoint);
-  }
   return std::move(checkpoint);
 }
 

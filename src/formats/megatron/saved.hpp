@@ -14,6 +14,9 @@ struct Saved {
 
   /// Takes the groups and the loss scale of one optimizer. Returns the positions of its groups.
   std::vector<size_t> take_groups(const TensorTree& tree, const Value& optimizer, const Catalog& catalog);
+  /// Runs a step that only the optimizer needs. If just the model is wanted, a refusal there costs the masters and
+  /// nothing else, and the result is false.
+  bool read_for_optimizer(const ReadOptions& options, const std::function<void()>& step);
   [[nodiscard]] Checkpoint finish(Source& source, const ReadOptions& options);
 
   Checkpoint checkpoint;
@@ -24,9 +27,7 @@ struct Saved {
 /// The state dicts of the dense optimizer and, if there is one, of the experts'.
 [[nodiscard]] std::vector<Value> chained(const Value& optimizer);
 
-[[nodiscard]] Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options,
-                                bool with_optimizer);
-[[nodiscard]] Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options,
-                              bool with_optimizer);
+[[nodiscard]] Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options);
+[[nodiscard]] Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options);
 
 }  // namespace reshard::megatron

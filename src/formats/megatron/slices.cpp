@@ -113,7 +113,7 @@ void Distribution::require_order(std::string_view remedy) const {
 }
 
 void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid& grid, const Scheme& scheme,
-                 const Catalog& catalog, Checkpoint& checkpoint) {
+                 Catalog& catalog, Checkpoint& checkpoint) {
   for (const bool experts : {false, true}) {
     std::vector<Checkpoint> ranks(std::min<size_t>(by_rank.size(), experts ? grid.etp : grid.tp));
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -124,7 +124,7 @@ void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid&
           ranks[rank].main().optimizer().tensors.emplace_back(slot).name = slice.weight.name;
       }
     }
-    Checkpoint whole = merge_ranks(std::move(ranks), scheme.rules(), catalog);
+    Checkpoint whole = merge_ranks(std::move(ranks), scheme.rules(), Parts::all, catalog);
     std::ranges::move(whole.main().tensors, std::back_inserter(checkpoint.main().tensors));
     std::ranges::move(whole.main().optimizer().tensors, std::back_inserter(checkpoint.main().optimizer().tensors));
     checkpoint.notes.add(whole.notes);

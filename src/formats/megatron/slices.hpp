@@ -81,6 +81,6 @@ class Distribution {
 
 /// Adds to the checkpoint the whole tensors of the slices that tensor-parallel ranks 0, 1, ... have of some slices.
 void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid& grid, const Scheme& scheme,
-                 const Catalog& catalog, Checkpoint& checkpoint);
+                 Catalog& catalog, Checkpoint& checkpoint);
 
 }  // namespace reshard::megatron

@@ -2,16 +2,13 @@
 #include <numeric>
 
 #include "codec/json.hpp"
-#include "formats/hf/config.hpp"
-#include "formats/hf/export_rules.hpp"
+#include "family/meta.hpp"
 #include "formats/meta/meta.hpp"
-#include "formats/meta/params.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "transform/reshape.hpp"
 #include "transform/rules/placement.hpp"
-#include "transform/rules/translation.hpp"
 #include "transform/select.hpp"
 
 namespace reshard::meta {
@@ -30,7 +27,7 @@ int64_t embedding_axis(const Checkpoint& checkpoint, const Target& target, bool 
   if (const Value* native = checkpoint.native_of(format_name, native_version))
     return native->at("embedding_axis").as_integer();
   constexpr int64_t code_llama_vocabulary = 32016;
-  const Tensor* embedding = TensorIndex(checkpoint.main().tensors).find(embedding_name);
+  const Tensor* embedding = TensorIndex(checkpoint.main().tensors).find(family::meta_embedding);
   const bool is_old = embedding != nullptr && !embedding->shape.empty() && embedding->shape[0] >= 32000 &&
                       embedding->shape[0] <= code_llama_vocabulary;
   if (matters)
@@ -38,14 +35,14 @@ int64_t embedding_axis(const Checkpoint& checkpoint, const Target& target, bool 
   return is_old ? 1 : 0;
 }
 
-void check_degree(int64_t degree, const Checkpoint& checkpoint, const Params& params, const Rules& rules) {
+void check_degree(int64_t degree, const Checkpoint& checkpoint, const family::MetaParams& params, const Rules& rules) {
   const int64_t heads = params.count("n_heads");
   const int64_t groups = params.key_value_heads();
   int64_t common = heads;
   for (const Tensor& tensor : checkpoint.main().tensors) {
     const Rule* rule = rules.find_placing(tensor.name);
     if (rule != nullptr && rule->split.is_integer() && rule->axis() < tensor.shape.size() &&
-        !is_key_or_value(tensor.name))
+        !family::is_key_or_value(tensor.name))
       common = std::gcd(common, tensor.shape[rule->axis()]);
   }
   require_degree(
@@ -54,12 +51,12 @@ void check_degree(int64_t degree, const Checkpoint& checkpoint, const Params& pa
       [&](int64_t n) { return common % n == 0 && (groups % n == 0 || n % groups == 0); });
 }
 
-Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Params& params, const Rules& rules, int rank,
+Checkpoint slices_of_rank(const Checkpoint& checkpoint, const family::MetaParams& params, const Rules& rules, int rank,
                           int degree) {
   const auto groups = static_cast<int>(params.key_value_heads());
   Checkpoint own;
   for (const Tensor& tensor : checkpoint.main().tensors) {
-    const int sharing = is_key_or_value(tensor.name) && degree > groups ? degree / groups : 1;
+    const int sharing = family::is_key_or_value(tensor.name) && degree > groups ? degree / groups : 1;
     std::optional<Tensor> part =
         degree == 1 ? tensor : slice_for_rank(tensor, rules.placing(tensor), rules, rank / sharing, degree / sharing);
     if (!part) continue;
@@ -74,29 +71,20 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Params& params, co
 }  // namespace
 
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection) {
-  if (TensorIndex(checkpoint.main().tensors).find(embedding_name) == nullptr) {
-    hf::translate_for_transformers(checkpoint, target.catalog, false);
-    const Value config = hf::needed_config(checkpoint, target.catalog, format_name);
-    std::erase_if(checkpoint.side_files, [](const SideFile& file) { return file.content.name == params_name; });
-    std::ignore = Params::from_config(config, checkpoint.notes);
-    hf::prepare_for_rules(checkpoint, config);
-    translate(checkpoint, rules_for(config, 0), Direction::backward, target.catalog);
-    checkpoint.notes.remark("the tensors are renamed for Meta's code by the built-in rules 'torchtitan-llama'");
-  }
-  const bool has_params = checkpoint.side_file(params_name) != nullptr;
-  const Params params =
-      has_params ? Params::of(checkpoint, target.catalog)
-                 : Params::from_config(hf::needed_config(checkpoint, target.catalog, format_name), checkpoint.notes);
-  if (const Params changed = params.for_ranks(degree_of(checkpoint, target)); !has_params || changed.all != params.all)
-    set_side_text(checkpoint, target.catalog, std::string(params_name), to_json(changed.all) + "\n");
+  const bool has_params = target.model_settings.is_none();
+  const family::MetaParams params =
+      has_params ? family::MetaParams::of(checkpoint, target.catalog) : family::MetaParams{target.model_settings};
+  if (const family::MetaParams changed = params.for_ranks(degree_of(checkpoint, target));
+      !has_params || changed.all != params.all)
+    set_side_text(checkpoint, target.catalog, std::string(family::meta_params_name), to_json(changed.all) + "\n");
   if (!selection.dtype) cast_to_training_dtype(checkpoint, "--dtype gives another");
 }
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
-  const Params params = Params::of(checkpoint, target.catalog);
+  const family::MetaParams params = family::MetaParams::of(checkpoint, target.catalog);
   const int64_t degree = degree_of(checkpoint, target);
   Layout layout{.claims = {file_glob}};
-  const Rules rules = rules_for(params.all, embedding_axis(checkpoint, target, degree > 1, layout.notes), target.rules);
+  const Rules rules = params.split_rules(embedding_axis(checkpoint, target, degree > 1, layout.notes), target.rules);
   check_degree(degree, checkpoint, params, rules);
   layout.shards = static_cast<int>(degree);
   for (int rank = 0; rank < layout.shards; ++rank) {

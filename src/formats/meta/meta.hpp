@@ -10,28 +10,25 @@
 #include <array>
 
 #include "formats/format.hpp"
-#include "transform/rules/rules.hpp"
 
 namespace reshard::meta {
 
 inline constexpr std::string_view format_name = "meta";
 inline constexpr int64_t native_version = 1;
-inline constexpr std::string_view params_name = "params.json";
-inline constexpr const char* embedding_name = "tok_embeddings.weight";
 inline constexpr const char* file_glob = "consolidated.+([0-9]).pth";
 
 inline constexpr std::array settings{
     Setting{"tp", "N", "the number of files"},
     Setting{"embedding-axis", "0|1", "how the embedding is split: 0 for Llama 3's code, 1 for Llama 2's"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
 
-/// Gives the checkpoint Meta's names and a params.json, and casts it to the training dtype.
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
+
+/// Gives the checkpoint its params.json, and casts it to the training dtype.
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
-
-/// The user's rules, and then the built-in ones. `config` is params.json or config.json.
-[[nodiscard]] Rules rules_for(const Value& config, int64_t embedding_axis, const Value& own_rules = {});
 
 }  // namespace reshard::meta

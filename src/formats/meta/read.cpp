@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "family/meta.hpp"
 #include "formats/meta/meta.hpp"
-#include "formats/meta/params.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/shard_set.hpp"
 #include "pytorch/side_files.hpp"
@@ -36,13 +36,13 @@ std::vector<Checkpoint> read_ranks(Source& source, const SourceFiles& files) {
 }
 
 /// The files do not record how many there are, but each has its share of the heads.
-void check_none_is_missing(const SourceFiles& files, int64_t rows, const Params& params) {
+void check_none_is_missing(const SourceFiles& files, int64_t rows, const family::MetaParams& params) {
   std::vector<int64_t> ranks;
   for (const SourceFile* file : files) ranks.push_back(parse_count(split(file->name, '.')[1]).value_or(-1));
   const int64_t all_rows = params.count("n_heads") * params.head_size();
   if (all_rows % rows != 0)
     throw file_error(files.front()->path, "has {} rows of queries, which is no share of the {} of {}", rows, all_rows,
-                     params_name);
+                     family::meta_params_name);
   if (!std::ranges::is_sorted(order_by_rank(files, ranks, all_rows / rows, "the model")))
     throw input_error("has its files in several folders, out of order; name those in the order of the ranks");
 }
@@ -59,7 +59,7 @@ void refuse_copies(const std::vector<Checkpoint>& ranks, const SourceFiles& file
 }
 
 /// The others are kept for `verify` to compare.
-void keep_first_of_each_head(Tensor& tensor, const Params& params, int64_t ranks) {
+void keep_first_of_each_head(Tensor& tensor, const family::MetaParams& params, int64_t ranks) {
   const int64_t rows = params.head_size();
   const int64_t heads = params.key_value_heads();
   if (ranks <= heads || ranks % heads != 0 || tensor.shape.empty() || tensor.shape[0] != ranks * rows) return;
@@ -77,28 +77,42 @@ void keep_first_of_each_head(Tensor& tensor, const Params& params, int64_t ranks
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return std::ranges::any_of(source.files(),
+                             [](const SourceFile* file) { return matches_glob(file_glob, file->name); });
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   SourceFiles files = source.files();
   std::erase_if(files, [](const SourceFile* file) { return !matches_glob(file_glob, file->name); });
-  if (files.empty()) return std::nullopt;
   Checkpoint described;
   const SourceFiles beside = source.neighbours();
-  if (const auto file = std::ranges::find(beside, params_name, &SourceFile::name); file != beside.end())
+  if (const auto file = std::ranges::find(beside, family::meta_params_name, &SourceFile::name); file != beside.end())
     add_side_file(described, source, **file, (*file)->name);
-  const Params params = Params::of(described, source.catalog());
+  const family::MetaParams params = family::MetaParams::of(described, source.catalog());
 
   std::vector<Checkpoint> ranks = read_ranks(source, files);
   check_none_is_missing(files, matrix(ranks.front(), query_name).shape[0], params);
   refuse_copies(ranks, files, source.catalog());
-  const int64_t axis = matrix(ranks.front(), embedding_name).shape[1] == params.count("dim") ? 0 : 1;
-  Checkpoint checkpoint = merge_ranks(std::move(ranks), rules_for(params.all, axis, options.rules), source.catalog());
+  const int64_t axis = matrix(ranks.front(), family::meta_embedding).shape[1] == params.count("dim") ? 0 : 1;
+  Checkpoint checkpoint =
+      merge_ranks(std::move(ranks), params.split_rules(axis, options.rules), options.parts, source.catalog());
   for (Tensor& tensor : checkpoint.main().tensors) {
-    if (is_key_or_value(tensor.name)) keep_first_of_each_head(tensor, params, std::ssize(files));
+    if (family::is_key_or_value(tensor.name)) keep_first_of_each_head(tensor, params, std::ssize(files));
   }
   checkpoint.side_files = std::move(described.side_files);
   if (files.size() > 1)
     checkpoint.native = Value::dict({{"format", format_name}, {"version", native_version}, {"embedding_axis", axis}});
   return checkpoint;
 }
+
+const Format format{.name = format_name,
+                    .summary = "Meta's Llama: consolidated.NN.pth and params.json",
+                    .kind = Format::Kind::model,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings},
+                    .dialect = family::Dialect::meta,
+                    .holds_slices = true};
 
 }  // namespace reshard::meta

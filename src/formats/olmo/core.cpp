@@ -5,9 +5,9 @@
 #include "base/text.hpp"
 #include "codec/json.hpp"
 #include "codec/safetensors.hpp"
-#include "formats/dcp/dcp.hpp"
 #include "formats/olmo/olmo.hpp"
 #include "formats/olmo/trainer.hpp"
+#include "formats/shared/dcp/folders.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/side_files.hpp"
@@ -127,12 +127,14 @@ Checkpoint read_dcp_layout(Source& source, const std::string& folder, const Read
   return checkpoint;
 }
 
-}  // namespace
+constexpr const char* dcp_folder = "model_and_optim";
 
-std::optional<Checkpoint> read_core(Source& source, const ReadOptions& options) {
-  if (const std::string folder = "model_and_optim"; dcp::is_in(source, folder))
-    return read_dcp_layout(source, folder, options);
-  if (files_named(source, {"model/rank_", ".safetensors"}).empty()) return std::nullopt;
+bool detect_core(Source& source, const ReadOptions& /*options*/) {
+  return dcp::is_in(source, dcp_folder) || !files_named(source, {"model/rank_", ".safetensors"}).empty();
+}
+
+Checkpoint read_core(Source& source, const ReadOptions& options) {
+  if (dcp::is_in(source, dcp_folder)) return read_dcp_layout(source, dcp_folder, options);
   Folder model = read_folder(source, "model");
   Checkpoint checkpoint{.shards = model.shards};
   checkpoint.main().tensors = std::move(model.tensors);
@@ -142,5 +144,14 @@ std::optional<Checkpoint> read_core(Source& source, const ReadOptions& options) 
   take_config(source, checkpoint);
   return checkpoint;
 }
+
+}  // namespace
+
+const Format core_format{.name = "olmo-core",
+                         .summary = "OLMo-core's shards, and OLMo's torch_new",
+                         .kind = Format::Kind::sharded,
+                         .detect = detect_core,
+                         .read = read_core,
+                         .nearest = "olmo-legacy"};
 
 }  // namespace reshard::olmo

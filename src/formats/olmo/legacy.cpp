@@ -30,7 +30,7 @@ bool is_olmo(Source& source, const SourceFile& file) {
     const TorchArchive archive = read_without_shard_lists(bytes, meter);
     const Value& root = archive.root;
     return root.has("model") && root.has("optim") && (is_marked || root.has("checkpoints")) &&
-           has_distributed_tensors(archive);
+           has_distributed_tensors(archive.root);
   };
   return !source.filter({&file}, has_olmos_tree).empty();
 }
@@ -72,11 +72,12 @@ Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards&
   return checkpoint;
 }
 
-}  // namespace
-
-std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options) {
+bool detect_legacy(Source& source, const ReadOptions& /*options*/) {
   const SourceFiles files = files_named(source, file_name());
-  if (files.empty() || !is_olmo(source, *files.front())) return std::nullopt;
+  return !files.empty() && found_or_damaged([&] { return is_olmo(source, *files.front()); });
+}
+
+Checkpoint read_legacy(Source& source, const ReadOptions& options) {
   return PresentShards::read([&](PresentShards& present) { return read_ranks(source, options, present); });
 }
 
@@ -116,5 +117,14 @@ Layout lay_out_legacy(const Checkpoint& checkpoint, const Target& target) {
   }
   return layout;
 }
+
+}  // namespace
+
+const Format legacy_format{.name = "olmo-legacy",
+                           .summary = "OLMo's torch_legacy shards",
+                           .kind = Format::Kind::sharded,
+                           .detect = detect_legacy,
+                           .read = read_legacy,
+                           .writer = {.lay_out = lay_out_legacy}};
 
 }  // namespace reshard::olmo

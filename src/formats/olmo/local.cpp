@@ -193,12 +193,24 @@ Checkpoint read_ranks(Source& source, const RankedName& model_files, const ReadO
   return checkpoint;
 }
 
+RankedName local_model_files() { return {"model/rank", ".pt"}; }
+
+bool detect_local(Source& source, const ReadOptions& /*options*/) {
+  return !files_named(source, local_model_files()).empty();
+}
+
+Checkpoint read_local(Source& source, const ReadOptions& options) {
+  return PresentShards::read(
+      [&](PresentShards& present) { return read_ranks(source, local_model_files(), options, present); });
+}
+
 }  // namespace
 
-std::optional<Checkpoint> read_local(Source& source, const ReadOptions& options) {
-  const RankedName model_files{"model/rank", ".pt"};
-  if (files_named(source, model_files).empty()) return std::nullopt;
-  return PresentShards::read([&](PresentShards& present) { return read_ranks(source, model_files, options, present); });
-}
+const Format local_format{.name = "olmo-local",
+                          .summary = "OLMo's local shards",
+                          .kind = Format::Kind::sharded,
+                          .detect = detect_local,
+                          .read = read_local,
+                          .nearest = "olmo-legacy"};
 
 }  // namespace reshard::olmo

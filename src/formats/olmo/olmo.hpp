@@ -16,23 +16,11 @@
 
 namespace reshard::olmo {
 
-[[nodiscard]] std::optional<Checkpoint> read_legacy(Source& source, const ReadOptions& options);
-[[nodiscard]] std::optional<Checkpoint> read_local(Source& source, const ReadOptions& options);
-[[nodiscard]] std::optional<Checkpoint> read_core(Source& source, const ReadOptions& options);
-[[nodiscard]] std::optional<Checkpoint> read_unsharded(Source& source, const ReadOptions& options);
-
-[[nodiscard]] Layout lay_out_legacy(const Checkpoint& checkpoint, const Target& target);
-[[nodiscard]] Layout lay_out_unsharded(const Checkpoint& checkpoint, const Target& target);
-
-inline constexpr std::array unsharded_settings{
-    Setting{"safe-tensors", "", "write the model and the optimizer as OLMo's kind of safetensors"}};
-
-/// What OLMo's `unshard.py` writes. It has the same setting.
+extern const Format legacy_format;
+extern const Format local_format;
+extern const Format core_format;
+extern const Format unsharded_format;
+/// What OLMo's `unshard.py` writes. It has the settings of the unsharded format.
 extern const Format unshard_output;
-
-[[nodiscard]] inline std::optional<RunPointers> unsharded_pointers(const std::string& folder_name,
-                                                                   std::span<const std::string> /*files*/) {
-  return RunPointers{{{"latest-unsharded", folder_name, true}}};
-}
 
 }  // namespace reshard::olmo

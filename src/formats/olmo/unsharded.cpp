@@ -76,11 +76,12 @@ Layout lay_out_as_script(const Checkpoint& checkpoint, const Target& target) {
   return layout;
 }
 
-}  // namespace
+bool detect_unsharded(Source& source, const ReadOptions& /*options*/) {
+  return found_or_damaged([&] { return is_unsharded(source, file_of(source, "model")); });
+}
 
-std::optional<Checkpoint> read_unsharded(Source& source, const ReadOptions& options) {
+Checkpoint read_unsharded(Source& source, const ReadOptions& options) {
   const SourceFile* model = file_of(source, "model");
-  if (!is_unsharded(source, model)) return std::nullopt;
   Checkpoint checkpoint;
   const auto take = [&](const SourceFile* file, const auto& step) {
     if (file == nullptr) return;
@@ -112,6 +113,24 @@ Layout lay_out_unsharded(const Checkpoint& checkpoint, const Target& target) {
   return layout;
 }
 
-const Format unshard_output{.name = "olmo", .lay_out = lay_out_as_script, .settings = unsharded_settings};
+std::optional<RunPointers> unsharded_pointers(const std::string& folder_name, std::span<const std::string> /*files*/) {
+  return RunPointers{{{"latest-unsharded", folder_name, true}}};
+}
+
+constexpr std::array unsharded_settings{
+    Setting{"safe-tensors", "", "write the model and the optimizer as OLMo's kind of safetensors"}};
+
+}  // namespace
+
+const Format unsharded_format{
+    .name = "olmo",
+    .summary = "OLMo's unsharded folder",
+    .detect = detect_unsharded,
+    .read = read_unsharded,
+    .writer = {.lay_out = lay_out_unsharded, .settings = unsharded_settings, .run_pointers = unsharded_pointers},
+    .companions = "@(optim|train|other).@(pt|safetensors)"};
+
+const Format unshard_output{
+    .name = "olmo", .writer = {.lay_out = lay_out_as_script, .settings = unsharded_settings}, .tool = "olmo-unshard"};
 
 }  // namespace reshard::olmo

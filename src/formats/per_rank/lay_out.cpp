@@ -1,6 +1,8 @@
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
+#include "family/rule_sets.hpp"
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/dropped.hpp"
+#include "pytorch/further_parts.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
 
@@ -9,36 +11,46 @@ namespace {
 
 /// A rule that joins the slices again without the config.
 Value joining_rule(const Rule& rule, const Rules& rules) {
-  Value entry = Value::dict({{"match", rule.match}, {"split", rule.split}});
+  Value entry = Value::dict({{"match", rule.match.front().text()}, {"split", rule.split}});
   Value parts = Value::list();
   for (const Value& part : rule.parts) parts.push_back(rules.size(part));
   if (!parts.empty()) entry.set("parts", parts);
   return entry;
 }
 
-Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int rank, int degree) {
-  Checkpoint own{.state = state_of_shard(checkpoint, rank), .attached = checkpoint.attached};
-  own.main().extras = checkpoint.main().extras;
-  own.main().optimizer() = {.groups = checkpoint.main().optimizer().groups,
-                            .other_slots = checkpoint.main().optimizer().other_slots,
-                            .other_keys = checkpoint.main().optimizer().other_keys};
-  const auto cut = [&](const std::vector<Tensor>& tensors, std::vector<Tensor>& slices) {
-    for (const Tensor& tensor : tensors) {
-      if (auto part = slice_for_rank(tensor, rules.placing(tensor), rules, rank, degree))
-        slices.push_back(std::move(*part));
+void keep_slices_of_rank(Part& part, const Rules& rules, int rank, int degree) {
+  const auto cut = [&](std::vector<Tensor>& tensors) {
+    for (const Tensor& tensor : std::exchange(tensors, {})) {
+      if (auto own = slice_for_rank(tensor, rules.placing(tensor), rules, rank, degree))
+        tensors.push_back(std::move(*own));
     }
   };
-  cut(checkpoint.main().tensors, own.main().tensors);
-  cut(checkpoint.main().optimizer().tensors, own.main().optimizer().tensors);
-  const TensorIndex model(own.main().tensors);
-  for (Tensor& tensor : own.main().tensors) {
+  cut(part.tensors);
+  const TensorIndex model(part.tensors);
+  for (Tensor& tensor : part.tensors) {
     const Tensor* first = model.find(tensor.tied_to);
     if (first == nullptr || first->pieces != tensor.pieces) tensor.tied_to.clear();
   }
-  for (ParameterGroup& group : own.main().optimizer().groups) {
-    std::erase_if(group.parameters, [&](const std::string& name) { return model.find(name) == nullptr; });
-    group.options = group.options.without({"param_names"});
+  for (Optimizer& optimizer : part.optimizers) {
+    cut(optimizer.tensors);
+    for (ParameterGroup& group : optimizer.groups) {
+      std::erase_if(group.parameters, [&](const std::string& name) { return model.find(name) == nullptr; });
+      group.options = group.options.without({"param_names"});
+    }
   }
+  part.working_copies.clear();
+}
+
+/// A further model that the rules do not place stays whole on each rank.
+Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int rank, int degree,
+                          const Catalog& catalog) {
+  Checkpoint own{.parts = checkpoint.parts, .state = state_of_shard(checkpoint, rank), .attached = checkpoint.attached};
+  const auto is_placed = [&](const Tensor& tensor) { return rules.find_placing(tensor.name) != nullptr; };
+  for (Part& part : own.parts) {
+    if (&part == &own.main() || std::ranges::all_of(part.tensors, is_placed))
+      keep_slices_of_rank(part, rules, rank, degree);
+  }
+  fold_into_state(own, catalog);
   return own;
 }
 
@@ -46,22 +58,24 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int 
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   if (checkpoint.main().tensors.empty()) throw input_error("has no model, whose names the rules go by");
-  check_state_follows_parameters(checkpoint);
+  check_state_follows_parameters(checkpoint.main());
   constexpr int64_t highest_degree = 65536;
   const int64_t asked = target.count("tp").value_or(target.shards);
   if (asked > highest_degree) throw usage_error("--tp expects a number from 1 to {}, found {}", highest_degree, asked);
   const auto degree = static_cast<int>(asked);
-  Rules rules(hf::config_of(checkpoint, target.catalog));
-  rules.add(target.rules);
+  const Rules rules = family::rules_for(family::config_of(checkpoint, target.catalog), {target.rules});
   Value joining = Value::list();
   for (const Rule& rule : rules.all()) {
     if (!rule.split.is_none()) joining.push_back(joining_rule(rule, rules));
   }
-  const Value own_rules = Value::dict({{"version", 1}, {"rules", joining}});
+  const auto has_holes = [](const Rule& rule) { return !rule.match.front().holes().empty(); };
+  const Value own_rules =
+      Value::dict({{"version", std::ranges::any_of(rules.all(), has_holes) ? 2 : 1}, {"rules", joining}});
 
   Layout layout{.claims = {"rank+([0-9]).pt"}, .shards = degree};
   for (int rank = 0; rank < degree; ++rank) {
-    const auto own = std::make_shared<const Checkpoint>(slices_of_rank(checkpoint, rules, rank, degree));
+    const auto own =
+        std::make_shared<const Checkpoint>(slices_of_rank(checkpoint, rules, rank, degree, target.catalog));
     const auto build = [own, own_rules](const StateDictWriter& writer) {
       return with_part(build_tree(writer, arrangement_of({TreePath{"model"}, TreePath{"optimizer"}})), {rules_key},
                        own_rules);

@@ -11,7 +11,10 @@ namespace reshard::per_rank {
 inline constexpr std::array settings{
     Setting{"tp", "N", "the number of tensor-parallel ranks to cut slices for, by --rules"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 /// `rank<r>.pt` has "model", "optimizer", the other state, and under `rules_key` the rules that join the files again.
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
+#include "family/rule_sets.hpp"
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/present_shards.hpp"
@@ -24,13 +25,20 @@ std::pair<std::string, Dims> take_numbers(const std::string& name) {
   return taken;
 }
 
-/// The source's torch files in the order of their ranks, if their names differ in one number alone.
-SourceFiles ranked_files(Source& source, PresentShards& present) {
+struct RankedFiles {
+  SourceFiles files;
+  std::vector<int64_t> ranks;
+  int64_t world = 0;
+};
+
+/// The source's torch files, if their names differ in one number alone.
+RankedFiles ranked_files(Source& source) {
   SourceFiles files = source.files();
   std::erase_if(files, [](const SourceFile* file) {
     return is_side_file(file->name) || !matches_glob("*.@(pt|pth|ckpt)", file->name);
   });
-  if (files.size() == 1 && source.wrote(*files.front()) && source.manifest()->format == "per-rank") return files;
+  if (files.size() == 1 && source.wrote(*files.front()) && source.manifest()->format == format.name)
+    return {files, {0}, 1};
   if (files.size() < 2) return {};
   const auto [text, first] = take_numbers(files.front()->name);
   const Dims last = take_numbers(files.back()->name).second;
@@ -45,8 +53,7 @@ SourceFiles ranked_files(Source& source, PresentShards& present) {
   // The steps of a run are numbered too, but seldom from 0.
   if (first[varying] != 0 && !matches_glob("*@(rank|shard|tp)*", text)) return {};
   const bool names_world = matches_glob("*#?of?#*", text) && varying + 1 < first.size();
-  return present.in_order(files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1,
-                          "the checkpoint");
+  return {files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1};
 }
 
 TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
@@ -65,7 +72,8 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
       const auto is_under = [&, &top = key](const std::optional<TreePath>& path) {
         return path && (path->empty() || path->front() == top);
       };
-      (is_under(places.model) || is_under(places.optimizer) ? parts.common : parts.own.get("state")).set(key, value);
+      const bool is_common = is_under(places.model) || is_under(places.optimizer) || has_distributed_tensors(value);
+      (is_common ? parts.common : parts.own.get("state")).set(key, value);
     }
     return parts;
   };
@@ -89,33 +97,44 @@ Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& fi
                 places_in(tree.root, options, ranks[rank].notes), options);
     });
   }
-  Rules rules(hf::config_in(source));
-  rules.add(first.get(rules_key)).add(options.rules);
+  Rules rules = family::rules_for(family::config_in(source), {first.get(rules_key), options.rules});
   const Value flat = Value::dict({{"match", "*flat_param"}, {"split", 0}});
   rules.add(Value::dict({{"version", 1}, {"rules", Value::list({flat})}}));
-  Checkpoint checkpoint = merge_ranks(std::move(ranks), rules, source.catalog());
+  Checkpoint checkpoint = merge_ranks(std::move(ranks), rules, options.parts, source.catalog());
   if (!source.wrote(*files.front()))
     checkpoint.notes.unchecked("bare slices record no whole shapes, so files after rank {} would not be missed",
                                files.size() - 1);
   return checkpoint;
 }
 
-std::optional<Checkpoint> read_ranks(Source& source, const ReadOptions& options, PresentShards& present) {
-  const SourceFiles files = ranked_files(source, present);
-  if (files.empty()) return std::nullopt;
+Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards& present) {
+  const RankedFiles found = ranked_files(source);
+  const SourceFiles files = present.in_order(found.files, found.ranks, found.world, "the checkpoint");
   const TorchArchive first = source.scan_one(*files.front(), [](const SourceFile&, const Window& bytes) {
     BatchMeter meter;
     return read_without_shard_lists(bytes, meter);
   });
-  if (has_distributed_tensors(first)) return read_distributed(source, files, first.root, options, present);
+  if (has_distributed_tensors(first.root)) return read_distributed(source, files, first.root, options, present);
   present.require_all();
   return read_slices(source, files, first.root, options);
 }
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return found_or_damaged([&] { return !ranked_files(source).files.empty(); });
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   return PresentShards::read([&](PresentShards& present) { return read_ranks(source, options, present); });
 }
+
+const Format format{.name = "per-rank",
+                    .summary = "one torch.save file per rank, with DTensors, ShardedTensors or bare slices",
+                    .kind = Format::Kind::sharded,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out, .settings = settings},
+                    .holds_slices = true};
 
 }  // namespace reshard::per_rank

@@ -15,6 +15,16 @@ namespace {
 constexpr std::string_view model_file = "model.safetensors";
 constexpr std::string_view optimizer_file = "optimizer.safetensors";
 
+SourceFiles files_of_tensors(Source& source) {
+  const SourceFiles files = source.files();
+  const std::vector<std::string> heads = source.heads(files);
+  SourceFiles found;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (files[i]->name.ends_with(".safetensors") || looks_like_safetensors(heads[i])) found.push_back(files[i]);
+  }
+  return found;
+}
+
 /// A slot's name ends the key. It is the last component, unless only a longer one leaves a parameter's name.
 void split_key(Tensor& tensor, const TensorIndex& model) {
   const std::string key = tensor.name;
@@ -46,16 +56,13 @@ LeftOut all_but_tensors(const Checkpoint& checkpoint, const Catalog& catalog) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  const SourceFiles files = source.files();
-  const std::vector<std::string> heads = source.heads(files);
+bool detect(Source& source, const ReadOptions& /*options*/) { return !files_of_tensors(source).empty(); }
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   SourceFiles models;
   SourceFiles optimizers;
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (!files[i]->name.ends_with(".safetensors") && !looks_like_safetensors(heads[i])) continue;
-    (base_name(files[i]->name) == optimizer_file ? optimizers : models).push_back(files[i]);
-  }
-  if (models.empty() && optimizers.empty()) return std::nullopt;
+  for (const SourceFile* file : files_of_tensors(source))
+    (base_name(file->name) == optimizer_file ? optimizers : models).push_back(file);
   if (models.size() > 1 && source.is_folder()) {
     throw input_error("holds several safetensors files ({}) and no index; name those that make up the model",
                       list_some(names_of(models)));
@@ -89,5 +96,13 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   }
   return layout;
 }
+
+const Format format{.name = "safetensors",
+                    .summary = "model.safetensors and optimizer.safetensors",
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out},
+                    .is_plain_file = true,
+                    .companions = "state.pt optimizer.@(pt|bin)"};
 
 }  // namespace reshard::safetensors

@@ -5,7 +5,10 @@
 
 namespace reshard::safetensors {
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 /// Every name of a tied weight is stored. The optimizer's groups go into `state.pt`.
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);

@@ -18,7 +18,7 @@ using Series = std::map<Dims, const SourceFile*>;
 [[nodiscard]] std::vector<std::vector<Checkpoint>> read_partials(Source& source, const std::vector<Series>& all,
                                                                  const ReadOptions& options);
 
-/// Nothing unless the files are those of sharded data parallelism.
-[[nodiscard]] std::optional<Checkpoint> read_sharded_data_parallel(Source& source, const std::string& folder);
+[[nodiscard]] bool has_sharded_data_parallel(Source& source, const std::string& folder);
+[[nodiscard]] Checkpoint read_sharded_data_parallel(Source& source, const std::string& folder);
 
 }  // namespace reshard::smp

@@ -1,5 +1,5 @@
 #include "base/text.hpp"
-#include "formats/deepspeed/masters.hpp"
+#include "formats/shared/zero/masters.hpp"
 #include "formats/smp/partial_files.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/tensor_tree.hpp"
@@ -12,12 +12,14 @@ std::string without_module(const std::string& key) { return key.substr(key.start
 
 }  // namespace
 
-std::optional<Checkpoint> read_sharded_data_parallel(Source& source, const std::string& folder) {
+bool has_sharded_data_parallel(Source& source, const std::string& folder) {
   const SourceFiles models = files_named(source, {join_path(folder, "model_"), ".pt"});
-  if (models.empty() ||
-      source.filter({models.front()}, [](const Window& bytes) { return torch_archive_mentions(bytes, "_smp_zero2d"); })
-          .empty())
-    return std::nullopt;
+  const auto is_marked = [](const Window& bytes) { return torch_archive_mentions(bytes, "_smp_zero2d"); };
+  return !models.empty() && !source.filter({models.front()}, is_marked).empty();
+}
+
+Checkpoint read_sharded_data_parallel(Source& source, const std::string& folder) {
+  const SourceFiles models = files_named(source, {join_path(folder, "model_"), ".pt"});
   const TensorTree model = read_tree(source, *models.front());
   for (const SourceFile* file : models) source.use(*file);
   const SourceFile* user_file = source.find(join_path(folder, "user_content.pt"));
@@ -43,8 +45,7 @@ std::optional<Checkpoint> read_sharded_data_parallel(Source& source, const std::
   Checkpoint checkpoint{.shards = static_cast<int>(world)};
   checkpoint.native =
       Value::dict({{"stage", 3}, {"world", world}, {"model_file", Value::dict()}, {"module", Value::dict()}});
-  deepspeed::Masters masters =
-      deepspeed::read_partitions(shards, shards.common(), shapes, checkpoint, source.catalog());
+  zero::Masters masters = zero::read_partitions(shards, shards.common(), shapes, checkpoint, source.catalog());
   checkpoint.native = {};
   std::vector<std::string> lost;
   for (const auto& [key, value] : model.root.at("module").entries()) {

@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "formats/dcp/dcp.hpp"
-#include "formats/hf/config.hpp"
+#include "family/config.hpp"
+#include "family/dialects.hpp"
+#include "family/rule_sets.hpp"
+#include "formats/shared/dcp/folders.hpp"
 #include "formats/smp/partial_files.hpp"
 #include "pytorch/state_dict_reader.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "storage/path.hpp"
-#include "transform/naming.hpp"
 #include "transform/rules/placement.hpp"
-#include "transform/rules/translation.hpp"
 
 namespace reshard::smp {
 namespace {
@@ -70,30 +70,16 @@ void add_stage(Checkpoint& whole, Checkpoint stage, const Catalog& catalog) {
   static_cast<void>(TensorIndex(whole.main().tensors));  // No tensor is on two stages.
 }
 
-/// Where only the blocks were swapped, their list has Hugging Face's name. The last block holds the final norm.
-void name_as_gpt2(Checkpoint& checkpoint, const Catalog& catalog) {
-  change_names(checkpoint, [&](const std::string& name) {
-    std::string plain = name;
-    if (matches_glob("transformer.h.+([0-9]).@(attention|output).*", name))
-      plain = "transformer.seq_layers" + name.substr(13);
-    if (matches_glob("transformer.*.output.layernorm.*", name))
-      plain = "transformer.ln_f" + name.substr(name.rfind('.'));
-    return plain;
-  });
-  translate(checkpoint, Rules(Value()).add("smp-gpt2"), Direction::forward, catalog);
-}
-
-std::optional<Checkpoint> read_version_1(Source& source, const std::string& folder, const ReadOptions& options) {
-  const std::vector<Series> series = find_series(source, folder);
-  std::vector<std::vector<Checkpoint>> stages =
-      series.empty() ? std::vector<std::vector<Checkpoint>>() : read_partials(source, series, options);
+/// Nothing if only the model is wanted, and the partial files are all the optimizer's.
+std::optional<Checkpoint> read_version_1(Source& source, const std::string& folder, const std::vector<Series>& series,
+                                         const ReadOptions& options) {
+  std::vector<std::vector<Checkpoint>> stages = read_partials(source, series, options);
   if (stages.empty()) return std::nullopt;
-  const Value config = hf::config_in(source);
+  const Value config = family::config_in(source);
   std::optional<Checkpoint> whole;
   for (std::vector<Checkpoint>& ranks : stages) {
-    Rules rules(facts_of(ranks, config));
-    rules.add(options.rules).add("smp");
-    Checkpoint stage = merge_ranks(std::move(ranks), rules, source.catalog());
+    const Rules rules = family::rules_for(facts_of(ranks, config), {options.rules, "smp"});
+    Checkpoint stage = merge_ranks(std::move(ranks), rules, options.parts, source.catalog());
     if (whole) {
       add_stage(*whole, std::move(stage), source.catalog());
     } else {
@@ -106,15 +92,18 @@ std::optional<Checkpoint> read_version_1(Source& source, const std::string& fold
     const TensorTree tree = read_tree(source, *file);
     whole->state.set(name, tree.attach_to(*whole, tree.root));
   }
-  if (config.get("model_type") == "gpt2") name_as_gpt2(*whole, source.catalog());
+  family::read_as(*whole, family::Dialect::smp, config, source.catalog());
   return whole;
 }
 
-std::optional<Checkpoint> read_version_2(Source& source, const ReadOptions& options) {
+std::vector<std::string> folders_of_version_2(Source& source) {
   std::vector<std::string> folders = source.folders();
   std::erase_if(folders,
                 [&](const std::string& folder) { return !matches_glob("tp+([0-9])@(_ep+([0-9])|-+([0-9]))", folder); });
-  if (folders.empty()) return std::nullopt;
+  return folders;
+}
+
+Checkpoint read_version_2(Source& source, const std::vector<std::string>& folders, const ReadOptions& options) {
   const bool names_degree = contains(folders.front(), "-");
   const int64_t degree =
       names_degree ? parse_count(split(folders.front(), '-')[0].substr(2)).value_or(0) : std::ssize(folders);
@@ -126,33 +115,50 @@ std::optional<Checkpoint> read_version_2(Source& source, const ReadOptions& opti
                         name, list_some(folders));
     ranks.push_back(dcp::read_folders(source, {name}, options));
   }
-  return merge_ranks(std::move(ranks), Rules(hf::config_in(source)).add(options.rules), source.catalog());
+  return merge_ranks(std::move(ranks), family::rules_for(family::config_in(source), {options.rules}), options.parts,
+                     source.catalog());
 }
 
-std::optional<Checkpoint> read_full(Source& source) {
+constexpr std::string_view user_prefix = "user_content_";
+
+/// The one that has its user content beside it.
+const SourceFile* full_model_in(Source& source) {
   for (const SourceFile* file : source.files()) {
-    const SourceFile* model =
-        matches_glob("user_content_?*", file->name) ? source.find(file->name.substr(13)) : nullptr;
-    if (model == nullptr) continue;
-    Checkpoint checkpoint;
-    const TensorTree tree = read_tree(source, *model);
-    StateDictReader{checkpoint, tree, source.catalog(), {.is_final = source.wrote(*model)}}.take_model(
-        tree.root.without({"_smp_is_partial"}));
-    const TensorTree user = read_tree(source, *file);
-    if (!user.root.empty()) checkpoint.state.set("user_content", user.attach_to(checkpoint, user.root));
-    return checkpoint;
+    const std::string name = file->name.starts_with(user_prefix) ? file->name.substr(user_prefix.size()) : "";
+    if (const SourceFile* model = stays_inside(name) && !name.empty() ? source.find(name) : nullptr) return model;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+Checkpoint read_full(Source& source, const SourceFile& model) {
+  Checkpoint checkpoint;
+  const TensorTree tree = read_tree(source, model);
+  StateDictReader{checkpoint, tree, source.catalog(), {.is_final = source.wrote(model)}}.take_model(
+      tree.root.without({"_smp_is_partial"}));
+  const TensorTree user = read_tree(source, *source.find(std::string(user_prefix) + model.name));
+  if (!user.root.empty()) checkpoint.state.set("user_content", user.attach_to(checkpoint, user.root));
+  return checkpoint;
 }
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return !folders_of_version_2(source).empty() || full_model_in(source) != nullptr || found_or_damaged([&] {
+    const std::string folder = current_folder(source);
+    return has_sharded_data_parallel(source, folder) || !find_series(source, folder).empty();
+  });
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   const std::string folder = current_folder(source);
-  std::optional<Checkpoint> checkpoint = read_sharded_data_parallel(source, folder);
-  if (!checkpoint) checkpoint = read_version_1(source, folder, options);
-  if (!checkpoint) checkpoint = read_version_2(source, options);
-  return checkpoint ? checkpoint : read_full(source);
+  if (has_sharded_data_parallel(source, folder)) return read_sharded_data_parallel(source, folder);
+  if (const auto series = find_series(source, folder); !series.empty()) {
+    if (auto whole = read_version_1(source, folder, series, options)) return std::move(*whole);
+  }
+  if (const auto folders = folders_of_version_2(source); !folders.empty())
+    return read_version_2(source, folders, options);
+  if (const SourceFile* model = full_model_in(source)) return read_full(source, *model);
+  throw input_error("has SMP's partial optimizer files, but no model; name the model's file");
 }
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
@@ -167,5 +173,12 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
                                                [](const StateDictWriter&) { return Value::dict(); }));
   return layout;
 }
+
+const Format format{.name = "smp",
+                    .summary = "SageMaker Model Parallel: partial checkpoints are read, and the full one written",
+                    .kind = Format::Kind::model,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out}};
 
 }  // namespace reshard::smp

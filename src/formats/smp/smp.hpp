@@ -11,7 +11,10 @@
 
 namespace reshard::smp {
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 /// The full checkpoint, which SMP splits when it loads it.
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);

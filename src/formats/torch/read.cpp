@@ -28,9 +28,10 @@ SourceFiles archives_of(Source& source) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
+bool detect(Source& source, const ReadOptions& /*options*/) { return !archives_of(source).empty(); }
+
+Checkpoint read(Source& source, const ReadOptions& options) {
   SourceFiles files = archives_of(source);
-  if (files.empty()) return std::nullopt;
   const auto optimizers = std::ranges::stable_partition(files, std::not_fn(is_optimizer_file));
   if (files.size() > 2 || (files.size() == 2 && optimizers.size() != 1)) {
     throw input_error("holds several torch.save files ({}) in no layout that reshard knows; name the one to read",
@@ -64,5 +65,12 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
     checkpoint.native = Value::dict({{"format", "torch"}, {"version", 1}, {"files", arrangements}});
   return checkpoint;
 }
+
+const Format format{.name = "torch",
+                    .summary = "torch.save files: model.pt and optimizer.pt, or a trainer's one file",
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out},
+                    .is_plain_file = true};
 
 }  // namespace reshard::torch_save

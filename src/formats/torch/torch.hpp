@@ -5,7 +5,10 @@
 
 namespace reshard::torch_save {
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 /// `model.pt` and `optimizer.pt`, which hold only what the default `torch.load` accepts, and `state.pt`.
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);

@@ -63,9 +63,12 @@ constexpr std::array consolidated_settings{Setting{"name"}};
 
 }  // namespace
 
-const Format torchacc_output{
-    .name = "torchacc", .kind = Format::Kind::sharded, .lay_out = lay_out_torchacc, .settings = torchacc_settings};
-const Format consolidated_output{
-    .name = "xla-consolidate", .lay_out = lay_out_xla_consolidated, .settings = consolidated_settings};
+const Format torchacc_output{.name = "torchacc",
+                             .kind = Format::Kind::sharded,
+                             .writer = {.lay_out = lay_out_torchacc, .settings = torchacc_settings},
+                             .tool = "torchacc"};
+const Format consolidated_output{.name = "xla-consolidate",
+                                 .writer = {.lay_out = lay_out_xla_consolidated, .settings = consolidated_settings},
+                                 .tool = "xla-consolidate"};
 
 }  // namespace reshard::xla_fsdp

@@ -114,10 +114,11 @@ void take_optimizer_file_state(Checkpoint& checkpoint, const ShardSet& files) {
 
 }  // namespace
 
-std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
-  const std::optional<ShardFiles> files = open_shard_files(source, options.parts);
-  if (!files) return std::nullopt;
-  const ShardSet& first = files->model ? *files->model : *files->optimizer;
+bool detect(Source& source, const ReadOptions& options) { return has_shard_files(source, options.parts); }
+
+Checkpoint read(Source& source, const ReadOptions& options) {
+  const ShardFiles files = open_shard_files(source, options.parts);
+  const ShardSet& first = files.model ? *files.model : *files.optimizer;
   const Value& metadata = first.common().at("shard_metadata");
   Checkpoint checkpoint{.shards = static_cast<int>(first.size())};
   checkpoint.native = Value::dict({{"format", format_name},
@@ -128,11 +129,11 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
   std::vector<Candidate> candidates;
   blame(first.file(0).path, [&] {
     for (Sharded& sharded : sharded_parameters(metadata)) candidates.push_back({std::move(sharded)});
-    if (files->model) take_model(checkpoint, first, candidates, source.catalog());
+    if (files.model) take_model(checkpoint, first, candidates, source.catalog());
     first.take_state(checkpoint, "others");
   });
-  if (files->optimizer && options.parts != Parts::model) {
-    const ShardSet& optimizer = *files->optimizer;
+  if (files.optimizer && options.parts != Parts::model) {
+    const ShardSet& optimizer = *files.optimizer;
     blame(optimizer.file(0).path, [&] {
       take_optimizer(checkpoint, source, optimizer, candidates, options);
       if (&optimizer == &first) return;
@@ -147,5 +148,12 @@ std::optional<Checkpoint> read(Source& source, const ReadOptions& options) {
   checkpoint.native.set("size_multiple", infer_size_multiple(candidates, checkpoint.shards, by_rows));
   return checkpoint;
 }
+
+const Format format{.name = format_name,
+                    .summary = "XLA FSDP shards: pytorch/xla, TorchAcc, Trainer on TPU",
+                    .kind = Format::Kind::sharded,
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out, .settings = settings}};
 
 }  // namespace reshard::xla_fsdp

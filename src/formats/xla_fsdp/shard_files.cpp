@@ -1,8 +1,10 @@
 #include "formats/xla_fsdp/shard_files.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
+#include "formats/format.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_file.hpp"
@@ -28,18 +30,23 @@ ShardSplit split_file(const Value& root) {
                                {"others", root.without({"model", "optimizer", "shard_metadata"})}})};
 }
 
-/// Those that say so, and those that are named like shards but cannot be read, so that their damage is reported.
-SourceFiles find_shards(Source& source, Parts parts) {
+SourceFiles candidates_for_shards(Source& source, Parts parts) {
   SourceFiles files = source.files();
   const auto is_optimizer = [](const SourceFile* file) { return contains(base_name(file->name), "optim"); };
   std::erase_if(files,
                 [&](const SourceFile* file) { return is_side_file(file->name) || file->name == state_file_name; });
   if (parts == Parts::model && !std::ranges::all_of(files, is_optimizer)) std::erase_if(files, is_optimizer);
-  SourceFiles shards =
-      source.filter(files, [](const Window& bytes) { return torch_archive_mentions(bytes, "flatten_info"); });
+  return files;
+}
+
+bool says_it_is_a_shard(const Window& bytes) { return torch_archive_mentions(bytes, "flatten_info"); }
+
+/// Throws if another file is named like a shard but cannot be read, so that its damage is reported.
+SourceFiles shards_among(Source& source, SourceFiles files) {
+  SourceFiles shards = source.filter(files, says_it_is_a_shard);
+  const std::set<const SourceFile*> found(shards.begin(), shards.end());
   std::erase_if(files, [&](const SourceFile* file) {
-    return std::ranges::find(shards, file) != shards.end() ||
-           !matches_glob("*rank*[0-9]?of?[0-9]*.@(pt|pth|bin)", file->name);
+    return found.contains(file) || !matches_glob("*rank*[0-9]?of?[0-9]*.@(pt|pth|bin)", file->name);
   });
   static_cast<void>(source.probe(
       files, [](const SourceFile&, const Window& bytes) { return read_torch_archive(bytes).root.is_dict(); }));
@@ -76,9 +83,15 @@ void check_one_world(const std::vector<ShardArchive>& archives) {
 
 }  // namespace
 
-std::optional<ShardFiles> open_shard_files(Source& source, Parts parts) {
-  const SourceFiles files = find_shards(source, parts);
-  if (files.empty()) return std::nullopt;
+bool has_shard_files(Source& source, Parts parts) {
+  SourceFiles files = candidates_for_shards(source, parts);
+  if (files.empty()) return false;
+  if (!source.filter({files.back()}, says_it_is_a_shard).empty()) return true;
+  return found_or_damaged([&] { return !shards_among(source, files).empty(); });
+}
+
+ShardFiles open_shard_files(Source& source, Parts parts) {
+  const SourceFiles files = shards_among(source, candidates_for_shards(source, parts));
   std::vector<ShardArchive> archives = read_shard_archives(source, files, split_file);
   check_one_world(archives);
   ShardFiles sets{set_of(source, archives, "model")};

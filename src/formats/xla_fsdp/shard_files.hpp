@@ -15,9 +15,9 @@ struct ShardFiles {
   std::shared_ptr<const ShardSet> optimizer;
 };
 
-/// Nothing if no file is an XLA FSDP shard. A set's common tree has "model" or "optimizer", and "shard_metadata".
-/// Each file's own tree has its top-level "keys", and the "others" among its entries.
-[[nodiscard]] std::optional<ShardFiles> open_shard_files(Source& source, Parts parts);
+[[nodiscard]] bool has_shard_files(Source& source, Parts parts);
+/// Throws unless the files make whole sets.
+[[nodiscard]] ShardFiles open_shard_files(Source& source, Parts parts);
 
 /// The members of `sharded`, put together from each file's shard: of the weights, or of one slot of their state.
 [[nodiscard]] std::vector<Tensor> assemble(const ShardSet& files, const Value& shard, const Sharded& sharded,

@@ -29,7 +29,10 @@ inline constexpr int64_t default_size_multiple = 128;
 inline constexpr std::array settings{
     Setting{"size-multiple", "N", "the job's _shard_size_multiple, if it is not the source's"}};
 
-[[nodiscard]] std::optional<Checkpoint> read(Source& source, const ReadOptions& options);
+extern const Format format;
+
+[[nodiscard]] bool detect(Source& source, const ReadOptions& options);
+[[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 

@@ -4,6 +4,9 @@
 
 #include "base/endian.hpp"
 #include "base/text.hpp"
+#include "pytorch/further_parts.hpp"
+#include "pytorch/tensor_tree.hpp"
+#include "trainer/trainer.hpp"
 #include "transform/like/template_fit.hpp"
 
 namespace reshard {
@@ -78,10 +81,26 @@ void TemplateFit::widen(Tensor& tensor, DType dtype) const {
   }
 }
 
+void TemplateFit::check_further_models() {
+  for (const Part& wanted : std::span(like.parts).subspan(1)) {
+    const auto own =
+        std::ranges::find(checkpoint.parts, wanted.place.path, [](const Part& part) { return part.place.path; });
+    if (own == checkpoint.parts.end()) continue;
+    const TensorIndex tensors(own->tensors);
+    for (const Tensor& place : wanted.tensors) {
+      const Tensor* value = tensors.find(place.name);
+      const std::string path = to_string(wanted.place.path);
+      if (value != nullptr && value->shape != place.shape)
+        resets.need({path, path + "." + place.name}, fmt::format("'{}' has the shape {}, not {}", place.name,
+                                                                 to_string(value->shape), to_string(place.shape)));
+    }
+  }
+}
+
 void TemplateFit::carry_side_files() {
   for (const SideFile& file : like.side_files) {
     const std::string& name = file.content.name;
-    const bool comes_from_template = file.describes_model || name == "training_args.bin";
+    const bool comes_from_template = file.describes_model || is_known_as(&Trainer::job_files, name);
     if (file.shard || contains(name, "rng")) continue;  // A rank without such a file keeps its seed.
     const Resets::Names names{name, name.substr(0, name.find('.'))};
     if (!comes_from_template && checkpoint.side_file(name) == nullptr)
@@ -95,13 +114,18 @@ void TemplateFit::carry_side_files() {
 void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
                   Catalog& catalog) {
   TemplateFit fit{checkpoint, like, catalog, Resets(resets)};
+  fold_into_state(checkpoint, catalog);
+  fit.check_further_models();
+  checkpoint.forget_further_parts();
   fit.carry_model();
   fit.carry_optimizer();
   fit.carry_state();
   fit.carry_side_files();
   fit.resets.finish(checkpoint.notes);
   checkpoint.native = fit.adopt(like.native);
+  checkpoint.facts = like.facts;
   checkpoint.training_dtype = like.training_dtype;
+  take_further_parts(checkpoint, catalog);
 }
 
 }  // namespace reshard

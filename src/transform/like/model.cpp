@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <unordered_map>
 
+#include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/tensor_tree.hpp"
@@ -10,27 +12,60 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// Another name of the same weight among those that `wanted` accepts. DCP stores each name apart, with equal checksums.
-const Tensor* twin_of(const Tensor& tensor, const std::vector<Tensor>& model, const Catalog& catalog,
-                      const std::function<bool(const Tensor&)>& wanted) {
-  const auto found = std::ranges::find_if(model, [&](const Tensor& other) {
-    const bool is_tied = other.first_name() == tensor.first_name();
-    return other.name != tensor.name && wanted(other) &&
-           (is_tied || (tensor.shape.size() > 1 && have_equal_content(tensor, other, catalog) == true));
-  });
-  return found == model.end() ? nullptr : &*found;
-}
+/// Finds another name of the same weight among some tensors. DCP stores each name apart, with equal checksums.
+class Twins {
+ public:
+  Twins(const std::vector<Tensor>& model, const TensorIndex& other_side, const Catalog& catalog) : catalog_(catalog) {
+    for (const Tensor& tensor : model) {
+      if (other_side.find(tensor.name) == nullptr) continue;
+      by_first_name_.emplace(tensor.first_name(), &tensor);
+      if (tensor.shape.size() > 1) by_content_[content_key(tensor)].push_back(&tensor);
+    }
+  }
+
+  /// For a tensor of the model that the other side lacks.
+  [[nodiscard]] const Tensor* of(const Tensor& tensor) const {
+    if (const auto tied = by_first_name_.find(tensor.first_name()); tied != by_first_name_.end()) return tied->second;
+    const auto alike = tensor.shape.size() > 1 ? by_content_.find(content_key(tensor)) : by_content_.end();
+    if (alike == by_content_.end()) return nullptr;
+    const auto equal = std::ranges::find_if(
+        alike->second, [&](const Tensor* other) { return have_equal_content(tensor, *other, catalog_) == true; });
+    return equal == alike->second.end() ? nullptr : *equal;
+  }
+
+ private:
+  /// Equal for tensors that are known to be equal.
+  [[nodiscard]] uint64_t content_key(const Tensor& tensor) const {
+    if (tensor.pieces.empty()) return 0;
+    const Piece& piece = tensor.pieces.front();
+    if (const auto bytes = catalog_.bytes_of(piece.record)) return hash_of(*bytes);
+    const uint32_t crc = catalog_.records[piece.record].crc;
+    return hash_of(piece.offset_bytes, crc != 0 ? crc : piece.record);
+  }
+
+  const Catalog& catalog_;
+  std::unordered_map<std::string, const Tensor*> by_first_name_;
+  std::unordered_map<uint64_t, std::vector<const Tensor*>> by_content_;
+};
 
 /// A change of prefix that would turn most of `extra` into `missing`.
 std::string suggest_rename(const Names& missing, const Names& extra) {
   const std::set<std::string> wanted(missing.begin(), missing.end());
   std::string best;
   int64_t most = std::ssize(extra) / 2;
+  size_t most_shared = 0;
+  // Each try is a pass over all names, so only the first few with the longest common ending so far get one.
+  constexpr int most_tries = 16;
+  int tries_left = most_tries;
   for (const std::string& name : extra.empty() ? Names() : missing) {
     Names from = split(extra.front(), '.');
     Names to = split(name, '.');
     if (from.back() != to.back()) continue;
-    for (; !from.empty() && !to.empty() && from.back() == to.back(); to.pop_back()) from.pop_back();
+    size_t shared = 0;
+    for (; !from.empty() && !to.empty() && from.back() == to.back(); to.pop_back(), ++shared) from.pop_back();
+    if (shared > most_shared) tries_left = most_tries;
+    most_shared = std::max(most_shared, shared);
+    if (tries_left-- <= 0) continue;
     const auto prefix = [](const Names& parts) { return parts.empty() ? "" : join(parts, ".") + "."; };
     const std::string old_prefix = prefix(from);
     const std::string new_prefix = prefix(to);
@@ -51,6 +86,8 @@ std::string suggest_rename(const Names& missing, const Names& extra) {
 void TemplateFit::carry_model() {
   const TensorIndex own(checkpoint.main().tensors);
   const TensorIndex wanted(like.main().tensors);
+  const Twins twins_in_template(like.main().tensors, own, catalog);
+  const Twins twins_in_source(checkpoint.main().tensors, wanted, catalog);
   std::vector<Tensor> model;
   Names missing;
   Names extra;
@@ -58,8 +95,7 @@ void TemplateFit::carry_model() {
   for (const Tensor& place : like.main().tensors) {
     const Tensor* value = own.find(place.name);
     if (value == nullptr) {
-      const Tensor* twin = twin_of(place, like.main().tensors, catalog,
-                                   [&](const Tensor& other) { return own.find(other.name) != nullptr; });
+      const Tensor* twin = twins_in_template.of(place);
       value = twin != nullptr ? own.find(twin->name) : nullptr;
     }
     if (resets.has({place.name})) value = &place;
@@ -80,9 +116,7 @@ void TemplateFit::carry_model() {
     if (value == &place) checkpoint.main().working_copies.clear();
   }
   for (const Tensor& tensor : checkpoint.main().tensors) {
-    const auto is_wanted = [&](const Tensor& other) { return wanted.find(other.name) != nullptr; };
-    if (!is_wanted(tensor) && twin_of(tensor, checkpoint.main().tensors, catalog, is_wanted) == nullptr)
-      extra.push_back(tensor.name);
+    if (wanted.find(tensor.name) == nullptr && twins_in_source.of(tensor) == nullptr) extra.push_back(tensor.name);
   }
   if (constexpr size_t most = 3; faults.size() > most) {
     faults[most] = fmt::format("and {} more", faults.size() - most);

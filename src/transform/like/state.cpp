@@ -175,7 +175,7 @@ void carry_shard_state(TemplateFit& fit) {
   Checkpoint& own = fit.checkpoint;
   const Checkpoint& like = fit.like;
   const bool resets_rng = fit.resets.has({"rng"});
-  const bool has_same_ranks = own.format == like.format && own.native.get("rng_shape") == like.native.get("rng_shape");
+  const bool has_same_ranks = own.format == like.format && own.facts.rank_grid == like.facts.rank_grid;
   if (has_same_ranks && !own.shard_state.empty() && !resets_rng) return;
   const auto first_of = [](const Checkpoint& checkpoint) {
     return checkpoint.shard_state.empty() ? Value::dict() : checkpoint.shard_state.front();

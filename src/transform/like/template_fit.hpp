@@ -37,6 +37,8 @@ struct TemplateFit {
   /// For each of the template's optimizer groups, the source's that it takes its options from.
   std::vector<std::optional<size_t>> source_groups;
 
+  /// They are carried with the state, tensor by tensor.
+  void check_further_models();
   void carry_model();
   void carry_optimizer();
   void carry_state();

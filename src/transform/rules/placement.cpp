@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "model/value_walk.hpp"
+#include "pytorch/further_parts.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
 #include "transform/like/state_parts.hpp"
@@ -37,6 +39,27 @@ class Merger {
     return whole;
   }
 
+  /// `lists` has each rank's slices.
+  std::vector<Tensor> merge_all(const std::vector<const std::vector<Tensor>*>& lists) {
+    std::vector<TensorIndex> indices;
+    for (const std::vector<Tensor>* list : lists) {
+      indices.emplace_back(*list);
+      for (const Tensor& tensor : *list) {
+        if (indices.front().find(tensor.key()) == nullptr)
+          throw input_error("tensor-parallel rank {} has '{}', which rank 0 lacks; is it from another run?",
+                            indices.size() - 1, tensor.key());
+      }
+    }
+    std::vector<Tensor> merged;
+    for (const Tensor& tensor : *lists.front()) {
+      std::vector<const Tensor*> copies;
+      for (const TensorIndex& index : indices) copies.push_back(index.find(tensor.key()));
+      const Rule& rule = rules_.placing(tensor);
+      merged.emplace_back(merge(copies, rule)).rule = rule.label;
+    }
+    return merged;
+  }
+
   std::vector<std::string> differing;
 
  private:
@@ -67,6 +90,57 @@ class Merger {
   const Catalog& catalog_;
 };
 
+std::vector<TreePath> places_of_parts(const Checkpoint& checkpoint) {
+  std::vector<TreePath> places;
+  for (const Part& part : checkpoint.parts) {
+    places.push_back(part.place.path);
+    for (const Optimizer& optimizer : part.optimizers) places.push_back(optimizer.place.path);
+  }
+  return places;
+}
+
+/// Whether the checksums show that all ranks have the same under a key of their state.
+bool is_equal_on_all(const std::vector<Checkpoint>& ranks, const TreePath& path, const Catalog& catalog) {
+  return std::ranges::all_of(ranks, [&](const Checkpoint& rank) {
+    const auto same_tensor = [&](size_t i, size_t j) {
+      return have_equal_content(ranks.front().attached.at(i).pieces, rank.attached.at(j).pieces, catalog) == true;
+    };
+    const Value* own = find_at(rank.state, path);
+    return own != nullptr && !first_difference(*find_at(ranks.front().state, path), *own, same_tensor);
+  });
+}
+
+/// As a frozen teacher may be. But a copy of the main model's slices is cut as those are, whatever its values.
+bool is_whole_on_each(const std::vector<Checkpoint>& ranks, const Part& part, const Catalog& catalog) {
+  const TensorIndex main(ranks.front().main().tensors);
+  const auto is_like_main = [&](const Tensor& tensor) {
+    return main.find(tensor.name) != nullptr && main.find(tensor.name)->shape == tensor.shape;
+  };
+  return !std::ranges::all_of(part.tensors, is_like_main) && is_equal_on_all(ranks, part.place.path, catalog);
+}
+
+/// Returns which of the parts are cut over the ranks.
+std::vector<size_t> find_cut_parts(std::vector<Checkpoint>& ranks, Catalog& catalog) {
+  for (Checkpoint& rank : ranks) take_further_parts(rank, catalog, &rank.notes);
+  const Checkpoint& first = ranks.front();
+  for (size_t rank = 1; rank < ranks.size(); ++rank) {
+    if (places_of_parts(ranks[rank]) != places_of_parts(first))
+      throw input_error("tensor-parallel ranks 0 and {} do not hold the same models and optimizers; use --only model",
+                        rank);
+  }
+  for (const TreePath& path : places_of_other_optimizers(first)) {
+    if (!is_equal_on_all(ranks, path, catalog))
+      throw input_error(
+          "does not tell which parameters the optimizer '{}' has, so its slices cannot be joined; use --only model",
+          to_string(path));
+  }
+  std::vector<size_t> cut{0};
+  for (size_t i = 1; i < first.parts.size(); ++i) {
+    if (!is_whole_on_each(ranks, first.parts[i], catalog)) cut.push_back(i);
+  }
+  return cut;
+}
+
 Range share_of(int64_t count, const Rule& rule, int rank, int degree) {
   if (rule.remainder != "first") return chunk_of(count, degree, rank);
   const auto start = [&](int64_t r) { return count / degree * r + std::min(r, count % degree); };
@@ -87,49 +161,44 @@ void require_degree(std::string_view option, int64_t degree, int64_t most, std::
                     others.empty() ? "no degree does" : "these do: " + join(others, ", "));
 }
 
-void check_state_follows_parameters(const Checkpoint& checkpoint) {
-  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
-    throw input_error(
-        "does not tell which parameter each optimizer id is, so rules cannot be applied to its state; use "
-        "--optimizer-names or --only model");
-  }
-  const TensorIndex model(checkpoint.main().tensors);
-  for (const Tensor& tensor : checkpoint.main().optimizer().tensors) {
-    const Tensor* parameter = model.find(tensor.name);
-    if (tensor.shape.empty() || parameter == nullptr || tensor.shape == parameter->shape) continue;
-    throw input_error("'{}' has the shape {}, not its parameter's {}, so no rule fits it; use --only model",
-                      tensor.key(), to_string(tensor.shape), to_string(parameter->shape));
+void check_state_follows_parameters(const Part& part) {
+  const TensorIndex model(part.tensors);
+  for (const Optimizer& optimizer : part.optimizers) {
+    if (optimizer.naming != Optimizer::Naming::known) {
+      throw input_error(
+          "does not tell which parameter each optimizer id is, so rules cannot be applied to its state; use "
+          "--optimizer-names or --only model");
+    }
+    for (const Tensor& tensor : optimizer.tensors) {
+      const Tensor* parameter = model.find(tensor.name);
+      if (tensor.shape.empty() || parameter == nullptr || tensor.shape == parameter->shape) continue;
+      throw input_error("'{}' has the shape {}, not its parameter's {}, so no rule fits it; use --only model",
+                        tensor.key(), to_string(tensor.shape), to_string(parameter->shape));
+    }
   }
 }
 
-Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, const Catalog& catalog) {
+Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts wanted, Catalog& catalog) {
   if (ranks.size() == 1) return std::move(ranks.front());
-  std::ranges::for_each(ranks, check_state_follows_parameters);
   Merger merger(rules, catalog);
-  Checkpoint& first = ranks.front();
-  const auto merge_all = [&](const std::function<const std::vector<Tensor>&(const Checkpoint&)>& part_of) {
-    std::vector<TensorIndex> indices;
-    for (const Checkpoint& rank : ranks) {
-      indices.emplace_back(part_of(rank));
-      for (const Tensor& tensor : part_of(rank)) {
-        if (indices.front().find(tensor.key()) == nullptr)
-          throw input_error("tensor-parallel rank {} has '{}', which rank 0 lacks; is it from another run?",
-                            indices.size() - 1, tensor.key());
-      }
-    }
-    std::vector<Tensor> merged;
-    for (const Tensor& tensor : part_of(first)) {
-      std::vector<const Tensor*> copies;
-      for (const TensorIndex& index : indices) copies.push_back(index.find(tensor.key()));
-      const Rule& rule = rules.placing(tensor);
-      merged.push_back(merger.merge(copies, rule));
-      merged.back().rule = rule.label;
-    }
-    return merged;
+  const auto merge = [&](const std::function<std::vector<Tensor>&(Checkpoint&)>& list_of) {
+    std::vector<const std::vector<Tensor>*> lists;
+    for (Checkpoint& rank : ranks) lists.push_back(&list_of(rank));
+    list_of(ranks.front()) = merger.merge_all(lists);
   };
-  first.main().tensors = merge_all([](const Checkpoint& rank) -> auto& { return rank.main().tensors; });
-  first.main().optimizer().tensors =
-      merge_all([](const Checkpoint& rank) -> auto& { return rank.main().optimizer().tensors; });
+  Checkpoint& first = ranks.front();
+  for (const size_t i : wanted == Parts::all ? find_cut_parts(ranks, catalog) : std::vector<size_t>{0}) {
+    try {
+      for (const Checkpoint& rank : ranks) check_state_follows_parameters(rank.parts[i]);
+      merge([&](Checkpoint& rank) -> auto& { return rank.parts[i].tensors; });
+      for (size_t k = 0; k < first.parts[i].optimizers.size(); ++k)
+        merge([&](Checkpoint& rank) -> auto& { return rank.parts[i].optimizers[k].tensors; });
+    } catch (const Error& error) {
+      if (i == 0) throw;
+      throw input_error("in '{}': {}", to_string(first.parts[i].place.path), error.problem());
+    }
+  }
+  fold_into_state(first, catalog);
   for (size_t rank = 1; rank < ranks.size(); ++rank) {
     first.notes.add(ranks[rank].notes);
     first.shards += ranks[rank].shards;

@@ -5,27 +5,16 @@
 
 #include "base/text.hpp"
 #include "codec/json.hpp"
-#include "transform/naming.hpp"
-#include "transform/reshape.hpp"
+#include "transform/rules/sizes.hpp"
 
 namespace reshard {
 namespace {
 
-constexpr int64_t rules_version = 1;
-
-struct BuiltIn {
-  std::string_view name;
-  std::string_view json;
-};
-
-constexpr std::array built_in{
-#include <built_in_rules.inc>
-};
+constexpr int64_t latest_rules_version = 2;
 
 bool is_axis(const Value& value) {
   return value.is_integer() && value.as_integer() >= 0 && value.as_integer() < int64_t{max_ndim};
 }
-bool is_size(const Value& value) { return value.is_text() || (value.is_integer() && value.as_integer() > 0); }
 bool is_flag(const Value& value) { return value.kind() == Value::Kind::boolean; }
 
 template <bool (*is_item)(const Value&)>
@@ -41,10 +30,11 @@ struct Field {
   const char* key;
   const char* expected;
   bool (*accepts)(const Value&);
+  int64_t since_version = 1;
 };
 
-constexpr std::array<Field, 14> fields{{
-    {"match", "a name, which may have stars", is_name},
+constexpr std::array<Field, 16> fields{{
+    {"match", "a name, which may have stars", [](const Value& v) { return is_name(v) || is_list_of<is_name>(v); }},
     {"split", R"(an axis, "replicated" or "first")",
      [](const Value& v) { return is_axis(v) || v == "replicated" || v == "first"; }},
     {"blocks", "a number or a key of the config", is_size},
@@ -61,44 +51,100 @@ constexpr std::array<Field, 14> fields{{
     {"rotary", "a number or a key of the config", is_size},
     {"drop", "true or false", is_flag},
     {"if", "keys of the config with their values", [](const Value& v) { return v.is_dict(); }},
+    {"steps", "a list of steps", [](const Value& v) { return v.is_sequence(); }, 2},
+    {"order", "a whole number", [](const Value& v) { return v.is_integer(); }, 2},
 }};
 
-Rule parse_rule(const Value& entry, const std::string& set, size_t number) {
+void check_fields(const Value& entry, int64_t version) {
   for (const auto& [key, value] : entry.entries()) {
     const auto* field =
         std::ranges::find_if(fields, [&, &name = key](const Field& known) { return name == known.key; });
-    if (field == fields.end()) throw input_error("rule {} has the unknown field {}", number, describe(key));
+    if (field == fields.end()) throw input_error("has the unknown field {}", describe(key));
+    if (field->since_version > version)
+      throw input_error("has the field {}, which needs \"version\": {}", describe(key), field->since_version);
     if (!field->accepts(value))
-      throw input_error("rule {} expects {} for {}, found {}", number, field->expected, describe(key), describe(value));
+      throw input_error("expects {} for {}, found {}", field->expected, describe(key), describe(value));
   }
-  if (!entry.has("match")) throw input_error("rule {} has no 'match'", number);
-  Rule rule{.match = entry.at("match").as_text(),
+  if (!entry.has("match")) throw input_error("has no 'match'");
+  if (entry.at("match").is_sequence() && (!entry.has("steps") || entry.has("split")))
+    throw input_error(
+        "has a list for 'match', which needs 'steps' that concatenate them, and leaves 'split' to other rules");
+  for (const char* key : {"groups", "join", "transpose", "rotary"}) {
+    if (entry.has("steps") && entry.has(key)) throw input_error("has both 'steps' and '{}'; write that as a step", key);
+  }
+}
+
+std::vector<Pattern> patterns_in(const Value& names, int64_t version) {
+  std::vector<Pattern> patterns;
+  if (names.is_none()) return patterns;
+  for (const std::string& name : names.is_text() ? std::vector{names.as_text()} : names.as_texts())
+    patterns.emplace_back(name, version > 1);
+  return patterns;
+}
+
+/// The fields of version 1 are a fixed list of steps.
+std::vector<RuleStep> steps_of_fields(const Value& entry, const Rule& rule) {
+  using enum RuleStep::Kind;
+  if (rule.to.size() > 1 && rule.to.size() != rule.parts.size())
+    throw input_error("has {} names in 'to', but {} parts", rule.to.size(), rule.parts.size());
+  if (entry.has("groups") && (rule.to.size() < 2 || !rule.split.is_none()))
+    throw input_error("has 'groups', which needs a list for 'to', and leaves 'split' to another rule");
+  std::vector<RuleStep> steps;
+  if (rule.to.size() > 1)
+    steps.push_back({split, false, rule.axis(), to_hole, rule.parts, entry.has("groups") ? entry.at("groups") : 1});
+  if (entry.has("rotary")) steps.push_back({.kind = rotary, .count = entry.at("rotary")});
+  if (entry.get("transpose") == true) steps.push_back({.kind = permute, .order = {1, 0}});
+  return steps;
+}
+
+/// Each name must follow from those on the other side, in both directions.
+void check_holes(const Rule& rule) {
+  const auto holes_of = [&](const std::vector<Pattern>& patterns, const char* list_hole) {
+    std::set<std::string> holes = patterns.front().holes();
+    for (const Pattern& pattern : patterns) {
+      if (pattern.stars() != rule.match.front().stars())
+        throw input_error("must have as many stars in 'to' as in 'match'");
+      if (pattern.holes() != holes) throw input_error("must have the same holes in all the names of a list");
+    }
+    if (patterns.size() > 1) holes.insert(list_hole);
+    return holes;
+  };
+  std::set<std::string> holes = holes_of(rule.match, match_hole);
+  bool fits = true;
+  for (const RuleStep& step : rule.steps) {
+    if (step.joins()) fits = fits && holes.erase(step.hole) == 1;
+    if (step.separates()) fits = fits && holes.insert(step.hole).second;
+  }
+  if (holes != holes_of(rule.to, to_hole) || !fits) {
+    throw input_error(
+        "has names that its steps do not lead to: a list in 'match' needs one concatenate, a list in 'to' one split, "
+        "a hole that only 'match' has one stack, and a hole that only 'to' has one unstack");
+  }
+}
+
+Rule parse_rule(const Value& entry, int64_t version, const std::string& set) {
+  check_fields(entry, version);
+  Rule rule{.match = patterns_in(entry.at("match"), version),
             .split = entry.get("split"),
             .blocks = entry.get("blocks"),
-            .groups = entry.get("groups"),
             .stage = entry.get("stage"),
             .padded = entry.get("padded") == true,
+            .order = entry.has("order") ? entry.at("order").as_integer() : 0,
+            .to = patterns_in(entry.get("to"), version),
             .join = entry.get("join"),
-            .transpose = entry.get("transpose") == true,
-            .rotary = entry.get("rotary"),
             .drop = entry.get("drop") == true};
-  rule.label = fmt::format("{}: {}", set, rule.match);
+  rule.label = fmt::format("{}: {}", set, rule.match.front().text());
   if (entry.has("remainder")) rule.remainder = entry.at("remainder").as_text();
   if (entry.has("parts")) rule.parts = entry.at("parts").items();
-  if (entry.has("to"))
-    rule.to = entry.at("to").is_text() ? std::vector{entry.at("to").as_text()} : entry.at("to").as_texts();
-  if (rule.to.empty() && (rule.transpose || !rule.rotary.is_none())) rule.to = {rule.match};
-  const auto has_other_stars = [&](const std::string& name) {
-    return std::ranges::count(name, '*') != std::ranges::count(rule.match, '*');
-  };
-  if (std::ranges::any_of(rule.to, has_other_stars))
-    throw input_error("rule {} must have as many stars in 'to' as in 'match'", number);
-  if (rule.to.size() > 1 && rule.to.size() != rule.parts.size())
-    throw input_error("rule {} has {} names in 'to', but {} parts", number, rule.to.size(), rule.parts.size());
-  if (!rule.groups.is_none() && (rule.to.size() < 2 || !rule.split.is_none()))
-    throw input_error("rule {} has 'groups', which needs a list for 'to', and leaves 'split' to another rule", number);
-  if (rule.split.is_none() && !rule.translates())
-    throw input_error("rule {} does nothing; give it 'split', 'to' or 'drop'", number);
+  if (entry.has("steps")) {
+    for (const Value& step : entry.at("steps").items())
+      rule.steps.push_back(parse_step(step, rule.match.size(), rule.to.size()));
+  } else {
+    rule.steps = steps_of_fields(entry, rule);
+  }
+  if (rule.to.empty() && !rule.steps.empty()) rule.to = {rule.match.front()};
+  if (!rule.to.empty()) check_holes(rule);
+  if (rule.split.is_none() && !rule.translates()) throw input_error("does nothing; give it 'split', 'to' or 'drop'");
   return rule;
 }
 
@@ -112,25 +158,22 @@ std::string pattern_for(const std::string& name) {
 
 }  // namespace
 
-bool Rule::matches(const std::string& name) const { return translated(name, match, match).has_value(); }
-
-bool is_built_in_rule_set(std::string_view name) {
-  return std::ranges::find(built_in, name, &BuiltIn::name) != built_in.end();
-}
-
-Rules& Rules::add(const Value& file_or_name) {
-  if (file_or_name.is_none()) return *this;
-  const bool is_named = file_or_name.is_text() && is_built_in_rule_set(file_or_name.as_text());
-  const Value file =
-      is_named ? parse_json(std::ranges::find(built_in, file_or_name.as_text(), &BuiltIn::name)->json) : file_or_name;
-  if (file.get("version") != rules_version)
-    throw input_error("expected rules with \"version\": {}, found {}; a later version needs a later reshard",
-                      rules_version, describe(file.get("version")));
+Rules& Rules::add(const Value& file, const std::string& name) {
+  if (file.is_none()) return *this;
+  const Value version = file.get("version");
+  if (version != 1 && version != latest_rules_version)
+    throw input_error("expected rules with \"version\": 1 or {}, found {}; a later version needs a later reshard",
+                      latest_rules_version, describe(version));
   size_t number = 0;
   for (const Value& entry : file.at("rules").items()) {
-    Rule rule = parse_rule(entry, is_named ? file_or_name.as_text() : "own", ++number);
+    ++number;
+    try {
+      rules_.push_back(parse_rule(entry, version.as_integer(), name));
+    } catch (const Error& error) {
+      throw input_error("rule {} {}", number, error.problem());
+    }
     const auto holds = [&](const Value::Entry& condition) { return config_.get(condition.first) == condition.second; };
-    if (!entry.has("if") || std::ranges::all_of(entry.at("if").entries(), holds)) rules_.push_back(std::move(rule));
+    if (entry.has("if") && !std::ranges::all_of(entry.at("if").entries(), holds)) rules_.pop_back();
   }
   return *this;
 }
@@ -148,45 +191,11 @@ const Rule& Rules::placing(const Tensor& tensor) const {
       tensor.name, to_string(tensor.shape), to_json(pattern_for(tensor.name)));
 }
 
-const Rule* Rules::translating(const std::string& name) const {
-  const auto found =
-      std::ranges::find_if(rules_, [&](const Rule& rule) { return rule.translates() && rule.matches(name); });
-  return found == rules_.end() ? nullptr : &*found;
-}
-
-int64_t Rules::size(const Value& number_or_key) const {
-  Value value = number_or_key;
-  if (number_or_key.is_text()) {
-    for (const std::string& key : split(number_or_key.as_text(), '|')) {
-      if (!value.is_integer()) value = config_.get(key);
-    }
-  }
-  if (value.is_integer() && value.as_integer() > 0) return value.as_integer();
-  throw input_error(
-      "a rule needs {} from config.json, which is not there; put that file beside the source, or write the number",
-      describe(number_or_key));
-}
+int64_t Rules::size(const Value& number_or_key) const { return size_from(number_or_key, config_); }
 
 std::vector<Tensor> Rules::parts_of(const Tensor& tensor, const Rule& rule) const {
   if (rule.parts.empty()) return {tensor};
-  int64_t total = 0;
-  for (const Value& part : rule.parts) total = checked_add(total, size(part));
-  const int64_t groups = rule.groups.is_none() ? 1 : size(rule.groups);
-  const int64_t length = rule.axis() < tensor.shape.size() ? tensor.shape[rule.axis()] : 1;
-  std::vector<Tensor> parts;
-  int64_t first = 0;
-  for (const Value& part : rule.parts) {
-    const int64_t scaled = checked_multiply(length / groups, size(part));
-    if (scaled % total != 0 || length % groups != 0 || (groups > 1 && length == 0))
-      throw input_error("'{}' has the shape {}, which does not divide into the parts of the rule {}", tensor.key(),
-                        to_string(tensor.shape), rule.label);
-    std::vector<Tensor> runs;
-    for (int64_t group = 0; group < groups; ++group)
-      runs.push_back(slice(tensor, rule.axis(), group * (length / groups) + first, scaled / total));
-    parts.push_back(concatenate(runs, rule.axis()));
-    first += scaled / total;
-  }
-  return parts;
+  return fused_parts(tensor, rule.axis(), rule.parts, 1, config_, rule.label);
 }
 
 }  // namespace reshard

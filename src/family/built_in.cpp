@@ -1,0 +1,21 @@
+#include "family/built_in.hpp"
+
+#include <array>
+
+namespace reshard::family {
+
+std::span<const BuiltIn> built_in_families() {
+  static constexpr std::array files{
+#include <family_data.inc>
+  };
+  return files;
+}
+
+std::span<const BuiltIn> built_in_rule_sets() {
+  static constexpr std::array files{
+#include <family_sets.inc>
+  };
+  return files;
+}
+
+}  // namespace reshard::family

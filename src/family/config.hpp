@@ -1,0 +1,34 @@
+/// A model's `config.json`.
+#pragma once
+
+#include "model/checkpoint.hpp"
+#include "source/source.hpp"
+
+namespace reshard::family {
+
+inline constexpr std::string_view config_name = "config.json";
+
+/// None if the checkpoint has no config.
+[[nodiscard]] Value config_of(const Checkpoint& checkpoint, const Catalog& catalog);
+/// Throws a usage error if there is none, which `format` needs.
+[[nodiscard]] Value needed_config(const Checkpoint& checkpoint, const Catalog& catalog, std::string_view format);
+/// The config.json that lies in the source, or None.
+[[nodiscard]] Value config_in(Source& source);
+void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog);
+
+/// Whether the config names a class with a language-model head; nothing if it names no class.
+[[nodiscard]] std::optional<bool> has_language_head(const Value& config);
+
+/// The completed config in one spelling, whether transformers 4 or 5 wrote it. It has `num_key_value_heads` and
+/// `rope_theta`, and its `rope_scaling` is None, or a dict of `rope_type` and its numbers.
+[[nodiscard]] Value normalised_config(const Value& config);
+[[nodiscard]] Value llama3_scaling(double factor);
+
+struct Tie {
+  std::string embedding;
+  std::string other;
+};
+/// The names under which transformers will put the model's input embedding, beside its own.
+[[nodiscard]] std::vector<Tie> ties_of(const Value& config, const TensorIndex& model);
+
+}  // namespace reshard::family

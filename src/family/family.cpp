@@ -1,0 +1,106 @@
+#include "family/family.hpp"
+
+#include <algorithm>
+
+#include "codec/json.hpp"
+#include "family/built_in.hpp"
+#include "family/rule_sets.hpp"
+#include "transform/rules/sizes.hpp"
+
+namespace reshard::family {
+namespace {
+
+/// As in a JSON merge patch (RFC 7386): objects are merged, null removes a key, and anything else replaces.
+Value patched(const Value& base, const Value& patch) {
+  if (!patch.is_dict()) return patch;
+  Value result = base.is_dict() ? base.shallow_copy() : Value::dict();
+  for (const auto& [key, value] : patch.entries()) {
+    if (value.is_none()) {
+      result = result.without({key.as_text()});
+    } else {
+      result.set(key, patched(result.get(key), value));
+    }
+  }
+  return result;
+}
+
+/// None if there is no such file.
+Value data_of(std::string_view name) {
+  const auto file = std::ranges::find(built_in_families(), name, &BuiltIn::name);
+  if (file == built_in_families().end()) return {};
+  const Value own = parse_json(file->json);
+  if (!own.has("extends")) return own;
+  const Value base = data_of(own.at("extends").as_text());
+  ensure(!base.is_none(), fmt::format("the family that {} extends to have a file", name));
+  return patched(base, own);
+}
+
+/// How many conditions there are, or -1 unless all hold.
+int64_t fit_of(const Value& when, const Value& settings) {
+  const auto holds = [&](const Value::Entry& condition) {
+    const Value found = settings.get(condition.first);
+    return condition.second == (condition.second.kind() == Value::Kind::boolean ? Value(is_set(found)) : found);
+  };
+  return when.is_dict() && std::ranges::all_of(when.entries(), holds) ? std::ssize(when.entries()) : -1;
+}
+
+}  // namespace
+
+std::string_view name_of(Dialect dialect) {
+  constexpr std::array names{"hub", "fused", "megatron", "torchtitan", "meta", "olmo", "smp"};
+  return names.at(static_cast<size_t>(dialect));
+}
+
+Family Family::of(const Value& config) {
+  const Value type = config.get("model_type");
+  const Value data = type.is_text() ? data_of(type.as_text()) : Value();
+  return data.has("class") ? Family{type.as_text(), data} : Family{"any", data_of("any")};
+}
+
+std::vector<Family> Family::all_with(Dialect dialect) {
+  std::vector<Family> all;
+  for (const BuiltIn& file : built_in_families()) {
+    Family family{std::string(file.name), data_of(file.name)};
+    if (family.data.has("class") && family.has(dialect)) all.push_back(std::move(family));
+  }
+  return all;
+}
+
+Family Family::for_settings(Dialect dialect, const Value& settings, const Value& config) {
+  return std::ranges::max(all_with(dialect), {}, [&](const Family& family) {
+    return std::pair(fit_of(family.in(dialect).get("when"), settings), config.get("model_type") == family.name);
+  });
+}
+
+Rules Family::rules(Dialect dialect, const Value& config) const {
+  const Value listed = in(dialect).at("rules");
+  Value own = Value::list();
+  std::vector<Value> sets;
+  for (const Value& item : listed.items()) {
+    if (item.is_text()) {
+      sets.push_back(item);
+    } else {
+      own.push_back(item);
+    }
+  }
+  Rules rules(completed(config));
+  rules.add(Value::dict({{"version", 2}, {"rules", own}}), name);
+  add_rules(rules, sets);
+  return rules;
+}
+
+Value Family::completed(const Value& config) const {
+  Value all = Value::dict();
+  for (const Value& layer : {data.get("defaults"), config, data.get("fixed")}) {
+    for (const auto& [key, value] : entries_of(layer)) all.set(key, value);
+  }
+  for (const auto& [key, size] : entries("sizes")) {
+    const std::optional<int64_t> number = find_size(size, all);
+    all.set(key, number ? Value(*number) : Value());
+  }
+  return all;
+}
+
+bool is_set(const Value& value) { return !value.empty() && value != false && value != 0; }
+
+}  // namespace reshard::family

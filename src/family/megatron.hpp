@@ -1,0 +1,24 @@
+/// Megatron's GPT: its `args`, and its vocabulary, which is padded to a multiple of `make_vocab_size_divisible_by`
+/// times the tensor-parallel size.
+#pragma once
+
+#include "model/checkpoint.hpp"
+
+namespace reshard::family {
+
+inline constexpr const char* megatron_embedding = "embedding.word_embeddings.weight";
+inline constexpr const char* megatron_output = "output_layer.weight";
+
+/// Cuts the vocabulary's padding, and makes a config.json from the `args` if there is none.
+void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient);
+/// Returns the `args` that the config stands for, or None for a checkpoint that has Megatron's names and `args`.
+[[nodiscard]] Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog);
+
+/// Those of the embedding, padding included.
+[[nodiscard]] int64_t vocabulary_rows(const Checkpoint& checkpoint);
+/// The size without padding, if `args` have one that explains the rows.
+[[nodiscard]] std::optional<int64_t> true_vocabulary(const Value& args, int64_t rows);
+/// Cuts the padded tensors and their optimizer state, or extends them with zeros as Megatron's own loader does.
+void set_vocabulary_rows(Checkpoint& checkpoint, int64_t rows, Catalog& catalog);
+
+}  // namespace reshard::family

@@ -1,0 +1,70 @@
+#include "formats/shared/dcp/chunk_files.hpp"
+
+#include <map>
+
+#include "base/text.hpp"
+#include "formats/shared/dcp/folders.hpp"
+#include "storage/path.hpp"
+
+namespace reshard::dcp {
+namespace {
+
+/// Archives start at multiples of this, so their data is aligned in the file too. The loader ignores the gaps.
+constexpr int64_t alignment = 64;
+
+std::string data_file_name(int file, int shards) {
+  return file == shards ? "__0_1.distcp" : fmt::format("__{}_0.distcp", file);
+}
+
+FileContent data_file(const ChunkedItems& items, int number) {
+  FileContent file;
+  for (size_t i = 0; i < items.count(); ++i) {
+    for (const Box& box : items.boxes_in(i, number)) {
+      file.add_zeros(round_up(file.size(), alignment) - file.size());
+      items.write(i, box, file);
+    }
+  }
+  return file;
+}
+
+FileContent metadata_file(const ChunkedItems& items, int shards) {
+  Metadata metadata;
+  for (int file = 0; file < items.files(); ++file) metadata.files.push_back(data_file_name(file, shards));
+  std::vector<int64_t> ends(items.files());
+  for (size_t i = 0; i < items.count(); ++i) {
+    Item& item = metadata.items.emplace_back(items.item(i));
+    std::map<Dims, int64_t> lengths;
+    for (int file = 0; file < items.files(); ++file) {
+      for (const Box& box : items.boxes_in(i, file)) {
+        if (!lengths.contains(box.shape)) {
+          FileContent archive;
+          items.write(i, box, archive);
+          lengths[box.shape] = archive.size();
+        }
+        const int64_t begin = round_up(ends[file], alignment);
+        ends[file] = begin + lengths[box.shape];
+        item.chunks.push_back({box, static_cast<uint32_t>(file), false, {begin, ends[file]}});
+      }
+    }
+  }
+  FileContent file;
+  file.add_bytes(pickle_metadata(metadata));
+  return file;
+}
+
+}  // namespace
+
+void add_chunk_files(Layout& layout, const std::string& folder, const std::shared_ptr<const ChunkedItems>& items) {
+  const int shards = layout.shards;
+  for (int file = 0; file < items->files(); ++file) {
+    layout.files.push_back({join_path(folder, data_file_name(file, shards)), [=] { return data_file(*items, file); },
+                            file < shards ? std::optional(file) : std::nullopt});
+  }
+  layout.files.push_back({.name = join_path(folder, metadata_name),
+                          .describe = [=] { return metadata_file(*items, shards); },
+                          .is_marker = true});
+  for (const char* glob : {"__+([0-9])_+([0-9]).distcp", "__+([0-9]).metadata"})
+    layout.claims.push_back(join_path(escape_glob(folder), glob));
+}
+
+}  // namespace reshard::dcp

@@ -1,0 +1,39 @@
+/// The tree that one DCP folder holds. Its tensors are located on request, so unwanted ones cost no read at all.
+#pragma once
+
+#include "formats/shared/dcp/metadata.hpp"
+
+namespace reshard::dcp {
+
+class SavedTree {
+ public:
+  /// Reads the metadata and the bytes items. `guess_paths` is for checkpoints that do not record their tree.
+  SavedTree(Source& source, std::string folder, bool guess_paths, Notes& notes);
+
+  /// Finds the pieces of the tensors, apart from those under `skipped`, which then must not be used.
+  void locate_tensors(const std::optional<TreePath>& skipped, bool only_listed, Notes& notes);
+
+  TensorTree tree;
+  Value whole_items = Value::list();
+  int shards = 1;
+
+ private:
+  struct Wanted {
+    const Item* item;
+    const Chunk* chunk;
+  };
+
+  void read_metadata(Notes& notes);
+  void find_data_files();
+  /// Calls `take` with what `read` makes of each chunk, file by file.
+  template <class Read, class Take>
+  void for_each_chunk(const std::function<bool(const Item&)>& is_wanted, const Read& read, const Take& take);
+
+  Source& source_;
+  std::string folder_;
+  Metadata metadata_;
+  SourceFiles data_files_;  ///< Parallel to the metadata's.
+  std::unordered_map<const Item*, size_t> tensor_of_;
+};
+
+}  // namespace reshard::dcp

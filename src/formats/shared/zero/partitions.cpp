@@ -1,0 +1,204 @@
+#include <algorithm>
+
+#include "formats/shared/zero/groups.hpp"
+#include "formats/shared/zero/masters.hpp"
+#include "formats/shared/zero/tag_folder.hpp"
+#include "pytorch/names.hpp"
+#include "pytorch/saved_optimizer.hpp"
+#include "pytorch/tensor_tree.hpp"
+
+namespace reshard::zero {
+namespace {
+
+const View& flat_view(const ShardSet& shards, size_t rank, const Value& leaf) {
+  const View& view = shards.view(rank, leaf);
+  if (view.shape.size() != 1)
+    throw file_error(shards.file(rank).path, "expected a flat tensor, found one of shape {}", to_string(view.shape));
+  return view;
+}
+
+int64_t stored_count(const ShardSet& shards, const Value& leaf) {
+  int64_t count = 0;
+  for (size_t rank = 0; rank < shards.size(); ++rank) count += flat_view(shards, rank, leaf).count();
+  return count;
+}
+
+void add_pieces_of_each(const ShardSet& shards, const Value& leaf, std::vector<Tensor>& tensors) {
+  const auto world = static_cast<int64_t>(shards.size());
+  int64_t length = 0;
+  for (const Tensor& tensor : tensors) length += divide_up(tensor.count(), world);
+  for (int64_t rank = 0; rank < world; ++rank) {
+    const View& view = flat_view(shards, rank, leaf);
+    if (view.count() != length) {
+      throw file_error(shards.file(rank).path,
+                       "should have {} elements for '{}' and its sub-group, but has {}; is it from another run?",
+                       length, tensors.front().name, view.count());
+    }
+    int64_t offset = 0;
+    for (Tensor& tensor : tensors) {
+      const Range part = chunk_of(tensor.count(), world, rank);
+      tensor.add_flat(view.crop({{offset}, {part.size()}}), part.begin);
+      offset += divide_up(tensor.count(), world);
+    }
+  }
+}
+
+/// Versions differ in which ranks keep their padding. In all of them the parts, end to end, start with the parameters.
+void add_parts_of_whole(const ShardSet& shards, const Value& leaf, std::span<const FlatParameter> members,
+                        std::vector<Tensor>& tensors) {
+  const int64_t count = flat_count(members);
+  const int64_t stored = stored_count(shards, leaf);
+  if (stored < count || stored >= count + 2 * std::max<int64_t>(static_cast<int64_t>(shards.size()), 8)) {
+    throw input_error(
+        "the group of '{}' has {} elements, but the optimizer's files hold {}; are they from another run?",
+        tensors.front().name, count, stored);
+  }
+  Range part;
+  int64_t start = 0;
+  size_t member = 0;
+  for (size_t rank = 0; rank < shards.size(); ++rank) {
+    const View& view = shards.view(rank, leaf);
+    if (rank != 0 && view.count() > part.size())
+      throw file_error(shards.file(rank).path,
+                       "holds more elements than the rank before it; are the two files swapped?");
+    part = {part.end, part.end + view.count()};
+    for (; member < members.size(); start += flat_count(members.subspan(member++, 1))) {
+      const Range whole{start, start + tensors[member].count()};
+      if (const Range common = whole.within(part); !common.empty()) {
+        tensors[member].add_flat(view.crop({{common.begin - part.begin}, {common.size()}}), common.begin - start);
+      }
+      if (whole.end > part.end) break;
+    }
+  }
+}
+
+/// Before 0.5.4 one dict had the shapes of all groups, whose ends show only in the lengths of the flat tensors.
+std::vector<std::vector<FlatParameter>> parameters_of_flats(const ShardSet& shards, const Value& masters,
+                                                            const Value& shapes, bool is_stage_3) {
+  std::vector<std::vector<FlatParameter>> flats;
+  if (shapes.is_sequence()) {
+    for (const Value& of_flat : shapes.items()) flats.push_back(parameters_of(of_flat));
+    return flats;
+  }
+  const std::vector<FlatParameter> all = parameters_of(shapes);
+  const int64_t multiple = is_stage_3 ? static_cast<int64_t>(shards.size()) : 1;
+  auto next = all.begin();
+  for (const Value& leaf : masters.items()) {
+    flats.emplace_back();
+    for (int64_t room = stored_count(shards, leaf);
+         next != all.end() && (room -= round_up(count_of(next->shape), multiple)) >= 0;)
+      flats.back().push_back(*next++);
+  }
+  if (next != all.end())
+    throw input_error("the optimizer's files have no room for '{}'; are they from another run?", next->key);
+  return flats;
+}
+
+/// `parameter_alignment` pads each parameter to 16 bytes of the training dtype. Returns that many elements, or 1.
+int64_t apply_paddings(std::vector<std::vector<FlatParameter>>& flats, const Value& paddings,
+                       const Checkpoint& checkpoint) {
+  const auto fits = [&](int64_t alignment) {
+    Value made = Value::list();
+    for (std::vector<FlatParameter>& members : flats) {
+      align(members, alignment);
+      Value of_flat = Value::list();
+      for (const FlatParameter& member : members) of_flat.push_back(member.padding);
+      made.push_back(of_flat);
+    }
+    return paddings.is_none() || made == paddings;
+  };
+  const int64_t aligned = 16 / item_bytes(checkpoint.training_dtype.value_or(DType::float32));
+  const bool is_asked =
+      checkpoint.native.at("model_file").get("ds_config").get("zero_optimization").get("parameter_alignment") == true;
+  if (!(is_asked && !paddings.is_none()) && fits(1)) return 1;
+  if (fits(aligned)) return aligned;
+  throw input_error("expected the parameters to be aligned to 1 or {} elements, found the paddings {}", aligned,
+                    describe(paddings));
+}
+
+std::vector<std::vector<std::string>> keys_in_mappings(const ShardSet& shards, size_t groups) {
+  std::vector<std::vector<std::string>> keys(groups);
+  for (size_t rank = 0; rank < shards.size() && shards.own(rank).is_sequence(); ++rank) {
+    for (size_t g = 0; g < std::min(groups, shards.own(rank).items().size()); ++g) {
+      for (const auto& entry : shards.own(rank).item(g).entries()) {
+        if (keys[g].empty() || entry.first != keys[g].back()) keys[g].push_back(entry.first.as_text());
+      }
+    }
+  }
+  return keys;
+}
+
+void take_slots(const ShardSet& shards, const Value& slots, std::span<const FlatParameter> members, bool is_stage_3,
+                Checkpoint& checkpoint, Catalog& catalog) {
+  std::vector<std::vector<Tensor>> by_slot;
+  for (const auto& [slot, value] : slots.entries()) {
+    if (value.is_tensor() && !shards.view(0, value).shape.empty()) {
+      by_slot.push_back(unflatten(shards, value, members, is_stage_3));
+    } else if (value.is_tensor() || value.is_number()) {
+      by_slot.emplace_back(
+          members.size(), value.is_tensor() ? shards.counter(value, slot.as_text()) : tensor_of_number(value, catalog));
+    } else {
+      for (const FlatParameter& member : members)
+        add_plain_slot(checkpoint.main().optimizer(), without_wrappers(member.key), slot.as_text(),
+                       shards.attach_common(checkpoint, value), catalog);
+      continue;
+    }
+    for (Tensor& tensor : by_slot.back()) tensor.slot = slot.as_text();
+  }
+  for (size_t i = 0; i < members.size(); ++i) {
+    for (std::vector<Tensor>& tensors : by_slot)
+      checkpoint.main().optimizer().tensors.emplace_back(std::move(tensors[i])).name = without_wrappers(members[i].key);
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::span<const FlatParameter> members,
+                              bool is_stage_3) {
+  std::vector<Tensor> tensors;
+  if (members.empty()) return tensors;
+  for (const FlatParameter& member : members)
+    tensors.push_back({.name = member.key, .dtype = shards.view(0, leaf).dtype, .shape = member.shape});
+  if (is_stage_3) {
+    add_pieces_of_each(shards, leaf, tensors);
+  } else {
+    add_parts_of_whole(shards, leaf, members, tensors);
+  }
+  for (Tensor& tensor : tensors) tensor.finish();
+  return tensors;
+}
+
+Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Value& shapes, Checkpoint& checkpoint,
+                        Catalog& catalog, const std::function<const ShardSet&(size_t)>& holders_of) {
+  const bool is_stage_3 = wrapper.has(masters_of_stage_3);
+  const std::string_view masters_key = is_stage_3                      ? masters_of_stage_3
+                                       : wrapper.has(masters_of_fused) ? masters_of_fused
+                                                                       : masters_of_stage_2;
+  const char* inner_key = masters_key == masters_of_stage_2 ? "base_optimizer_state" : "optimizer_state_dict";
+  const Value& leaves = wrapper.at(masters_key);
+  const Value& inner = wrapper.at(inner_key);
+  std::vector<std::vector<FlatParameter>> flats = parameters_of_flats(shards, leaves, shapes, is_stage_3);
+  if (flats.size() != leaves.items().size())
+    throw input_error("the model lists {} flat tensors, but the optimizer has {}; are they from one run?", flats.size(),
+                      leaves.items().size());
+  checkpoint.native.set("masters_key", masters_key);
+  checkpoint.native.set("alignment", apply_paddings(flats, wrapper.get("param_alignment_paddings"), checkpoint));
+  take_wrapper(checkpoint,
+               shards.attach_common(checkpoint, with_part(with_part(wrapper, {masters_key}, {}), {inner_key}, {})));
+
+  Masters masters;
+  for (size_t i = 0; i < flats.size(); ++i) {
+    const ShardSet& holders = holders_of ? holders_of(i) : shards;
+    for (Tensor& tensor : unflatten(holders, leaves.item(i), flats[i], is_stage_3)) {
+      const std::string key = tensor.name;
+      masters.emplace(key, std::move(tensor));
+    }
+    const Value slots = inner.is_sequence() ? inner.item(i) : inner.at("state").get(i);
+    if (!slots.is_none()) take_slots(holders, slots, flats[i], is_stage_3, checkpoint, catalog);
+  }
+  take_groups(checkpoint, flats, shards.attach_common(checkpoint, inner.get("param_groups")),
+              keys_in_mappings(shards, holders_of ? 0 : flats.size()), catalog);
+  return masters;
+}
+
+}  // namespace reshard::zero

@@ -1,0 +1,59 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "trainer/trainer.hpp"
+
+namespace reshard {
+
+std::span<const Trainer> all_trainers() {
+  static const std::vector<Trainer> table{
+      {.name = "any script",
+       .step_words = {"step", "steps", "iteration", "iter"},
+       .save_words = {"checkpoint", "ckpt", "chkpt"},
+       .epoch_words = {"ep", "epoch"},
+       .step_keys = {"global_step", "global_steps", "step", "iteration", "iter_num"},
+       .link_pointers = {"latest.symlink"},
+       .process_words = {"rank"},
+       .part_folders = {"optim", "rank_+([0-9])"}},
+      {.name = "transformers' Trainer",
+       .model_files = {"config.json", "generation_config.json", "adapter_config.json", "*processor_config.json",
+                       "configuration_*.py", "modeling_*.py", "tokenization_*.py"},
+       .tokenizer_files = {"tokenizer*.json", "*.model", "*.tiktoken", "vocab.json", "vocab.txt", "merges.txt",
+                           "special_tokens_map.json", "added_tokens.json", "chat_template.*"},
+       .state_files = {"trainer_state.json", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_+([0-9]).pth"},
+       .job_files = {"training_args.bin"},
+       .process_words = {"rng_state"},
+       .model_folder = "pytorch_model_fsdp_+([0-9])",
+       .optimizer_folder = "optimizer_+([0-9])",
+       .optimizer_files = {"optimizer.pt"},
+       .part_folders = {"*_fsdp_+([0-9])", "optimizer_+([0-9])"}},
+      {.name = "accelerate",
+       .state_files = {"scheduler.bin", "random_states_+([0-9]).pkl", "sampler*.bin", "custom_checkpoint_*.pkl"},
+       .process_words = {"random_states"}},
+      {.name = "Lightning", .state_files = {"meta.pt"}},
+      {.name = "Composer", .step_words = {"ba", "it"}, .link_pointers = {"latest-rank+([0-9])*"}},
+      {.name = "DeepSpeed", .text_pointers = {"latest", "latest_universal"}, .part_folders = {"global_step*"}},
+      {.name = "Megatron-LM",
+       .text_pointers = {"latest_checkpointed_iteration.txt"},
+       .part_folders = {"iter_+([0-9])", "release", "mp_rank_*"}},
+      {.name = "OLMo", .model_files = {"config.yaml"}},
+      {.name = "Meta's Llama", .model_files = {"params.json"}},
+      {.name = "SageMaker", .part_folders = {"*_partial"}},
+  };
+  return table;
+}
+
+Trainer::Names of_all_trainers(Trainer::Names Trainer::* column) {
+  Trainer::Names names;
+  for (const Trainer& trainer : all_trainers())
+    names.insert(names.end(), (trainer.*column).begin(), (trainer.*column).end());
+  return names;
+}
+
+bool is_known_as(Trainer::Names Trainer::* column, const std::string& name) {
+  return std::ranges::any_of(all_trainers(), [&](const Trainer& trainer) {
+    return std::ranges::any_of(trainer.*column, [&](const char* glob) { return matches_glob(glob, name); });
+  });
+}
+
+}  // namespace reshard
