@@ -60,6 +60,10 @@ class BucketStorage final : public Storage, Uploads {
   void refresh(Path /*path*/) override {}
   std::string resolve(Path path) override { return path; }
   std::optional<std::string> link_target(Path /*path*/) override { return std::nullopt; }
+  [[nodiscard]] StorageTraits traits(Path /*path*/) const override {
+    return {.can_rename = false, .can_amend = false, .has_links = false, .is_far = true, .pins_reads = true};
+  }
+  int64_t request_worth_bytes(Path /*path*/) override { return 32 * kib; }
   std::string identity(Path path) override { return path; }
 
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {

@@ -4,7 +4,6 @@
 #include <array>
 
 #include <zlib.h>
-#include <zstd.h>
 
 #include "codec/archive_stream.hpp"
 
@@ -45,30 +44,6 @@ void inflate_stream(const Window& packed, int64_t size, const std::function<void
   }
 }
 
-void unpack_zstd(const Window& packed, int64_t most_bytes, const std::function<void(std::string_view)>& emit) {
-  const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> stream(::ZSTD_createDCtx(), ::ZSTD_freeDCtx);
-  ensure(stream != nullptr, "zstd to start");
-  std::string output(static_cast<size_t>(chunk_bytes), '\0');
-  int64_t produced = 0;
-  size_t status = 1;  // Zero at the end of a frame.
-  const auto damaged = [&] {
-    return input_error("zstd data is damaged after {} bytes; restore the file from a copy", produced);
-  };
-  for (int64_t consumed = 0; consumed < packed.length; consumed += chunk_bytes) {
-    const std::string input = packed.read(consumed, std::min(chunk_bytes, packed.length - consumed), "compressed data");
-    ZSTD_inBuffer in{input.data(), input.size(), 0};
-    for (bool may_have_more = true; may_have_more;) {
-      ZSTD_outBuffer out{output.data(), output.size(), 0};
-      status = ::ZSTD_decompressStream(stream.get(), &out, &in);
-      produced += static_cast<int64_t>(out.pos);
-      if (::ZSTD_isError(status) != 0 || produced > most_bytes) throw damaged();
-      emit({output.data(), out.pos});
-      may_have_more = in.pos < in.size || (out.pos == out.size && status != 0);
-    }
-  }
-  if (status != 0) throw damaged();
-}
-
 Window to_scratch(const Window& packed, const InputFiles::Producer& produce) {
   const Record kept = packed.files->spill(produce);
   return {packed.files, kept.file, kept.base, kept.length};
@@ -104,10 +79,6 @@ Window decompress_to_scratch(const Window& file) {
       emit({part.data(), static_cast<size_t>(size)});
     }
   });
-}
-
-Window unpack_zstd_to_scratch(const Window& packed, int64_t most_bytes) {
-  return to_scratch(packed, [&](const auto& emit) { unpack_zstd(packed, most_bytes, emit); });
 }
 
 Window inflate_to_scratch(const Window& packed, int64_t size) {

@@ -17,7 +17,4 @@ namespace reshard {
 [[nodiscard]] bool looks_compressed(std::string_view head);
 [[nodiscard]] Window decompress_to_scratch(const Window& file);
 
-/// Unpacks zstd frames into scratch, and refuses to let them grow past `most_bytes`.
-[[nodiscard]] Window unpack_zstd_to_scratch(const Window& packed, int64_t most_bytes);
-
 }  // namespace reshard

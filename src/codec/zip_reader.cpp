@@ -5,7 +5,6 @@
 #include "base/endian.hpp"
 #include "codec/compression.hpp"
 #include "codec/zip.hpp"
-#include "storage/path.hpp"
 
 namespace reshard {
 namespace {
@@ -98,7 +97,7 @@ ZipMember take_central_entry(std::string_view& directory) {
 
 }  // namespace
 
-ZipReader::ZipReader(const Window& archive) : archive_(archive), is_far_(is_url(archive.files->path(archive.file))) {
+ZipReader::ZipReader(const Window& archive) : archive_(archive), is_far_(archive.files->traits(archive.file).is_far) {
   const std::string directory = read_central_directory(archive);
   for (std::string_view rest = directory; !rest.empty();) {
     members_.push_back(take_central_entry(rest));

@@ -98,7 +98,7 @@ std::vector<size_t> choose(const Arguments& arguments, const std::vector<Step>& 
 std::string reason_to_skip(const std::string& run, const std::string& pattern, const std::vector<Step>& steps,
                            size_t index) {
   const auto absolute = [](const std::string& path) {
-    return is_url(path) ? normalised_path(path) : normalised_path(std::filesystem::absolute(path).string());
+    return normalised_path(root_of(path).empty() ? std::filesystem::absolute(path).string() : path);
   };
   const auto is_output = [&](const Step& step) {
     return std::ranges::any_of(steps, [&](const Step& other) {

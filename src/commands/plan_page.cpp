@@ -158,8 +158,8 @@ PlanPage page_of_plan(const Workspace& workspace, const Conversion& conversion, 
   Amounts by_file;
   Amounts by_rank;
   Estimate plan = estimate(workspace, conversion, ranks, [&](const Flow& flow) {
-    const FileId source = workspace.inputs.catalog.records[flow.record].file;
-    if (source < noise_file) by_file[{source, flow.file}] += flow.bytes;
+    for (const FileId source : workspace.inputs.catalog.files_of(flow.record))
+      by_file[{source, flow.file}] += flow.bytes;
     if (flow.reader != flow.writer) by_rank[{flow.reader, flow.writer}] += flow.bytes;
   });
   std::vector<std::string> rank_names;

@@ -4,6 +4,20 @@
 
 namespace reshard {
 
+FileId Catalog::add_maker(std::shared_ptr<const Maker> maker) {
+  makers.push_back(std::move(maker));
+  return first_made_file + static_cast<FileId>(makers.size() - 1);
+}
+
+boost::container::small_vector<FileId, 1> Catalog::files_of(RecordId record) const {
+  const FileId own = records[record].file;
+  boost::container::small_vector<FileId, 1> files;
+  if (own < first_made_file) files.push_back(own);
+  if (!is_made(own)) return files;
+  for (const RecordId input : maker_of(own).inputs()) std::ranges::copy(files_of(input), std::back_inserter(files));
+  return files;
+}
+
 RecordId Catalog::add(const Record& record) {
   records.push_back(record);
   return static_cast<RecordId>(records.size() - 1);
@@ -43,7 +57,7 @@ void FileAccess::add(int64_t size, std::vector<int> viewers) {
 
 int FileAccess::owner(FileId file) const {
   if (const auto scratch = ScratchId::of(file)) return scratch->rank;
-  return file >= noise_file ? 0 : owners_.at(file);
+  return file >= first_made_file ? 0 : owners_.at(file);
 }
 
 bool FileAccess::sees(int rank, FileId file) const {
@@ -53,7 +67,7 @@ bool FileAccess::sees(int rank, FileId file) const {
 
 bool FileAccess::all_see(FileId file) const {
   if (ScratchId::of(file)) return ranks() == 1;
-  return file >= noise_file || viewers_.at(file).empty();
+  return file >= first_made_file || viewers_.at(file).empty();
 }
 
 }  // namespace reshard

@@ -1,11 +1,16 @@
 /// Records: the windows of source files that tensors are stored in.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <vector>
+
+#include <boost/container/small_vector.hpp>
 
 #include "base/arithmetic.hpp"
 
@@ -14,7 +19,11 @@ namespace reshard {
 /// A source file, numbered alike on every rank. The highest numbers stand for things that are not files of the source.
 using FileId = uint32_t;
 inline constexpr FileId memory_file = 0xffffffff;  ///< `Catalog::memory`.
-inline constexpr FileId noise_file = 0xfffffffe;   ///< An endless run of reproducible float32 values, for samples.
+inline constexpr FileId skipped_file =
+    0xfffffffe;  ///< Bytes that a reader has not looked for, since none will be read.
+inline constexpr FileId first_made_file = 0xc0000000;  ///< Those of `Catalog::makers`.
+
+[[nodiscard]] inline bool is_made(FileId file) { return file >= first_made_file && file < skipped_file; }
 
 /// A file in one rank's scratch folder, into which that rank has unpacked compressed data.
 struct ScratchId {
@@ -26,7 +35,7 @@ struct ScratchId {
 
   [[nodiscard]] FileId file() const { return first + static_cast<FileId>(rank * per_rank + index); }
   [[nodiscard]] static std::optional<ScratchId> of(FileId file) {
-    if (file < first || file >= noise_file) return std::nullopt;
+    if (file < first || file >= first_made_file) return std::nullopt;
     const auto number = static_cast<int>(file - first);
     return ScratchId{number / per_rank, number % per_rank};
   }
@@ -41,10 +50,43 @@ struct Record {
 
 using RecordId = uint32_t;
 
+/// Bytes that lie in no file, and that a rank makes from other records when it needs them. Records point into them as
+/// into a file, so the passes, the planner and the writers know nothing of it.
+class Maker {
+ public:
+  /// Fills a buffer from one of the `inputs`, whose checksum is then checked like any other.
+  using Read = std::function<void(RecordId, int64_t offset, std::span<char> into)>;
+
+  /// One thread's place in the bytes, with the tile that it has made last.
+  class Cursor {
+   public:
+    virtual ~Cursor() = default;
+    /// The bytes that it can still make. It is dropped once there are none.
+    [[nodiscard]] virtual Range reach() const = 0;
+    /// The bytes depend on their offset alone.
+    virtual void make(int64_t offset, std::span<char> into, const Read& read) = 0;
+  };
+
+  virtual ~Maker() = default;
+  /// The rank that makes any of the bytes has to see all of these.
+  [[nodiscard]] virtual std::vector<RecordId> inputs() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Cursor> start() const = 0;
+  /// The most memory that a cursor takes.
+  [[nodiscard]] virtual int64_t cursor_bytes() const = 0;
+};
+
 /// A table of records. One serves a whole run, the same on every rank; each file's summary carries a small one.
 struct Catalog {
   std::vector<Record> records;
   std::string memory;  ///< The bytes of the records that are so small that they travel with the metadata.
+
+  std::vector<std::shared_ptr<const Maker>> makers;  ///< Only the run's catalog has any.
+
+  /// Returns what stands for its bytes as the `file` of records.
+  FileId add_maker(std::shared_ptr<const Maker> maker);
+  [[nodiscard]] const Maker& maker_of(FileId file) const { return *makers.at(file - first_made_file); }
+  /// The files that are read for a record: its own, or those that it is made from. None if it needs none.
+  [[nodiscard]] boost::container::small_vector<FileId, 1> files_of(RecordId record) const;
 
   RecordId add(const Record& record);
   RecordId add_bytes(std::string_view bytes);

@@ -77,18 +77,19 @@ Decision decide(const Site& site, const std::vector<bool>& chosen, Staging& stag
   staging.discard();
   start.folder = staging.folder();
   start.journal_folder = staging.journal_folder();
-  if (!is_url(start.folder) && !site.conversion.modes.empty()) {  // A private file is not to be seen while it grows.
+  if (site.storage.traits(start.folder).has_links &&
+      !site.conversion.modes.empty()) {  // A private file is not to be seen while it grows.
     site.storage.make_folder(start.folder);
     attempt([&] { site.storage.disk().set_mode(parent_of(start.folder), 0700); });
   }
-  if (is_url(start.folder)) write_journal_head(site.storage, start.journal_folder, start.head);
+  if (!site.storage.traits(start.folder).can_amend) write_journal_head(site.storage, start.journal_folder, start.head);
   return decision;
 }
 
 /// Returns the id of an upload.
 std::string make_file(const Site& site, const Beginning& start, const JournalHead::File& file) {
   const std::string path = join_path(start.folder, file.name);
-  if (is_url(path))
+  if (!site.storage.traits(path).can_amend)
     return start.head.is_ready ? file.upload : site.storage.uploads().begin_upload(path, start.head.mark);
   if (start.head.is_ready) {
     if (const auto entry = site.storage.look_up(path); entry && entry->size == file.size) return "";

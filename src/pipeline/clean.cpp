@@ -55,7 +55,7 @@ class Cleaner {
 
  private:
   void measure(Leftover& leftover) {
-    if (is_url(leftover.path)) {
+    if (!storage_.traits(leftover.path).can_rename) {
       const JournalHead head = read_journal_head(storage_, join_path(leftover.path, "journal")).value_or(JournalHead());
       leftover.uploads = std::ssize(head.files);
       for (const JournalHead::File& file : head.files) leftover.bytes += file.size;
@@ -69,7 +69,7 @@ class Cleaner {
   }
 
   void remove(const std::string& root) {
-    if (!is_url(root)) return remove_from_disk(storage_, root);
+    if (storage_.traits(root).can_rename) return remove_from_disk(storage_, root);
     if (base_name(root) == staging_suffix) {
       stage_in_bucket(storage_, parent_of(root), threads_)->discard();
     } else {
@@ -90,7 +90,8 @@ std::vector<Leftover> clean(Workspace& workspace, const std::string& path, bool 
   Group& group = workspace.group;
   Cleaner cleaner(workspace, only_lists);
   if (find_sites(group, workspace.destination_storage(), folder).leader_of(group.rank()) == group.rank()) {
-    if (!is_url(folder)) cleaner.take(staging_roots_of(workspace.destination_storage(), folder).back());
+    if (workspace.destination_storage().traits(folder).can_rename)
+      cleaner.take(staging_roots_of(workspace.destination_storage(), folder).back());
     cleaner.search(folder);
   }
   std::vector<Leftover> all;

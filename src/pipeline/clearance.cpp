@@ -223,7 +223,7 @@ class Clearing {
     }
     for (const std::string& folder : folders) {
       const FolderEntry* entry = view_.find(folder);
-      if (entry == nullptr || going_.contains(folder) || is_url(destination_.path)) continue;
+      if (entry == nullptr || going_.contains(folder) || !view_.storage().traits(destination_.path).has_links) continue;
       if (!entry->is_folder || entry->obstacle != Obstacle::none)
         throw view_.refusal(folder,
                             "is no folder that can be read, where the output has one; write to another destination");
@@ -237,7 +237,7 @@ class Clearing {
     std::erase_if(result_.in_the_way, [&](const std::string& name) {
       if (!guard_.is_of_source(name, earlier_.contains(name))) return false;
       const Manifest::File* planned = conversion_.manifest.find(name);
-      if (planned == nullptr || !planned->side || is_url(destination_.path)) {
+      if (planned == nullptr || !planned->side || !view_.storage().traits(destination_.path).can_rename) {
         throw view_.refusal(name,
                             planned != nullptr || name.ends_with(manifest_name)
                                 ? "belongs to the source, which is never replaced; write to another destination"
@@ -274,13 +274,13 @@ Clearance clearance_for(const Workspace& workspace, const Destination& destinati
   return Clearing(workspace, destination, conversion).run(manifest_file, is_here, is_left);
 }
 
-void check_may_replace(const Destination& destination, const Clearance& clearance) {
+void check_may_replace(const Storage& storage, const Destination& destination, const Clearance& clearance) {
   if (clearance.in_the_way.empty() || destination.overwrite) return;
   throw Error(
       ErrorKind::usage, destination.path,
       fmt::format("already holds {}, and not from this conversion or copy; write elsewhere, {}",
                   list_some(clearance.in_the_way),
-                  is_url(destination.path)
+                  !storage.traits(destination.path).can_rename
                       ? "since nothing in a bucket is ever overwritten; 'reshard upload' adds the new steps of a run"
                       : "or replace with --overwrite"));
 }

@@ -29,6 +29,6 @@ struct Clearance {
                                       const std::vector<bool>& is_here, const std::vector<bool>& is_left);
 
 /// Throws if something is in the way, and the user has not allowed it to be replaced.
-void check_may_replace(const Destination& destination, const Clearance& clearance);
+void check_may_replace(const Storage& storage, const Destination& destination, const Clearance& clearance);
 
 }  // namespace reshard

@@ -64,7 +64,7 @@ class Walk {
   [[nodiscard]] std::vector<Pointer> links_among(const std::vector<std::string>& names) const {
     std::vector<Pointer> links;
     for (const std::string& root : source_.roots()) {
-      for (const std::string& name : is_url(root) ? std::vector<std::string>() : names) {
+      for (const std::string& name : !inputs_.storage.traits(root).has_links ? std::vector<std::string>() : names) {
         const std::string path = join_path(root, name);
         if (!source_.can_read(path) || !inputs_.storage.link_target(path)) continue;
         if (const auto target = path_under(inputs_.storage.resolve(root), inputs_.storage.resolve(path)))
@@ -80,7 +80,7 @@ class Walk {
       pointers.push_back({file.name, source_.read(file)});
       return true;
     }
-    if (!is_url(file.path) || !file.name.ends_with(symlink_suffix)) return false;
+    if (inputs_.storage.traits(file.path).has_links || !file.name.ends_with(symlink_suffix)) return false;
     const std::string key(trimmed(source_.read(file)));
     const auto target =
         path_under(file.path.substr(0, file.path.size() - file.name.size()), join_path(root_of(file.path), key));

@@ -27,7 +27,7 @@ std::vector<Error> explain_damage(const std::vector<BadRecord>& bad, const Input
     const Record& record = inputs.catalog.records[one.record];
     const std::vector<std::string>& names = tensors_in[one.record];
     errors.emplace_back(
-        ErrorKind::checksum, inputs.files.path(record.file),
+        ErrorKind::checksum, inputs.path_of(one.record),
         fmt::format("bytes {} to {}{} should have the CRC-32 {:08x}, but have {:08x}; the file is damaged, so restore "
                     "it from another copy",
                     record.base, record.base + record.length,

@@ -11,7 +11,7 @@ namespace reshard {
 
 DestinationView::DestinationView(const Workspace& workspace, std::string path)
     : storage_(workspace.destination_storage()), path_(std::move(path)) {
-  if (!is_url(path_) || !storage_.look_up(path_of(staging_suffix))) return;
+  if (storage_.traits(path_).can_rename || !storage_.look_up(path_of(staging_suffix))) return;
   for (std::string& name : objects_of_unfinished_run(storage_, path_, workspace.inputs.threads))
     unfinished_.insert(std::move(name));
 }

@@ -22,7 +22,7 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
       mix(name_of(piece.stored));
       for (const int64_t number : {piece.offset_bytes, record.length, int64_t{record.crc}}) mix(number);
       if (bytes) mix(*bytes);
-      if (!bytes && record.crc == 0 && record.file != noise_file && tensor.tied_to.empty()) {
+      if (record.crc == 0 && !catalog.files_of(piece.record).empty() && tensor.tied_to.empty()) {
         fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
       }
     }

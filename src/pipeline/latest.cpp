@@ -52,14 +52,15 @@ class Pointers {
     } catch (const Error&) {
       failure = std::current_exception();
     }
-    if (!is_url(root)) attempt([&] { storage_.remove(join_path(root, "pointer")); });
+    if (storage_.traits(root).can_rename) attempt([&] { storage_.remove(join_path(root, "pointer")); });
     if (failure) std::rethrow_exception(failure);
     return staying;
   }
 
  private:
   [[nodiscard]] std::string path_of(const Pointer& pointer) const {
-    return join_path(folder_, pointer.name).append(pointer.is_link && is_url(folder_) ? symlink_suffix : "");
+    return join_path(folder_, pointer.name)
+        .append(pointer.is_link && !storage_.traits(folder_).has_links ? symlink_suffix : "");
   }
 
   [[nodiscard]] std::string text_of(const Pointer& pointer) const {
@@ -73,7 +74,7 @@ class Pointers {
     if (auto link = storage_.link_target(path)) return link;
     const std::optional<FolderEntry> entry = storage_.look_up(path);
     if (!entry) return std::nullopt;
-    if (entry->is_folder || entry->size > 4 * kib || (pointer.is_link && !is_url(path)))
+    if (entry->is_folder || entry->size > 4 * kib || (pointer.is_link && storage_.traits(path).has_links))
       throw Error(ErrorKind::usage, path, "is in the way of a pointer of that name, and is never replaced; move it");
     const std::string text(trimmed(read_whole(storage_, path, entry->size)));
     if (text == trimmed(text_of(pointer))) return pointer.target;
@@ -137,7 +138,7 @@ class Pointers {
   void write(const Pointer& pointer, const std::string& temporary) const {
     const std::string path = path_of(pointer);
     const Durability durability = site_.destination.durability;
-    if (is_url(path)) return storage_.put(path, text_of(pointer), durability);
+    if (!storage_.traits(path).can_rename) return storage_.put(path, text_of(pointer), durability);
     storage_.remove(temporary);
     if (pointer.is_link) {
       storage_.disk().make_link(temporary, pointer.target);
@@ -156,7 +157,8 @@ class Pointers {
       const std::string path = join_path(folder_, entry.name);
       const auto is_it = [&](const Pointer& pointer) { return path_of(pointer) == path; };
       if (!matches_glob("latest-rank+([0-9])*", entry.name) || std::ranges::any_of(pointers_, is_it)) continue;
-      if (is_url(path) ? path.ends_with(symlink_suffix) : storage_.link_target(path).has_value()) storage_.remove(path);
+      if (!storage_.traits(path).has_links ? path.ends_with(symlink_suffix) : storage_.link_target(path).has_value())
+        storage_.remove(path);
     }
   }
 
@@ -177,7 +179,8 @@ std::vector<Pointers> pointers_of(const Site& site) {
 
   std::vector<std::string> names;
   for (const OutputFile& file : layout.files) names.push_back(file.name);
-  const std::string path = is_url(destination.path) ? destination.path : site.storage.resolve(destination.path);
+  const std::string path =
+      !site.storage.traits(destination.path).has_links ? destination.path : site.storage.resolve(destination.path);
   const RunPointers run = run_pointers_for(site.conversion.manifest.format, base_name(path), names);
   if (!run.lie_inside && path == parent_of(path))
     throw Error(ErrorKind::usage, path, "--latest needs a folder above the checkpoint, for the pointer");

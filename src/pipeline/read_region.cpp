@@ -7,9 +7,11 @@ namespace {
 
 void check_readable_here(const Inputs& inputs, const Region& region) {
   for (const Piece& piece : region.tensor->pieces_near(region.box)) {
-    const FileId file = inputs.catalog.records[piece.record].file;
-    if (inputs.access.sees(inputs.group.rank(), file) || intersect(piece.box(), region.box).count() == 0) continue;
-    throw Error(ErrorKind::usage, inputs.files.path(file),
+    const auto files = inputs.catalog.files_of(piece.record);
+    const auto unseen =
+        std::ranges::find_if(files, [&](FileId file) { return !inputs.access.sees(inputs.group.rank(), file); });
+    if (unseen == files.end() || intersect(piece.box(), region.box).count() == 0) continue;
+    throw Error(ErrorKind::usage, inputs.files.path(*unseen),
                 fmt::format("holds a part of '{}', but rank {} cannot see it; open the checkpoint without a "
                             "communicator, or gather it with 'reshard copy'",
                             region.tensor->key(), inputs.group.rank()));

@@ -1,6 +1,7 @@
 #include "pipeline/sample.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/endian.hpp"
 #include "base/text.hpp"
@@ -19,19 +20,47 @@ Dims matrix_of(int64_t bytes) {
   return {divide_up(count, columns), columns};
 }
 
+/// Float32 values between 2^-7 and 2^-5, which pass for weights and for either moment.
+uint32_t noise_at(uint64_t index) {
+  uint64_t mixed = (index + 1) * 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
+  return 0x3c000000 | static_cast<uint32_t>(mixed >> 40);
+}
+
+class NoiseCursor final : public Maker::Cursor {
+ public:
+  [[nodiscard]] Range reach() const override { return {0, INT64_MAX}; }
+  void make(int64_t offset, std::span<char> buffer, const Maker::Read& /*read*/) override {
+    ensure(offset % 4 == 0 && buffer.size() % 4 == 0, "noise to be read in whole elements");
+    for (size_t i = 0; i < buffer.size() / 4; ++i) {
+      const uint32_t bits = noise_at(static_cast<uint64_t>(offset) / 4 + i);
+      std::memcpy(buffer.data() + 4 * i, &bits, 4);
+    }
+  }
+};
+
+/// An endless run of those.
+class NoiseMaker final : public Maker {
+ public:
+  [[nodiscard]] std::vector<RecordId> inputs() const override { return {}; }
+  [[nodiscard]] std::unique_ptr<Cursor> start() const override { return std::make_unique<NoiseCursor>(); }
+  [[nodiscard]] int64_t cursor_bytes() const override { return 0; }
+};
+
 class Noise {
  public:
-  explicit Noise(Catalog& catalog) : catalog_(catalog) {}
+  explicit Noise(Catalog& catalog) : catalog_(catalog), file_(catalog.add_maker(std::make_shared<NoiseMaker>())) {}
 
   Tensor next(std::string name, const Dims& shape) {
     const int64_t bytes = checked_multiply(count_of(shape), float_bytes);
-    const RecordId record = catalog_.add({used_bytes_, bytes, noise_file});
+    const RecordId record = catalog_.add({used_bytes_, bytes, file_});
     used_bytes_ += bytes;
     return Tensor::of(std::move(name), View::dense(record, 0, DType::float32, shape));
   }
 
  private:
   Catalog& catalog_;
+  FileId file_;
   int64_t used_bytes_ = 0;
 };
 

@@ -55,7 +55,7 @@ void join_by_probes(Group& group, Storage& storage, const std::string& folder, b
 
 Sites find_sites(Group& group, Storage& storage, const std::string& path) {
   storage.refresh(path);
-  if (group.size() == 1 || is_url(path)) return Sites(std::vector<int>(group.size()));
+  if (group.size() == 1 || storage.traits(path).is_far) return Sites(std::vector<int>(group.size()));
   std::string folder = path;
   while (folder != parent_of(folder) && !storage.look_up(folder)) folder = parent_of(folder);
   // Ranks with one folder on one host surely agree, so the first of them looks for all.
@@ -83,7 +83,7 @@ Site::Site(Workspace& run, const Conversion& output, const Destination& place)
   Scattering scattering = place.scattering;
   scattering.gathers = scattering.gathers || !output.is_sharded;
   // On a mounted bucket, each writer uploads its own copy of a whole file, and the last to close wins.
-  if (group.size() > 1 && !is_url(place.path) &&
+  if (group.size() > 1 && storage.traits(place.path).can_amend &&
       anywhere(storage.disk().mount_of(place.path).kind == Mount::Kind::other)) {
     if (!std::exchange(is_sequential, true))
       notes.remark(
@@ -140,7 +140,7 @@ Partition Site::partition(const std::vector<bool>& chosen) const {
     if (index == teams.size()) teams.push_back(std::move(viewers));
     return index;
   };
-  const bool is_bucket = is_url(destination.path);
+  const bool is_bucket = !storage.traits(destination.path).can_amend;
   const int64_t block_bytes = workspace.block_bytes();
   std::vector<FileToWrite> files;
   for (size_t file = 0; file < chosen.size(); ++file) {

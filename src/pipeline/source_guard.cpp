@@ -21,10 +21,11 @@ SourceGuard::SourceGuard(const DestinationView& view, Storage& source_storage, c
   for (const SourceFile* file : conversion.source_files()) read_by_size_.emplace(file->size, file);
   // Nothing in a bucket is ever removed.
   for (const Source* source : {conversion.source.get(), conversion.like.get()}) {
-    if (source == nullptr || is_url(view.path_of(""))) continue;
-    std::ranges::copy_if(source->roots(), std::back_inserter(roots_), std::not_fn(is_url));
+    if (source == nullptr || !view.storage().traits(view.path_of("")).can_rename) continue;
+    std::ranges::copy_if(source->roots(), std::back_inserter(roots_),
+                         [&](const std::string& root) { return source_storage.traits(root).can_rename; });
     for (const std::string& run : source->runs()) {
-      if (!is_url(run)) runs_.insert(source_storage.identity(run));
+      if (source_storage.traits(run).can_rename) runs_.insert(source_storage.identity(run));
     }
   }
 }

@@ -25,7 +25,7 @@ class StagedWrite {
         order_(order),
         manifest_(manifest),
         outcome_(outcome),
-        is_bucket_(is_url(site.destination.path)),
+        is_bucket_(!site.storage.traits(site.destination.path).can_amend),
         is_durable_(is_bucket_ || site.destination.durability == Durability::synced),
         partition_(site.partition(order.chosen)) {}
 
@@ -100,7 +100,7 @@ class StagedWrite {
       throw Error(ErrorKind::busy, site_.destination.path, "another run has just written the same output here");
     manifest_file_ = now.manifest_file;
     clearance_ = site_.clearance(now, order_.chosen);
-    check_may_replace(site_.destination, clearance_);
+    check_may_replace(site_.storage, site_.destination, clearance_);
   }
 
   /// A run that has been taken for dead must not go on writing into files that another has resumed.

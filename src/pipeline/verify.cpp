@@ -100,10 +100,10 @@ Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& option
   const Scan scan(workspace, {&checkpoint}, std::move(pairs), {}, Executor::Scope::all);
   for (size_t i = 0; i < scan.pairs.size(); ++i) {
     if (scan.tallies[i].differing == 0) continue;
-    const FileId file = workspace.inputs.catalog.records[scan.pairs[i].b.tensor->pieces.front().record].file;
+    const RecordId record = scan.pairs[i].b.tensor->pieces.front().record;
     verdict.findings.push_back({"replica", scan.pairs[i].a.tensor->key(),
                                 fmt::format("the copy in {} is not like the first: {}",
-                                            workspace.inputs.files.path(file), scan.difference_in(i))});
+                                            workspace.inputs.path_of(record), scan.difference_in(i))});
   }
   scan.report(options, verdict);
   return verdict;

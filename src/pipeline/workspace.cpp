@@ -95,7 +95,7 @@ Transport Workspace::transport() const { return lasting_->options.transport; }
 
 bool Workspace::reads_buckets() const {
   for (FileId file = 0; lasting_->options.uses_buckets && file < inputs.files.count(); ++file) {
-    if (is_url(inputs.files.path(file))) return true;
+    if (inputs.files.traits(file).is_far) return true;
   }
   return false;
 }

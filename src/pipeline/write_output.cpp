@@ -14,11 +14,11 @@
 namespace reshard {
 namespace {
 
-void settle(Destination& destination, const Conversion& conversion) {
+void settle(const Storage& storage, Destination& destination, const Conversion& conversion) {
   if (destination.path.empty()) throw usage_error("the destination path is empty");
   destination.path = without_trailing_slashes(destination.path);
   destination.shares_folder = destination.shares_folder || (destination.moves_latest && conversion.layout.can_join_run);
-  if (!is_url(destination.path)) return;
+  if (storage.traits(destination.path).can_rename) return;
   destination.is_sequential = false;
   destination.overwrite = false;
 }
@@ -68,7 +68,7 @@ void tidy_up(const Site& site) {
   const auto exists = [&](const std::string& root) { return site.storage.look_up(root).has_value(); };
   const std::vector<std::string> roots = staging_roots_of(site.storage, destination.path);
   if (!site.is_leader() || std::ranges::none_of(roots, exists)) return;
-  if (is_url(destination.path)) {
+  if (!site.storage.traits(destination.path).can_rename) {
     if (const auto lock = site.storage.try_lock(roots.front()))
       site.storage.remove(join_path(roots.front(), "journal"));
     return;
@@ -99,7 +99,7 @@ void sum_over_ranks(const Site& site, Outcome& outcome) {
 }  // namespace
 
 Outcome write_output(Workspace& workspace, Conversion& conversion, Destination destination) {
-  settle(destination, conversion);
+  settle(workspace.destination_storage(), destination, conversion);
   const Site site(workspace, conversion, destination);
   Outcome outcome{.sites = site.sites.count()};
   if (site.is_leader() && is_half_published(site.storage, destination.path))
@@ -110,7 +110,7 @@ Outcome write_output(Workspace& workspace, Conversion& conversion, Destination d
   std::vector<bool> left =
       conversion.is_copy() ? files_left_to_copy(site, first, outcome) : files_left_to_convert(site, first, outcome);
   const Clearance clearance = site.clearance(first, left);
-  check_may_replace(destination, clearance);
+  check_may_replace(site.storage, destination, clearance);
   give_work_for(clearance, site, left);
   const bool has_work = std::ranges::find(left, true) != left.end();
   check_latest(site);
@@ -142,14 +142,14 @@ Outcome write_output(Workspace& workspace, Conversion& conversion, Destination d
 }
 
 Notes check_destination(Workspace& workspace, const Conversion& conversion, Destination destination) {
-  settle(destination, conversion);
+  settle(workspace.destination_storage(), destination, conversion);
   const Site site(workspace, conversion, destination);
   const Occupancy occupancy = site.look();
   const bool is_done = !destination.overwrite && !occupancy.finished_crcs.empty();
   std::vector<bool> left = is_done ? std::vector<bool>(site.is_here.size()) : site.is_here;
   for (const size_t file : occupancy.alike) left[file] = false;
   const Clearance clearance = site.clearance(occupancy, left);
-  check_may_replace(destination, clearance);
+  check_may_replace(site.storage, destination, clearance);
   check_latest(site);
   Notes notes = site.notes;
   note_clearance(site, clearance, "would remove", notes);

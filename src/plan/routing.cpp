@@ -34,7 +34,9 @@ Routing::Routing(const FileAccess& access, const Catalog& catalog, Transport ask
       bytes += tensor.size_bytes();
       pieces += tensor.shape.empty() ? 0 : std::ssize(tensor.pieces);
       for (const auto* copies : {&tensor.pieces, &tensor.replicas}) {
-        for (const Piece& piece : *copies) files.insert(catalog.records[piece.record].file);
+        for (const Piece& piece : *copies) {
+          for (const FileId file : catalog.files_of(piece.record)) files.insert(file);
+        }
       }
     });
   }
@@ -47,10 +49,16 @@ Routing::Routing(const FileAccess& access, const Catalog& catalog, Transport ask
 }
 
 int Routing::reader_of(RecordId record, int needing_rank) const {
-  const FileId file = catalog_.records[record].file;
-  const bool generated = file == memory_file || file == noise_file;
-  if (generated || (!only_owners_read_ && access_.sees(needing_rank, file))) return needing_rank;
-  return access_.owner(file);
+  const auto files = catalog_.files_of(record);
+  const auto sees_all = [&](int rank) {
+    return std::ranges::all_of(files, [&](FileId file) { return access_.sees(rank, file); });
+  };
+  if (files.empty() || (!only_owners_read_ && sees_all(needing_rank))) return needing_rank;
+  for (int i = 0; i < access_.ranks(); ++i) {
+    if (const int rank = (access_.owner(files.front()) + i) % access_.ranks(); sees_all(rank)) return rank;
+  }
+  throw input_error(
+      "has values that are made from several files, and no rank sees them all; gather them with 'reshard copy'");
 }
 
 int Routing::checker_of(RecordId record) const {

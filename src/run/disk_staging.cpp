@@ -249,7 +249,7 @@ void remove_from_disk(Storage& storage, const std::string& root) {
 }
 
 bool is_half_published(Storage& storage, const std::string& destination) {
-  if (is_url(destination)) return false;
+  if (!storage.traits(destination).can_rename) return false;
   for (const std::string& root : staging_roots_of(storage, destination)) {
     storage.refresh(root);
     for (const std::string& run : run_folders_in(storage, root)) {

@@ -182,8 +182,8 @@ class Rounds {
         --task->awaited;
         packed += transfer->packed_bytes();
         if (group_.nodes()[rank] == group_.nodes()[group_.rank()]) continue;
-        const FileId file = setting_.inputs.catalog.records[transfer->record].file;
-        setting_.traffic.from_other_nodes[file] += transfer->packed_bytes();
+        setting_.traffic.from_other_nodes[setting_.inputs.catalog.files_of(transfer->record).front()] +=
+            transfer->packed_bytes();
       }
     }
   }

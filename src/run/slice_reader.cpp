@@ -122,7 +122,7 @@ void SliceReader::read_runs(std::vector<SliceRead*> runs) {
       buffers.emplace_back(runs[next]->into, runs[next]->slice.run_bytes);
       end = start + runs[next]->slice.run_bytes;
     }
-    files_.read(file, begin, buffers);
+    read_file(file, begin, buffers);
   }
   for (SliceRead* run : runs) {
     const Slice& slice = run->slice;
@@ -159,10 +159,24 @@ void SliceReader::read_strided(RecordId record, int64_t offset, SliceLoops loops
   }
 }
 
+void SliceReader::read_file(FileId file, int64_t offset, std::span<const std::span<char>> buffers) {
+  if (!is_made(file)) return files_.read(file, offset, buffers);
+  const auto read_input = [&](RecordId input, int64_t at, std::span<char> into) {
+    if (const auto memory = catalog_.bytes_of(input)) {
+      memory->copy(into.data(), into.size(), at);
+      return;
+    }
+    if (catalog_.records[input].crc != 0) ledger_.add({input});
+    read_range(input, {at, at + std::ssize(into)}, into.data());
+  };
+  for (const std::span<char> buffer : buffers)
+    cursors_.make(file, std::exchange(offset, offset + std::ssize(buffer)), buffer, read_input);
+}
+
 void SliceReader::read_range(RecordId record, Range range, char* into) {
   const Record& stored = catalog_.records[record];
   const std::span<char> bytes(into, static_cast<size_t>(range.size()));
-  files_.read(stored.file, stored.base + range.begin, bytes);
+  read_file(stored.file, stored.base + range.begin, {&bytes, 1});
   if (stored.crc != 0 && (range.size() >= booked_from_bytes || range.size() == stored.length)) {
     ledger_.add({record, crc32_of({into, bytes.size()}), range});
   }
@@ -174,7 +188,7 @@ uint32_t SliceReader::crc_of(RecordId record, Range range) {
   uint32_t crc = 0;
   for (int64_t at = range.begin; at < range.end; at += grain_.window_bytes) {
     const auto size = static_cast<size_t>(std::min(grain_.window_bytes, range.end - at));
-    files_.read(stored.file, stored.base + at, std::span(window, size));
+    read_file(stored.file, stored.base + at, std::array{std::span(window, size)});
     crc = crc32_of({window, size}, crc);
   }
   return crc;

@@ -7,6 +7,7 @@
 
 #include "plan/transfer.hpp"
 #include "run/bands.hpp"
+#include "run/cursor_cache.hpp"
 #include "run/ledger.hpp"
 #include "storage/input_files.hpp"
 
@@ -34,7 +35,7 @@ inline constexpr ReadGrain bucket_grain{4 * mib, 512 * kib, 4 * kib};
 class SliceReader {
  public:
   SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
-      : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes) {}
+      : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes), cursors_(catalog) {}
 
   void read(std::span<SliceRead> reads);
   /// Reads a range of a record only for its CRC.
@@ -48,12 +49,14 @@ class SliceReader {
   void read_runs(std::vector<SliceRead*> runs);
   void read_strided(RecordId record, int64_t offset, std::span<const Slice::Loop> loops, int64_t run_bytes,
                     char*& into);
+  void read_file(FileId file, int64_t offset, std::span<const std::span<char>> buffers);
   void read_range(RecordId record, Range range, char* into);
 
   InputFiles& files_;
   const Catalog& catalog_;
   ReadGrain grain_;
   Bands bands_;
+  CursorCache cursors_;
   bool has_renewed_bands_ = false;
   Ledger ledger_;
   Buffer window_;

@@ -15,7 +15,7 @@ constexpr size_t longest_name_in_root = 200;  // Leaves room for the suffix.
 
 std::vector<std::string> staging_roots_of(Storage& storage, const std::string& destination) {
   std::vector roots{join_path(destination, staging_suffix)};
-  if (is_url(destination)) return roots;
+  if (!storage.traits(destination).can_rename) return roots;
   const bool is_alias = !stays_inside(base_name(destination)) || storage.link_target(destination);
   const std::string path = is_alias ? storage.resolve(destination) : destination;
   roots.push_back(join_path(parent_of(path),

@@ -18,6 +18,12 @@ struct Inputs {
         files(store, ranks.rank(), std::move(scratch_folder)),
         access(ranks.size()) {}
 
+  /// Of the file that a record lies in, or is made from.
+  [[nodiscard]] std::string path_of(RecordId record) const {
+    const auto found = catalog.files_of(record);
+    return files.path(found.empty() ? memory_file : found.front());
+  }
+
   Group& group;
   Storage& storage;
   int threads;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/checksums.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "codec/compression.hpp"
 #include "codec/tar.hpp"
@@ -41,6 +40,7 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
       label_(paths.size() == 1 ? paths.front() : list_some(paths)) {
   std::vector<ListedEntry> files;
   std::vector<std::string> file_paths;
+  std::set<std::string> known_paths;
   for (const std::string& path : paths) {
     if (path.empty()) throw usage_error("a source path is empty");
     std::vector<ListedEntry> matches = entries_of_all_ranks(expand_path(storage_, path));
@@ -49,7 +49,7 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
       if (match.entry.is_folder) {
         append_new(roots_, {match.entry.name});
         modes_.emplace("", match.entry.mode);
-      } else if (std::ranges::find(file_paths, match.entry.name) == file_paths.end()) {
+      } else if (known_paths.insert(match.entry.name).second) {
         file_paths.push_back(match.entry.name);
         files.push_back(std::move(match));
       }
@@ -163,9 +163,12 @@ std::vector<std::string> Source::folders(const std::string& folder) {
 
 const SourceFile* Source::find(const std::string& name) {
   if (!stays_inside(name)) throw input_error("the file name '{}' leads outside the checkpoint", name);
-  const SourceFiles candidates = files(parent_of(name));
-  const auto found = std::ranges::find(candidates, name, &SourceFile::name);
-  return found == candidates.end() ? nullptr : *found;
+  const auto [folder, is_new] = by_name_.try_emplace(parent_of(name));
+  if (is_new) {
+    for (const SourceFile* file : files(folder->first)) folder->second.emplace(file->name, file);
+  }
+  const auto found = folder->second.find(name);
+  return found == folder->second.end() ? nullptr : found->second;
 }
 
 SourceFiles Source::neighbours() {
@@ -218,6 +221,7 @@ SourceFiles Source::contents(const SourceFiles& files) {
 void Source::become_folder_of(std::vector<SourceFile> members) {
   roots_ = {named_.front()->path};
   named_.clear();
+  by_name_.clear();
   is_archive_ = true;
   std::ranges::stable_sort(members, natural_less, &SourceFile::name);
   std::set<std::string> names;
@@ -246,7 +250,7 @@ SourceFiles Source::filter(const SourceFiles& files, const std::function<bool(co
   const auto passes = probe(files, [&](const SourceFile&, const Window& window) { return test(window); });
   SourceFiles passed;
   for (size_t i = 0; i < files.size(); ++i) {
-    if (passes[i]) passed.push_back(files[i]);
+    if (passes[i] != 0) passed.push_back(files[i]);
   }
   return passed;
 }
@@ -281,35 +285,6 @@ SourceFiles Source::known() const {
     if (is_archive_) files.push_back(&member);
   }
   return files;
-}
-
-void Source::spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
-                    const std::function<void(size_t, WireOut&)>& send,
-                    const std::function<void(size_t, WireIn&)>& receive) {
-  if (files.empty()) return;
-  Group& group = inputs_.group;
-  std::vector<std::vector<size_t>> by_owner(group.size());
-  for (size_t i = 0; i < files.size(); ++i) by_owner[inputs_.access.owner(files[i]->id)].push_back(i);
-  const std::vector<size_t>& mine = by_owner[group.rank()];
-  parallel_for(
-      mine.size(), inputs_.threads,
-      [&](size_t k, int /*thread*/) {
-        inputs_.check_for_stop();
-        const SourceFile& file = *files[mine[k]];
-        blame(file.path, [&] { summarize(mine[k], Window{&inputs_.files, file.id, file.base, file.size}); });
-      },
-      inputs_.check_for_stop);
-  if (group.size() == 1) return;
-
-  WireOut out;
-  for (const size_t i : mine) blame(files[i]->path, [&] { send(i, out); });
-  std::vector<std::string> messages = group.all_gather(std::move(out.bytes));
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (rank == group.rank()) continue;
-    const std::string message = std::move(messages[rank]);
-    WireIn in{message};
-    for (const size_t i : by_owner[rank]) receive(i, in);
-  }
 }
 
 std::vector<std::string> names_of(const SourceFiles& files) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "codec/manifest.hpp"
@@ -32,6 +33,11 @@ struct SourceFile {
 };
 
 using SourceFiles = std::vector<const SourceFile*>;
+
+struct SourceRange {
+  const SourceFile* file;
+  Range range;
+};
 
 class Source {
  public:
@@ -79,7 +85,8 @@ class Source {
 
   /// Reduces each file to a small summary, of any type that `pack` takes, and returns all of them in order.
   /// `summarize(file, window)` runs once per file, on some thread of a rank that can read it. It must not touch the
-  /// source or change shared state. Its errors are laid at the file's door.
+  /// source or change shared state. Bad input is laid at the file's door, and all ranks throw that of the first
+  /// such file.
   template <class Summarize>
   auto scan(const SourceFiles& files, const Summarize& summarize) {
     for (const SourceFile* file : files) use(*file);
@@ -89,13 +96,17 @@ class Source {
   /// The same, for files that may turn out to be no part of the checkpoint.
   template <class Summarize>
   auto probe(const SourceFiles& files, const Summarize& summarize) {
-    using Summary = std::invoke_result_t<Summarize, const SourceFile&, const Window&>;
-    std::deque<Summary> summaries(files.size());
-    spread(
-        files, [&](size_t i, const Window& window) { summaries[i] = summarize(*files[i], window); },
-        [&](size_t i, WireOut& out) { to_wire(out, summaries[i]); },
-        [&](size_t i, WireIn& in) { from_wire(in, summaries[i]); });
-    return std::vector<Summary>(std::make_move_iterator(summaries.begin()), std::make_move_iterator(summaries.end()));
+    std::vector<Batch> batches;
+    for (size_t i = 0; i < files.size(); ++i) batches.push_back({files[i], i, i + 1});
+    return summaries_of(batches, {}, [&](size_t i, const Window& window) { return summarize(*files[i], window); });
+  }
+
+  /// The same for many archives inside files, such as DCP's chunks, which are best sorted by file and offset. All
+  /// threads share them, and the head and the tail of each are fetched ahead. `summarize(index, window)` gets the
+  /// window of the whole file.
+  template <class Summarize>
+  auto scan_ranges(std::span<const SourceRange> ranges, const Summarize& summarize) {
+    return summaries_of(batches_of(ranges), ranges, summarize);
   }
 
   template <class Summarize>
@@ -142,8 +153,30 @@ class Source {
   std::vector<ListedEntry> entries_of_all_ranks(std::vector<FolderEntry> mine);
   const SourceFile* enter(const std::string& path, std::string name, const ListedEntry& listed);
   const Listing& listing(const std::string& root, const std::string& folder);
-  void spread(const SourceFiles& files, const std::function<void(size_t, const Window&)>& summarize,
+  /// Consecutive summaries, which one thread makes from one file.
+  struct Batch {
+    const SourceFile* file;
+    size_t begin;
+    size_t end;
+  };
+  std::vector<Batch> batches_of(std::span<const SourceRange> ranges);
+  void spread(const std::vector<Batch>& batches, std::span<const SourceRange> ranges,
+              const std::function<void(size_t, const Window&)>& summarize,
               const std::function<void(size_t, WireOut&)>& send, const std::function<void(size_t, WireIn&)>& receive);
+
+  template <class Summarize>
+  auto summaries_of(const std::vector<Batch>& batches, std::span<const SourceRange> ranges,
+                    const Summarize& summarize) {
+    using Summary = std::invoke_result_t<Summarize, size_t, const Window&>;
+    // Threads cannot share a vector of bools.
+    std::vector<std::conditional_t<std::is_same_v<Summary, bool>, char, Summary>> summaries(
+        batches.empty() ? 0 : batches.back().end);
+    spread(
+        batches, ranges, [&](size_t i, const Window& window) { summaries[i] = summarize(i, window); },
+        [&](size_t i, WireOut& out) { to_wire(out, summaries[i]); },
+        [&](size_t i, WireIn& in) { from_wire(in, summaries[i]); });
+    return summaries;
+  }
 
   Inputs& inputs_;
   Storage& storage_;
@@ -154,6 +187,7 @@ class Source {
   std::string folder_of_named_;
   std::map<std::pair<std::string, int64_t>, SourceFile> known_;
   std::map<std::string, Listing> listings_;
+  std::map<std::string, std::unordered_map<std::string, const SourceFile*>> by_name_;  ///< For each folder.
   std::map<std::string, int> modes_;
   std::set<std::string> hidden_;
   std::map<std::string, Unreadable> unreadable_;  ///< By path.

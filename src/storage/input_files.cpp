@@ -5,8 +5,6 @@
 
 #include <sys/resource.h>
 
-#include "storage/path.hpp"
-
 namespace reshard {
 namespace {
 
@@ -15,21 +13,6 @@ size_t descriptor_budget() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return 64;
   return std::clamp<size_t>(limit.rlim_cur / 2, 4, 2048);
-}
-
-/// Float32 values between 2^-7 and 2^-5, which pass for weights and for either moment.
-uint32_t noise_at(uint64_t index) {
-  uint64_t mixed = (index + 1) * 0x9e3779b97f4a7c15;
-  mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
-  return 0x3c000000 | static_cast<uint32_t>(mixed >> 40);
-}
-
-void fill_with_noise(int64_t offset, std::span<char> buffer) {
-  ensure(offset % 4 == 0 && buffer.size() % 4 == 0, "noise to be read in whole elements");
-  for (size_t i = 0; i < buffer.size() / 4; ++i) {
-    const uint32_t bits = noise_at(static_cast<uint64_t>(offset) / 4 + i);
-    std::memcpy(buffer.data() + 4 * i, &bits, 4);
-  }
 }
 
 }  // namespace
@@ -78,18 +61,19 @@ std::shared_ptr<FileReader> InputFiles::opened(FileId file) {
 }
 
 void InputFiles::read(FileId file, int64_t offset, std::span<const std::span<char>> buffers) {
-  if (file != noise_file) opened(file)->read(offset, buffers);
-  const int64_t begin = offset;
-  for (const std::span<char> buffer : buffers) {
-    if (file == noise_file) fill_with_noise(offset, buffer);
-    offset += std::ssize(buffer);
-  }
-  if (file < ScratchId::first) bytes_read_ += offset - begin;
+  opened(file)->read(offset, buffers);
+  if (file >= ScratchId::first) return;
+  for (const std::span<char> buffer : buffers) bytes_read_ += std::ssize(buffer);
+}
+
+StorageTraits InputFiles::traits(FileId file) const {
+  return file < files_.size() && files_[file].storage != nullptr ? files_[file].storage->traits(files_[file].path)
+                                                                 : StorageTraits();
 }
 
 void InputFiles::check_unchanged() {
   for (const Input& input : files_) {
-    if (!input.was_read || input.version.empty() || is_url(input.path)) continue;  // Each read of an object is pinned.
+    if (!input.was_read || input.version.empty() || input.storage->traits(input.path).pins_reads) continue;
     // One that has been deleted since, as an old step may be, was read whole all the same.
     const std::optional<FolderEntry> now = input.storage->look_up(input.path);
     if (now && now->version != input.version) throw changed_during_run(input.path);
@@ -124,11 +108,17 @@ Window Window::part(int64_t offset, int64_t count, std::string_view what) const 
     throw input_error("{} should take {} bytes from byte {}, but there are only {}; was the file cut short?", what,
                       count, offset, length);
   }
-  return {files, file, base + offset, count};
+  return {files, file, base + offset, count, fetched};
 }
 
 std::string Window::read(int64_t offset, int64_t count, std::string_view what) const {
   const Window wanted = part(offset, count, what);
+  for (const Fetched& held : fetched) {
+    if (wanted.base >= held.offset && wanted.base + count <= held.offset + std::ssize(held.bytes))
+      return std::string(held.bytes.substr(wanted.base - held.offset, count));
+  }
+  if (is_made(file) && count != 0)
+    throw input_error("has {} in the midst of compressed data; save it without compression", what);
   std::string bytes(static_cast<size_t>(count), '\0');
   if (count != 0) files->read(file, wanted.base, std::span<char>(bytes));
   return bytes;

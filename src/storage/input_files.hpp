@@ -32,6 +32,8 @@ class InputFiles {
   /// For messages. Scratch files have a description in place of a path.
   [[nodiscard]] std::string path(FileId file) const;
 
+  [[nodiscard]] StorageTraits traits(FileId file) const;
+
   /// Fills the buffers, one after another, with the bytes from `offset` on.
   void read(FileId file, int64_t offset, std::span<const std::span<char>> buffers);
   void read(FileId file, int64_t offset, std::span<char> buffer) { read(file, offset, {&buffer, 1}); }
@@ -73,12 +75,19 @@ class InputFiles {
   std::atomic<int64_t> bytes_read_ = 0;
 };
 
+/// Bytes of a file that are in memory already.
+struct Fetched {
+  int64_t offset = 0;
+  std::string_view bytes;
+};
+
 /// A range of one input file: the whole of it, a tar member, a DCP item. Codecs read through windows.
 struct Window {
   InputFiles* files = nullptr;
   FileId file = 0;
   int64_t base = 0;
   int64_t length = 0;
+  std::span<const Fetched> fetched;  ///< Reads that lie inside one of these cost no call.
 
   /// Throws if the range, which `what` names for the message, does not lie inside.
   [[nodiscard]] Window part(int64_t offset, int64_t count, std::string_view what) const;

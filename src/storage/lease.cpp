@@ -55,7 +55,7 @@ class Lease final : public Lock {
 /// Nothing once the lease is gone. It is opened, since a mount may answer a mere look from its cache.
 std::optional<std::string> sign_of_life(Storage& storage, const std::string& path) {
   std::string content;
-  if (!is_url(path)) attempt([&] { content = read_if_there(storage, path).value_or(""); });
+  if (!storage.traits(path).is_far) attempt([&] { content = read_if_there(storage, path).value_or(""); });
   const std::optional<FolderEntry> entry = storage.look_up(path);
   return entry ? std::optional(entry->version + content) : std::nullopt;
 }
@@ -78,7 +78,7 @@ std::unique_ptr<Lock> try_lease(Storage& storage, const std::string& folder, Sec
   try {
     lease = std::make_unique<Lease>(storage, join_path(folder, own_name), term);
   } catch (const Error&) {
-    if (is_url(folder) || storage.look_up(folder)) throw;
+    if (!storage.traits(folder).has_links || storage.look_up(folder)) throw;
     return nullptr;  // The holder has just left with the folder.
   }
   const std::vector<FolderEntry> entries = storage.list(folder);

@@ -220,6 +220,11 @@ class LocalStorage final : public Storage, Disk {
     fail(path, "read the link");
   }
 
+  [[nodiscard]] StorageTraits traits(const std::string& /*path*/) const override { return {}; }
+  int64_t request_worth_bytes(const std::string& path) override {
+    return mount_at(path).kind == Mount::Kind::local ? 0 : 32 * kib;
+  }
+
   std::string identity(const std::string& path) override {
     const std::optional<struct stat> status = status_of(path);
     return status ? fmt::format("{}:{}", status->st_dev, status->st_ino) : "";

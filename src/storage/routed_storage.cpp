@@ -72,6 +72,10 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   std::optional<std::string> link_target(Path path) override {
     return observe("read the link", path).on(of(path)).link_target(path);
   }
+  [[nodiscard]] StorageTraits traits(Path path) const override { return of(path).traits(path); }
+  int64_t request_worth_bytes(Path path) override {
+    return observe("look up", path).on(of(path)).request_worth_bytes(path);
+  }
   std::string identity(Path path) override { return observe("look up", path).on(of(path)).identity(path); }
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
     return std::make_unique<ObservedReader<FileReader>>(observe("open", path).on(of(path)).open_to_read(path, version),

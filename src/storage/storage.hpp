@@ -108,9 +108,23 @@ class Uploads {
   virtual std::string mark_of(const std::string& path) = 0;
 };
 
+/// How one storage differs from another. The defaults are a file system's.
+struct StorageTraits {
+  bool can_rename = true;   ///< So an output can grow under another name, and replace an older one safely.
+  bool can_amend = true;    ///< Any range of a file can be written at any time. Otherwise it is uploaded in parts.
+  bool has_links = true;    ///< And permissions, and folders that are more than a prefix.
+  bool is_far = false;      ///< Every call is a request over a network, and all nodes get the same answer.
+  bool pins_reads = false;  ///< Each read fails by itself if the file has changed since it was listed.
+};
+
 class Storage {
  public:
   virtual ~Storage() = default;
+
+  /// It makes no call on the storage.
+  [[nodiscard]] virtual StorageTraits traits(const std::string& path) const = 0;
+  /// Reading this many bytes in vain costs less than one more request.
+  virtual int64_t request_worth_bytes(const std::string& path) = 0;
 
   /// Follows links. Nothing if there is no file or folder there.
   virtual std::optional<FolderEntry> look_up(const std::string& path) = 0;

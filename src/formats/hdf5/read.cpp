@@ -148,7 +148,7 @@ class Reader {
     }
     if (const haddr_t offset = ::H5Dget_offset(dataset); offset != HADDR_UNDEF)
       return catalog.add(window_.part(static_cast<int64_t>(offset), size, path).record(crc));
-    if (options_.only_listed || !is_wanted) return catalog.add({0, size, noise_file});
+    if (options_.only_listed || !is_wanted) return catalog.add({0, size, skipped_file});
     if (size / most_expansion > window_.length)
       throw input_error("would unpack {} to {}, which is past the limit", path, format_size(size));
 

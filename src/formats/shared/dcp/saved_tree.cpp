@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "codec/compression.hpp"
+#include "codec/zstd_stream.hpp"
 #include "formats/shared/dcp/flattening.hpp"
 #include "formats/shared/dcp/folders.hpp"
 #include "model/value_walk.hpp"
@@ -28,12 +28,29 @@ Window window_of(const Item& item, const Chunk& chunk, const Window& file) {
   return file.part(chunk.range.begin, chunk.range.size(), fmt::format("a part of '{}'", item.key));
 }
 
+/// Its records have `first_made_file` for their file, until the catalog has a maker for them.
+TorchArchive read_zstd_archive(const Item& item, const Window& packed) {
+  // A chunk may be a view of a storage as large as the whole tensor. Any other value may be all pickle.
+  const int64_t most_bytes = checked_add(checked_multiply(count_of(item.shape), 16), 2 * gib);
+  const StreamEnds ends = unpack_zstd_ends(packed, item.dtype ? 128 * kib : most_bytes, most_bytes);
+  const std::array fetched{Fetched{0, ends.head}, Fetched{ends.size - std::ssize(ends.tail), ends.tail}};
+  return read_torch_archive({packed.files, first_made_file, 0, ends.size, fetched});
+}
+
+/// Gives the records of a compressed chunk their maker.
+void unpack_when_needed(std::span<Record> records, const SourceFile& file, const Chunk& chunk, Catalog& catalog) {
+  int64_t end = 0;
+  for (const Record& record : records) end = std::max(end, is_made(record.file) ? record.base + record.length : 0);
+  if (end == 0) return;
+  const RecordId packed = catalog.add({file.base + chunk.range.begin, chunk.range.size(), file.id});
+  const FileId made = catalog.add_maker(zstd_maker(packed, chunk.range.size(), end));
+  for (Record& record : records) record.file = is_made(record.file) ? made : record.file;
+}
+
 TorchArchive read_archive(const Item& item, const Chunk& chunk, const Window& file) {
   const Window stored = window_of(item, chunk, file);
   try {
-    // A chunk may be a view of a storage as large as the whole tensor.
-    const int64_t most_bytes = checked_add(checked_multiply(count_of(item.shape), 16), 2 * gib);
-    return read_torch_archive(chunk.is_zstd ? unpack_zstd_to_scratch(stored, most_bytes) : stored);
+    return chunk.is_zstd ? read_zstd_archive(item, stored) : read_torch_archive(stored);
   } catch (const Error& error) {
     if (!error.path().empty()) throw;
     throw Error(error.kind(), "", fmt::format("at byte {}, in '{}': {}", chunk.range.begin, item.key, error.problem()));
@@ -90,28 +107,28 @@ std::optional<int64_t> rank_of_data_file(const std::string& name) {
 
 template <class Read, class Take>
 void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted, const Read& read, const Take& take) {
-  std::map<const SourceFile*, std::vector<Wanted>> wanted;
+  std::map<const SourceFile*, std::vector<Wanted>> by_file;
   SourceFiles files;
   for (const Item& item : metadata_.items) {
     if (!is_wanted(item)) continue;
     for (const Chunk& chunk : item.chunks) {
-      std::vector<Wanted>& of_file = wanted[data_files_[chunk.file]];
+      std::vector<Wanted>& of_file = by_file[data_files_[chunk.file]];
       if (of_file.empty()) files.push_back(data_files_[chunk.file]);
       of_file.push_back({&item, &chunk});
     }
   }
   std::ranges::stable_sort(files, natural_less, &SourceFile::name);
-  auto results = source_.scan(files, [&](const SourceFile& file, const Window& bytes) {
-    std::vector<decltype(read(Item(), Chunk(), bytes))> of_file;
-    of_file.reserve(wanted.at(&file).size());
-    for (const auto& [item, chunk] : wanted.at(&file)) of_file.push_back(read(*item, *chunk, bytes));
-    return of_file;
-  });
-  for (size_t i = 0; i < files.size(); ++i) {
-    auto of_file = std::move(results[i]);
-    const std::vector<Wanted>& chunks = wanted.at(files[i]);
-    for (size_t k = 0; k < chunks.size(); ++k) take(*chunks[k].item, *chunks[k].chunk, std::move(of_file[k]));
+  std::vector<Wanted> wanted;
+  std::vector<SourceRange> ranges;
+  for (const SourceFile* file : files) {
+    for (const Wanted& one : std::exchange(by_file.at(file), {})) {
+      wanted.push_back(one);
+      ranges.push_back({file, one.chunk->range});
+    }
   }
+  auto results = source_.scan_ranges(
+      ranges, [&](size_t i, const Window& file) { return read(*wanted[i].item, *wanted[i].chunk, file); });
+  for (size_t i = 0; i < wanted.size(); ++i) take(*wanted[i].item, *wanted[i].chunk, std::move(results[i]));
 }
 
 SavedTree::SavedTree(Source& source, std::string folder, bool guess_paths, Notes& notes)
@@ -121,7 +138,8 @@ SavedTree::SavedTree(Source& source, std::string folder, bool guess_paths, Notes
   if (guess_paths) guess_missing_paths(metadata_.items);
 
   std::unordered_map<const Item*, Value> values;
-  const auto take = [&](const Item& item, const Chunk& /*chunk*/, TorchArchive archive) {
+  const auto take = [&](const Item& item, const Chunk& chunk, TorchArchive archive) {
+    unpack_when_needed(archive.stored.catalog.records, *data_files_[chunk.file], chunk, source.catalog());
     const TensorTree inner = tree_of(std::move(archive), source.catalog());
     values[&item] = rewrite(inner.root, [&](const Value& part) {
       return part.is_tensor() ? std::optional(tree.add(inner.tensors.at(part.as_tensor()))) : std::nullopt;
@@ -198,6 +216,7 @@ void SavedTree::locate_tensors(const std::optional<TreePath>& skipped, bool only
   Catalog& catalog = source_.catalog();
   std::map<const SourceFile*, std::vector<double>> steps_by_file;
   for_each_chunk(is_wanted, read, [&](const Item& item, const Chunk& chunk, StoredChunk stored) {
+    unpack_when_needed({&stored.record, 1}, *data_files_[chunk.file], chunk, catalog);
     stored.view.record =
         stored.record.file == memory_file ? catalog.add_bytes(stored.memory) : catalog.add(stored.record);
     Tensor& tensor = tree.tensors[tensor_of_.at(&item)];
