@@ -168,6 +168,18 @@ ROWS = [
     scaling(
         "10 times the shards", *(sample(f"--to xla-fsdp --shards {n}00 --layers 12", size=f"{n}00M") for n in (1, 10))
     ),
+    scaling("10 times the files", *(f"python $BENCH/sources/many.py in files {n}" for n in (1000, 10000))),
+    scaling("10 times the column chunks", *(f"python $BENCH/sources/many.py in columns {n}" for n in (4000, 40000))),
+    Row(
+        SCALING,
+        "10 times the names that --like does not find",
+        "; ".join(f"python $BENCH/sources/many.py in{times} names 2000{times[1:]}" for times in ("", "10")),
+        *(
+            Command(f"sh -c 'reshard convert {at}/a.safetensors out --like {at}/b.safetensors 2>&1 | grep -q -- --rename'")
+            for at in ("in10", "in")
+        ),
+        11,
+    ),
     transport("mpi beside direct, to torch", "--to torch"),
     transport("mpi beside direct, 8 shards to 4", "--shards 4"),
     Row(

@@ -1,5 +1,6 @@
 """Megatron's checkpoints, as far as it takes no Megatron to judge: args, runs, damage and refusals."""
 
+import os
 import shutil
 
 import pytest
@@ -113,6 +114,7 @@ FAULTS = {
     "expected an iteration": lambda at: (at / TRACKER).write_text("../in"),
     "should hold a master weight": lambda at: swap(at / RANK / FLATS, at / OTHER / FLATS),
     "but the files record": lambda at: shutil.copy(at / "iter_0000002/mp_rank_00_000" / FLATS, at / RANK),
+    f"{OTHER}/{FLATS}": lambda at: os.truncate(at / OTHER / FLATS, 3000),
     "reads the weights without it": lambda at: (at / RANK / FLATS).unlink(),
 }
 

@@ -53,6 +53,13 @@ def test_small_tensors_share_their_reads(tmp_path):
     assert sum(call.name == "preadv" for call in calls_of(root, "--to", "torch")) < 50
 
 
+def test_opening_dcp_takes_at_most_two_reads_for_each_chunk(tmp_path):
+    root = tmp_path / "root"
+    tensors = report("inspect", sample(root / "in", "64M", "dcp", 2, "--only", "model", "--layers", 40))["tensors"]
+    reads = [call for call in spoil(root, "", "inspect", root / "in").calls if call.name.startswith("pread")]
+    assert len(tensors) <= len(reads) <= 2 * (2 * len(tensors))
+
+
 def test_blocks_are_aligned_to_the_stripe_and_a_run_resumes_with_another(tmp_path):
     root = tmp_path / "root"
     source = sample(root / "in", "90M", "xla-fsdp", 2)

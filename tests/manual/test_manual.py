@@ -21,6 +21,7 @@ from slurm import Slurm
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 # Their other commands build, install, test and time reshard itself; tests/packages runs those that package it.
 ABOUT_BUILDING = {"README.md", "CONTRIBUTING.md", "docs/install.md", "docs/development.md", "docs/performance.md"}
+ABOUT_BUILDING |= {"docs/adding-a-family.md"}
 
 
 def blocks_of(page, language):

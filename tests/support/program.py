@@ -75,9 +75,14 @@ def convert(source, destination, *words, **options):
 
 
 def refusal(source, destination, *words, status=3, **options):
-    """The one message of a conversion that must fail and change nothing around its destination."""
+    """The one message of a conversion that must fail and change nothing around its destination.
+
+    Bad input must get that very message on three ranks too.
+    """
     before = contents(destination.parent)
     result = run("convert", source, destination, *words, status=status, **options)
+    if status == 3 and not options:
+        assert run("convert", source, destination, *words, status=status, ranks=3).stderr == result.stderr
     assert contents(destination.parent) == before
     assert len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr

@@ -1,0 +1,117 @@
+#include "codec/json.hpp"
+#include "family/built_in.hpp"
+#include "family/check.hpp"
+#include "family/config.hpp"
+#include "family/dialects.hpp"
+#include "support/checks.hpp"
+#include "support/tensors.hpp"
+
+namespace reshard::test {
+namespace {
+
+using family::Dialect;
+using family::Family;
+
+Value small_config(std::string_view type) {
+  Value config = parse_json(R"({
+    "vocab_size": 6, "hidden_size": 8, "intermediate_size": 3, "num_hidden_layers": 2, "max_position_embeddings": 8,
+    "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4,
+    "num_local_experts": 11, "num_experts_per_tok": 2, "moe_intermediate_size": 2, "shared_expert_intermediate_size": 5})");
+  config.set("model_type", std::string(type));
+  return config;
+}
+
+SmallModel model_of_type(std::string_view type) {
+  const Value config = small_config(type);
+  const Family family = Family::of(config);
+  SmallModel model;
+  for (const auto& [name, shape] : family::shapes_of(family, config).value_or(std::map<std::string, Dims>()))
+    model.add(family.data.at("prefix").as_text() + name, shape);
+  model.add(family.data.at("head").as_text(), {6, 8});
+  model.add_optimizer();
+  family::set_config(model.checkpoint, config, model.catalog);
+  return model;
+}
+
+TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
+  const auto expect_known = [](const Value& dict, const std::set<std::string>& known) {
+    for (const auto& [key, value] : Family::entries_of(dict)) EXPECT_THAT(known, testing::Contains(key.as_text()));
+  };
+  for (const family::BuiltIn& file : family::built_in_families()) {
+    SCOPED_TRACE(file.name);
+    const Value own = parse_json(file.json);
+    expect_known(own,
+                 {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "holes", "tensors",
+                  "unknown_if", "ignored", "ties", "usual_names", "not_saved", "spellings", "dialects"});
+    for (const auto& [title, block] : Family::entries_of(own.get("tensors")))
+      expect_known(block, {"if", "layers", "shapes"});
+    expect_known(own.get("dialects"), {"fused", "megatron", "torchtitan", "meta", "olmo", "smp"});
+    for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
+      expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "config", "settings",
+                             "defaults", "has_no_place_for", "spellings"});
+    }
+  }
+  for (const Dialect dialect :
+       {Dialect::fused, Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::smp}) {
+    for (const Family& family : Family::all_with(dialect))
+      EXPECT_FALSE(family.rules(dialect, small_config(family.name)).all().empty()) << family.name;
+  }
+}
+
+TEST(Family, each_goes_to_its_dialects_and_back_bit_for_bit) {
+  for (const Dialect dialect : {Dialect::fused, Dialect::megatron, Dialect::torchtitan}) {
+    for (const Family& family : Family::all_with(dialect)) {
+      SCOPED_TRACE(fmt::format("{} in {}", family.name, name_of(dialect)));
+      SmallModel model = model_of_type(family.name);
+      const auto before = model.all();
+      family::to_dialect(model.checkpoint, dialect, model.catalog);
+      EXPECT_EQ(family::dialect_of(model.checkpoint, small_config(family.name)), dialect);
+      family::read_as(model.checkpoint, dialect, small_config(family.name), model.catalog);
+      EXPECT_EQ(model.all(), before);
+    }
+  }
+}
+
+TEST(Family, mixtrals_fused_experts_have_the_gate_above_the_up_projection) {
+  SmallModel model = model_of_type("mixtral");
+  const auto separate = model.all();
+  family::to_dialect(model.checkpoint, Dialect::fused, model.catalog);
+  for (const char* slot : {"", ".exp_avg"}) {
+    Numbers expected;
+    for (int expert = 0; expert < 11; ++expert) {
+      for (const char* matrix : {"w1", "w3"}) {
+        const std::string key =
+            fmt::format("model.layers.1.block_sparse_moe.experts.{}.{}.weight{}", expert, matrix, slot);
+        std::ranges::copy(separate.at(key).second, std::back_inserter(expected));
+      }
+    }
+    EXPECT_EQ(model.all().at(fmt::format("model.layers.1.mlp.experts.gate_up_proj{}", slot)),
+              std::pair(Dims{11, 6, 8}, expected));
+  }
+}
+
+TEST(Family, the_check_names_what_is_missing_and_what_is_unknown) {
+  SmallModel model = model_of_type("qwen3");
+  std::vector<Tensor>& tensors = model.checkpoint.main().tensors;
+  Notes notes;
+  EXPECT_THAT(family::contradictions(small_config("qwen3"), tensors, notes), testing::IsEmpty());
+  EXPECT_THAT(family::contradictions(small_config("llama"), tensors, notes),
+              ElementsAre(AllOf(HasSubstr("no place"), HasSubstr("k_norm"))));
+  tensors.erase(tensors.begin());
+  EXPECT_THAT(family::contradictions(small_config("qwen3"), tensors, notes), ElementsAre(HasSubstr("embed_tokens")));
+}
+
+TEST(Family, a_file_without_a_class_is_no_model_type) { EXPECT_EQ(Family::of(small_config("decoder")).name, "any"); }
+
+TEST(Family, the_settings_choose_the_one_that_asks_the_most) {
+  const auto chosen = [](const char* settings) {
+    return Family::for_settings(Dialect::megatron, parse_json(settings), {}).name;
+  };
+  EXPECT_EQ(chosen("{}"), "llama");
+  EXPECT_EQ(chosen(R"({"add_qkv_bias": true})"), "qwen2");
+  EXPECT_EQ(chosen(R"({"num_experts": 8})"), "mixtral");
+  EXPECT_EQ(chosen(R"({"num_experts": 8, "qk_layernorm": true})"), "qwen3_moe");
+}
+
+}  // namespace
+}  // namespace reshard::test
