@@ -13,6 +13,7 @@ from trees import assert_same
 
 TOKENS = torch.randint(60, (2, 12), generator=torch.Generator().manual_seed(0))
 EXPERTS = {"num_experts": 4, "moe_ffn_hidden_size": 8}
+QWEN2_MOE = EXPERTS | {"add_qkv_bias": True, "moe_shared_expert_intermediate_size": 12, "moe_shared_expert_gate": True}
 QWEN3_MOE = EXPERTS | {"qk_layernorm": True}
 FAMILIES = [
     ("llama", {}),
@@ -21,6 +22,8 @@ FAMILIES = [
     ("qwen2", {"add_qkv_bias": True}),
     ("qwen3", {"qk_layernorm": True}),
     ("mixtral", EXPERTS),
+    ("qwen2_moe", QWEN2_MOE | {"moe_router_pre_softmax": True}),
+    ("qwen2_moe", QWEN2_MOE | {"add_qkv_bias": False, "moe_layer_freq": [0, 1, 1, 1]}),
     ("qwen3_moe", QWEN3_MOE),
     ("qwen3_moe", QWEN3_MOE | {"moe_router_pre_softmax": True, "moe_layer_freq": [0, 1, 1, 1]}),
 ]
@@ -66,6 +69,7 @@ def test_an_import_gives_the_logits_of_transformers_and_comes_back(family, tmp_p
     own = {
         "mistral": {"sliding_window": 5},
         "mixtral": {"num_local_experts": 4},
+        "qwen2_moe": {"num_experts": 6, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 12},
         "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 3, "moe_intermediate_size": 8, "mlp_only_layers": [0]},
     }
     torch.manual_seed(0)
@@ -73,7 +77,7 @@ def test_an_import_gives_the_logits_of_transformers_and_comes_back(family, tmp_p
     for name, parameter in model.named_parameters():
         torch.nn.init.normal_(parameter, "norm" in name, 0.3)
     model.save_pretrained(tmp_path / "in")
-    degree = "--ep" if family in ("mixtral", "qwen3_moe") else "--tp"
+    degree = "--ep" if family in ("mixtral", "qwen2_moe", "qwen3_moe") else "--tp"
     for layout in "legacy", "dist":
         words = ["--to", "megatron", degree, 2, "--layout", layout, "--transformer-impl", "local"]
         out = convert(tmp_path / "in", tmp_path / layout, *words)
@@ -100,3 +104,17 @@ def test_what_transformers_would_compute_otherwise_is_refused(tmp_path):
     for change in {"rope_theta": 10000}, {"vocab_size": 50}, halved:
         (source / "config.json").write_text(json.dumps(config | change))
         assert f"{next(iter(change))} is" in refusal(source, tmp_path / "out", "--to", "hf")
+
+
+@pytest.mark.parametrize(
+    ("change", "setting"),
+    [
+        ({"moe_shared_expert_gate": False}, "moe_shared_expert_gate"),
+        ({"moe_shared_expert_glu_interleave_size": 2}, "moe_shared_expert_glu_interleave_size"),
+        ({"qk_layernorm": True, "add_qkv_bias": False}, "moe_shared_expert_intermediate_size"),
+    ],
+    ids=str,
+)
+def test_a_shared_expert_unlike_that_of_qwen2_moe_is_refused(change, setting, tmp_path):
+    (source,) = save(Job(changes=QWEN2_MOE | change), tmp_path, "legacy")
+    assert setting in refusal(source, tmp_path / "out", "--to", "hf")
