@@ -73,11 +73,11 @@ def model_config(parallelism):
 class Run:
     """It loads the newest step in `folder`, if there is one."""
 
-    def __init__(self, folder, seed=0, **checkpointing):
+    def __init__(self, folder, seed=0, model=None, **checkpointing):
         parallelism = ParallelismConfig()
         texts = SingleDatasetConfig(source=Texts(), processor=TextProcessor.Config())
         self.trainer = Trainer.Config(
-            model=model_config(parallelism),
+            model=model or model_config(parallelism),
             parallelism=parallelism,
             tokenizer=Numbers.Config(),
             hf_assets_path=None,
