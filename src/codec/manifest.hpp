@@ -36,6 +36,8 @@ struct Manifest {
   std::vector<std::pair<std::string, std::string>> tied;  ///< Each further name of a tied weight, and its first.
   Notes notes;                                            ///< Written, but not read back.
 
+  Value ledger;  ///< The same.
+
   std::map<std::string, size_t, std::less<>> positions;  ///< Of the files, by their names.
 
   void add(File file);

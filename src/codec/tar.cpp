@@ -1,15 +1,36 @@
 #include "codec/tar.hpp"
 
+#include <filesystem>
+#include <map>
 #include <numeric>
 
 #include <archive_entry.h>
 
+#include "base/text.hpp"
 #include "codec/archive_stream.hpp"
 
 namespace reshard {
 namespace {
 
 constexpr int64_t block = 512;
+
+std::string without_dot(std::string_view path) { return std::string(path.substr(path.starts_with("./") ? 2 : 0)); }
+
+/// A link to a file of the archive is one more name for it. Links to folders and to logs are of no account.
+void add_links(const std::map<std::string, std::string>& links, std::vector<TarMember>& members) {
+  constexpr int most_hops = 40;
+  std::map<std::string, Record> places;
+  for (const auto& [name, place] : members) places.emplace(name, place);
+  for (auto [name, target] : links) {
+    for (int hops = 0; hops < most_hops && links.contains(target); ++hops) target = links.at(target);
+    if (places.contains(target)) {
+      members.push_back({name, places.at(target)});
+    } else if (matches_glob("*.@(pt|pth|bin|ckpt|safetensors|distcp|metadata|h5|pkl|json|yaml|model)", name)) {
+      throw input_error("has the link '{}' to '{}', which is not in the archive; pack it with 'tar --dereference'",
+                        name, target);
+    }
+  }
+}
 
 std::string header_of(const std::string& name, int64_t size) {
   ensure(name.size() < 100, "a tar member's name to be short");
@@ -42,17 +63,24 @@ std::vector<TarMember> list_tar(const Window& file) {
   const ArchiveStream stream(file, block, "the tar archive",
                              [](archive* reader) { ::archive_read_support_format_tar(reader); });
   std::vector<TarMember> members;
+  std::map<std::string, std::string> links;
   archive_entry* entry = nullptr;
   while (stream.check(::archive_read_next_header(stream.get(), &entry)) != ARCHIVE_EOF) {
     const char* path = ::archive_entry_pathname(entry);
-    if (::archive_entry_filetype(entry) != AE_IFREG || path == nullptr) continue;
-    std::string name = path;
-    if (name.starts_with("./")) name.erase(0, 2);
+    if (path == nullptr) continue;
+    std::string name = without_dot(path);
+    if (const char* target = ::archive_entry_hardlink(entry)) {
+      links[name] = without_dot(target);
+    } else if (const char* relative = ::archive_entry_symlink(entry)) {
+      links[name] = (std::filesystem::path(name).parent_path() / relative).lexically_normal().string();
+    }
+    if (::archive_entry_filetype(entry) != AE_IFREG || links.contains(name)) continue;
     if (::archive_entry_sparse_count(entry) != 0)
       throw input_error("the tar member '{}' is sparse; unpack the archive first", name);
     const Window data = file.part(::archive_filter_bytes(stream.get(), 0), ::archive_entry_size(entry), "a tar member");
     members.push_back({std::move(name), data.record()});
   }
+  add_links(links, members);
   return members;
 }
 

@@ -55,7 +55,10 @@ TorchArchive read_zip_format(const Window& file, const UnwantedLists* unwanted) 
       tensors.place(storage, zip.locate(*member).record(member->crc));
     }
   }
-  return {std::move(root), std::move(tensors).finish()};
+  TorchArchive archive{std::move(root), std::move(tensors).finish()};
+  archive.stored.place = file.record();
+  archive.stored.saved_as = prefix.substr(0, prefix.find('/'));
+  return archive;
 }
 
 /// Reads the five pickles. Their length is not recorded, so this gives up if they go on past `head`.
@@ -83,7 +86,9 @@ std::optional<TorchArchive> read_legacy_format(const Window& file, std::string_v
     }
     offset += 8 + data.length;
   }
-  return TorchArchive{std::move(pickles[3]), std::move(tensors).finish()};
+  TorchArchive archive{std::move(pickles[3]), std::move(tensors).finish()};
+  archive.stored.place = file.record();
+  return archive;
 }
 
 TorchArchive read_legacy_format(const Window& file) {
@@ -99,7 +104,16 @@ TorchArchive read_legacy_format(const Window& file) {
 
 void StoredViews::move_into(Catalog& run) {
   const RecordId first = run.adopt(catalog);
-  for (View& view : views) view.record += first;
+  std::vector<bool> has_values(catalog.records.size());
+  for (View& view : views) {
+    if (view.count() != 0) has_values.at(view.record) = true;
+    view.record += first;
+  }
+  for (RecordId record = 0; record < has_values.size(); ++record) {
+    if (!has_values[record]) run.set_aside.emplace(first + record, Fate::padding);
+  }
+  if (place.length != 0 && !catalog.records.empty())
+    run.archives.push_back({place, saved_as, first, static_cast<RecordId>(run.records.size())});
   catalog = {};
 }
 

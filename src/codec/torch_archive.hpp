@@ -20,10 +20,13 @@ struct StoredViews {
   std::vector<View> views;
   Catalog catalog;  ///< Storages of a few bytes are in its memory, already checked, so that a `step` can be looked at.
 
+  Record place;  ///< Of a `torch.save` archive, and `saved_as` is the folder inside it.
+  std::string saved_as;
+
   /// Moves the records into the run's catalog, and renumbers the views to match.
   void move_into(Catalog& run);
 
-  auto fields() { return std::tie(views, catalog); }
+  auto fields() { return std::tie(views, catalog, place, saved_as); }
 };
 
 struct TorchArchive {

@@ -122,6 +122,10 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
     groups.push_back(Value::dict(
         {{"options", group.options.without({"params"})}, {"parameters", Value::list_of(group.parameters)}}));
   }
+  const std::string& unsupported = checkpoint.main().optimizer().unsupported;
+  Notes notes = checkpoint.notes;
+  if (!unsupported.empty())
+    notes.remark("the optimizer is unsupported: {}; --only model reads the weights", unsupported);
   const Totals model(checkpoint.main().tensors);
   const Totals optimizer(checkpoint.main().optimizer().tensors);
   const std::vector<std::string> state = keys_of(checkpoint.state);
@@ -134,14 +138,15 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
       {"step", checkpoint.step ? std::to_string(*checkpoint.step) : "not recorded"},
       {"files", fmt::format("{}, {}", files.items().size(), format_size(file_bytes))},
       {"model", model.text()},
-      {"optimizer", optimizer.text() + (groups.empty() ? "" : ", " + counted(std::ssize(groups.items()), "group"))}};
+      {"optimizer", (unsupported.empty() ? optimizer.text() : "unsupported") +
+                        (groups.empty() ? "" : ", " + counted(std::ssize(groups.items()), "group"))}};
   if (!state.empty()) rows.push_back({"other state", list_some(state, 8)});
   if (!shard_state.empty()) rows.push_back({"per shard", list_some(shard_state, 8)});
   Lines text = table(rows);
   text.emplace_back();
   std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
 
-  call.console.notes(checkpoint.notes);
+  call.console.notes(notes);
   return {Value::dict({{"format", checkpoint.format},
                        {"shards", checkpoint.shards},
                        {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
@@ -153,7 +158,8 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
                        {"state", Value::list_of(state)},
                        {"shard_state", Value::list_of(shard_state)},
                        {"bytes", Value::dict({{"read", bytes_read}})},
-                       {"notes", to_value(checkpoint.notes)}}),
+                       {"ledger", to_value(opened.ledger)},
+                       {"notes", to_value(notes)}}),
           text};
 }
 

@@ -5,7 +5,8 @@ namespace {
 
 Exit run_plan(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("plan expects a source: reshard plan SRC...");
-  const OutputRequest output = output_request(call);
+  OutputRequest output = output_request(call);
+  output.is_dry = true;
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
   Workspace workspace = workspace_of(call);
   Conversion conversion;

@@ -53,6 +53,7 @@ OptionGroup source_options() {
            {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
            {"optimizer-key", "KEY", "where it keeps the optimizer"},
            {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
+           {"first-copy", "", "where the ranks' copies of a parameter differ, take the first rank's"},
            {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
            {"optimizer-names", "FILE",
             "the parameter of each optimizer id, one name a line, where the source does not tell"}}};
@@ -66,6 +67,7 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
   if (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model)
     request.read.parts = Parts::model;
   request.read.rules = rules_of(call);
+  request.read.takes_first_copy = arguments.has("first-copy");
   if (arguments.has("param-shapes"))
     request.read.param_shapes = json_of_file(call.group, arguments.text("param-shapes"));
   if (arguments.has("optimizer-names")) {
@@ -158,6 +160,7 @@ OutputRequest output_request(const Call& call) {
   request.like = arguments.text("like");
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
+  request.is_dry = arguments.has("dry-run");
   if (arguments.has("to")) std::ignore = format_named(request.format);
   for (const Format* row : all_formats()) {
     const Format& format = *row;

@@ -32,12 +32,12 @@ Verdict judge(const Call& call, Workspace& workspace) {
   }
   if (paths.size() == 1) return verify(workspace, a, options);
 
-  Opened b =
-      open_checkpoint(workspace.inputs,
-                      {.paths = {paths.back()}, .read = {.parts = parts}, .storage = &workspace.destination_storage()});
+  Opened b = open_checkpoint(workspace.inputs, {.paths = {paths.back()},
+                                                .read = {.parts = parts, .takes_first_copy = a.takes_first_copy},
+                                                .storage = &workspace.destination_storage()});
   blame(paths.front(), [&] { transform_as_asked(call, a.checkpoint, catalog, &b.checkpoint); });
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
-  return verify(workspace, a.checkpoint, b.checkpoint, options);
+  return verify(workspace, a, b, options);
 }
 
 void check_usage(const Arguments& arguments) {

@@ -90,4 +90,12 @@ std::vector<Tie> ties_of(const Value& config, const TensorIndex& model) {
   return ties;
 }
 
+bool may_be_tied(const std::string& a, const std::string& b) {
+  static const Value usual = Family::of({}).data.at("usual_names");
+  const auto is = [](const char* kind, const std::string& name) {
+    return matches_glob(usual.at(kind).as_text(), name);
+  };
+  return (is("tied_embeddings", a) && is("tied_heads", b)) || (is("tied_heads", a) && is("tied_embeddings", b));
+}
+
 }  // namespace reshard::family

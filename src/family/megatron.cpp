@@ -99,6 +99,20 @@ std::optional<std::string> disagreement(const Value& keys, const Value& given, c
   return std::nullopt;
 }
 
+/// A setting that is on, that may change what the model computes, and that the family's file does not know.
+std::optional<std::string> unknown_setting(const Value& dialect, const Value& args) {
+  const auto is_in = [&](const char* list, const std::string& key) {
+    const std::vector<std::string> globs = dialect.at(list).as_texts();
+    return std::ranges::any_of(globs, [&](const std::string& glob) { return matches_glob(glob, key); });
+  };
+  for (const auto& [key, value] : args.entries()) {
+    if (!key.is_text() || !is_set(value) || dialect.at("needs").has(key) || dialect.at("settings").has(key)) continue;
+    if (is_in("may_matter", key.as_text()) && !is_in("harmless", key.as_text()))
+      return fmt::format("{}: {}", key.as_text(), describe(value));
+  }
+  return std::nullopt;
+}
+
 /// None if the model is to keep Megatron's names.
 Value config_for_job(Checkpoint& checkpoint, const Family& family, Value given, Catalog& catalog, bool is_lenient) {
   const Value& args = checkpoint.facts.model_settings;
@@ -107,6 +121,14 @@ Value config_for_job(Checkpoint& checkpoint, const Family& family, Value given, 
     if (is_lenient) return {};
     throw input_error("has the setting '{}', which transformers' {} lacks; --to safetensors keeps Megatron's names",
                       *setting, family.data.at("class").as_text());
+  }
+  if (const auto setting = unknown_setting(dialect, args)) {
+    if (!is_lenient)
+      throw input_error(
+          "has the setting '{}', which reshard does not know, and which may change what the model computes; "
+          "--allow-mismatch exports it anyway",
+          *setting);
+    checkpoint.notes.unchecked("the setting '{}' may change what the model computes", *setting);
   }
   const int64_t rows = vocabulary_rows(checkpoint);
   const std::optional<int64_t> vocabulary = true_vocabulary(args, rows);
@@ -121,6 +143,8 @@ Value config_for_job(Checkpoint& checkpoint, const Family& family, Value given, 
     return made;
   }
   std::optional<std::string> fault = disagreement(dialect.at("must_agree"), given, made);
+  if (const auto setting = unmet_need(dialect.at("config_needs"), given))
+    fault = fmt::format("it has '{}', which the job had not", *setting);
   if (const Value size = given.get("vocab_size"); size.is_integer() && size.as_integer() < vocabulary)
     fault = fmt::format("vocab_size is {}, but the job had {}", size.as_integer(), vocabulary.value_or(0));
   if (fault && !is_lenient)
@@ -147,6 +171,14 @@ void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   });
   const Family of_config = Family::of(config);
   to_hub(checkpoint, of_config.has(Dialect::megatron) ? of_config : of_job, Dialect::megatron, config, catalog);
+  for (const Tensor& tensor : checkpoint.main().tensors) {
+    if (!is_lenient && !tensor.name.starts_with(of_job.data.at("prefix").as_text()) &&
+        tensor.name != of_job.data.at("head").as_text())
+      throw input_error(
+          "has '{}', for which transformers' model has no place; leave it out with --exclude if the model does not "
+          "need it",
+          tensor.name);
+  }
 }
 
 Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog) {

@@ -80,6 +80,8 @@ struct Format {
   bool is_interchange = false;
   /// Its tensors have the names of the job that loads them, so split rules run backwards on the way to it.
   bool holds_slices = false;
+  /// Nothing but a file's name tells which rank's slices it has.
+  bool has_ranks_by_name = false;
   /// Any file of tensors opens as it, so that makes no folder a checkpoint.
   bool is_plain_file = false;
   /// Globs, with spaces between them, for files that are no checkpoint alone, but that its reader or its framework's

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "model/value_walk.hpp"
 
@@ -56,6 +57,40 @@ void Checkpoint::for_each_tensor(const std::function<void(const Tensor&)>& visit
   for (const auto* tensors : {&main().tensors, &main().optimizer().tensors, &main().working_copies, &attached})
     std::ranges::for_each(*tensors, visitor);
   for (const SideFile& file : side_files) visitor(file.content);
+}
+
+void set_aside(const Tensor& tensor, Fate fate, Catalog& catalog) {
+  for (const auto* pieces : {&tensor.pieces, &tensor.replicas}) {
+    for (const Piece& piece : *pieces) catalog.set_aside.emplace(piece.record, fate);
+  }
+}
+
+void set_aside(const Value& tree, const std::vector<Tensor>& tensors, Fate fate, Catalog& catalog) {
+  visit(tree, [&](const Value& part) {
+    if (part.is_tensor()) set_aside(tensors.at(part.as_tensor()), fate, catalog);
+  });
+}
+
+std::map<size_t, std::string> paths_of_tensors(const Value& tree, const std::string& root) {
+  std::map<size_t, std::string> paths;
+  std::unordered_set<const void*> seen;
+  const std::function<void(const Value&, const std::string&)> walk = [&](const Value& part, const std::string& path) {
+    const auto descend = [&](const Value& key, const Value& child) {
+      if (!child.is_tensor() && !child.is_dict() && !child.is_sequence() && !child.is_object()) return;
+      walk(child, path + (path.empty() ? "" : ".") + (key.is_text() ? key.as_text() : describe(key)));
+    };
+    if (part.is_tensor() || part.is_object()) {
+      visit(part, [&](const Value& inner) {
+        if (inner.is_tensor()) paths.emplace(inner.as_tensor(), path);
+      });
+    } else if (part.is_dict() && seen.insert(part.identity()).second) {
+      for (const auto& [key, child] : part.entries()) descend(key, child);
+    } else if (part.is_sequence() && seen.insert(part.identity()).second) {
+      for (size_t i = 0; i < part.items().size(); ++i) descend(i, part.items()[i]);
+    }
+  };
+  walk(tree, root);
+  return paths;
 }
 
 TensorIndex::TensorIndex(const std::vector<Tensor>& tensors) {

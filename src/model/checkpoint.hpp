@@ -43,6 +43,9 @@ struct Optimizer {
   Value other_keys = Value::dict();   ///< What its state dict has beside `state` and `param_groups`.
   Naming naming = Naming::known;
   StatePlace place;
+  /// Why the files' optimizer, which is sound, could not be read. The rest is then empty, and only the model can be
+  /// had.
+  std::string unsupported;
 
   [[nodiscard]] bool empty() const { return groups.empty() && tensors.empty(); }
 };
@@ -118,6 +121,13 @@ struct Checkpoint {
   /// Calls `visitor` on the tensors of the main model, its first optimizer, the state and the side files.
   void for_each_tensor(const std::function<void(const Tensor&)>& visitor) const;
 };
+
+/// Gives a fate to the records of tensors that a reader does not hand on.
+void set_aside(const Tensor& tensor, Fate fate, Catalog& catalog);
+void set_aside(const Value& tree, const std::vector<Tensor>& tensors, Fate fate, Catalog& catalog);
+
+/// For each tensor of a tree, the dotted keys that lead to it.
+[[nodiscard]] std::map<size_t, std::string> paths_of_tensors(const Value& tree, const std::string& root = "");
 
 /// Tensors by key. It points into the vector that it was made from.
 class TensorIndex {

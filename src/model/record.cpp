@@ -18,6 +18,11 @@ boost::container::small_vector<FileId, 1> Catalog::files_of(RecordId record) con
   return files;
 }
 
+const StoredArchive* Catalog::archive_of(RecordId record) const {
+  const auto found = std::ranges::upper_bound(archives, record, {}, &StoredArchive::end);
+  return found != archives.end() && found->first <= record ? &*found : nullptr;
+}
+
 RecordId Catalog::add(const Record& record) {
   records.push_back(record);
   return static_cast<RecordId>(records.size() - 1);

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include <boost/container/small_vector.hpp>
@@ -75,18 +76,42 @@ class Maker {
   [[nodiscard]] virtual int64_t cursor_bytes() const = 0;
 };
 
+/// What becomes of a record of the source.
+enum class Fate : std::uint8_t {
+  used,
+  replica,       ///< Its checksum or its bytes show it to equal one that is used.
+  working_copy,  ///< A rounded copy of master weights that are used.
+  padding,       ///< It holds no value of the job's: only padding, or a description of the layout.
+  dropped,       ///< A note names it.
+};
+
+/// A `torch.save` archive, or the like, whose records have entered the catalog.
+struct StoredArchive {
+  Record place;
+  std::string saved_as;  ///< The name that it was saved under, without the extension, if it records that.
+  RecordId first = 0;
+  RecordId end = 0;
+};
+
 /// A table of records. One serves a whole run, the same on every rank; each file's summary carries a small one.
 struct Catalog {
   std::vector<Record> records;
   std::string memory;  ///< The bytes of the records that are so small that they travel with the metadata.
 
-  std::vector<std::shared_ptr<const Maker>> makers;  ///< Only the run's catalog has any.
+  std::vector<std::shared_ptr<const Maker>> makers;  ///< Only the run's catalog has these and the next two.
+
+  std::vector<StoredArchive> archives;
+  /// What readers have said of records that no tensor points to. Any other such record must prove to be a replica.
+  std::unordered_map<RecordId, Fate> set_aside;
 
   /// Returns what stands for its bytes as the `file` of records.
   FileId add_maker(std::shared_ptr<const Maker> maker);
   [[nodiscard]] const Maker& maker_of(FileId file) const { return *makers.at(file - first_made_file); }
   /// The files that are read for a record: its own, or those that it is made from. None if it needs none.
   [[nodiscard]] boost::container::small_vector<FileId, 1> files_of(RecordId record) const;
+
+  /// Null for a record that lies in none.
+  [[nodiscard]] const StoredArchive* archive_of(RecordId record) const;
 
   RecordId add(const Record& record);
   RecordId add_bytes(std::string_view bytes);

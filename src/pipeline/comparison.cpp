@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "model/value_walk.hpp"
+#include "pytorch/tensor_tree.hpp"
 
 namespace reshard {
 namespace {
@@ -44,9 +45,14 @@ class Comparer {
     compare_entries("state", a_.state, b_.state);
     compare_entries("model", a_.main().extras, b_.main().extras);
     compare_entries("optimizer", a_.main().optimizer().other_slots, b_.main().optimizer().other_slots);
+    compare_entries("optimizer", a_.main().optimizer().other_keys, b_.main().optimizer().other_keys);
+    compare_working_copies();
+    compare_processes();
+    compare_side_files();
+    if (a_.native.get("format") == b_.native.get("format")) note_tensors("the arrangement", a_.native, b_.native);
     if (!lone_keys_.empty()) {
       const std::vector<std::string> keys(lone_keys_.begin(), lone_keys_.end());
-      result_.notes.unchecked("state that only one of the two has: {}", list_some(keys));
+      result_.notes.remark("only one of the two has {}", list_some(keys, 12));
     }
     return std::move(result_);
   }
@@ -80,8 +86,8 @@ class Comparer {
 
   /// After `--dtype`, that is the value before the cast.
   Region widened(const Tensor& tensor, DType dtype) {
-    result_.widened.emplace_back(tensor).dtype = dtype;
-    return Region::whole(result_.widened.back());
+    result_.kept.emplace_back(tensor).dtype = dtype;
+    return Region::whole(result_.kept.back());
   }
 
   static bool differ_in_padding(const Tensor& a, const Tensor& b) {
@@ -111,21 +117,90 @@ class Comparer {
     }
   }
 
-  void compare_entries(const std::string& what, const Value& ours, const Value& theirs) {
-    const auto same_tensor = [&](size_t i, size_t j) {
+  Region named(const Tensor& tensor, const std::string& name) {
+    Tensor& copy = result_.kept.emplace_back(tensor);
+    copy.name = name;
+    copy.slot.clear();
+    return Region::whole(copy);
+  }
+
+  /// Adds the pairs of tensors that lie at one place in both trees to `pairs`.
+  std::optional<std::string> compare_trees(const std::string& root, const Value& ours, const Value& theirs,
+                                           std::vector<RegionPair>& pairs) {
+    std::map<size_t, std::string> paths;
+    return first_difference(normalised(ours), normalised(theirs), [&](size_t i, size_t j) {
       const Tensor& x = a_.attached.at(i);
       const Tensor& y = b_.attached.at(j);
       if (x.dtype != y.dtype || x.shape != y.shape) return false;
-      result_.pairs.push_back({Region::whole(x), Region::whole(y)});
+      if (paths.empty()) paths = paths_of_tensors(ours, root);
+      pairs.push_back({named(x, paths[i]), Region::whole(y)});
       return true;
-    };
+    });
+  }
+
+  /// A reshard changes much in these trees, but none of their tensors.
+  void note_tensors(const std::string& root, const Value& ours, const Value& theirs) {
+    std::map<std::string, const Tensor*> in_b;
+    for (const auto& [position, path] : paths_of_tensors(theirs, root)) in_b.emplace(path, &b_.attached.at(position));
+    for (const auto& [position, path] : paths_of_tensors(ours, root)) {
+      const Tensor& tensor = a_.attached.at(position);
+      const auto other = in_b.extract(path);
+      if (other && other.mapped()->dtype == tensor.dtype && other.mapped()->shape == tensor.shape)
+        result_.noted_pairs.push_back({named(tensor, path), Region::whole(*other.mapped())});
+    }
+  }
+
+  /// An output without them has the masters, from which they follow.
+  void compare_working_copies() {
+    const TensorIndex in_b(b_.main().working_copies);
+    for (const Tensor& copy : a_.main().working_copies) {
+      const Tensor* other = in_b.find(copy.name);
+      if (other != nullptr && other->dtype == copy.dtype && other->shape == copy.shape)
+        result_.pairs.push_back({named(copy, "the working copy of " + copy.name), Region::whole(*other)});
+    }
+  }
+
+  void compare_processes() {
+    const size_t common = std::min(a_.shard_state.size(), b_.shard_state.size());
+    for (size_t shard = 0; shard < common; ++shard) {
+      for (const auto& [key, value] : a_.shard_state[shard].entries()) {
+        const std::string what = fmt::format("shard {}'s {}", shard, to_string(TreePath{key}));
+        if (!b_.shard_state[shard].has(key)) {
+          lone_keys_.insert(what);
+        } else if (compare_trees(what, value, b_.shard_state[shard].at(key), result_.noted_pairs)) {
+          result_.noted.push_back(what);
+        }
+      }
+    }
+    const std::vector<Value>& more = a_.shard_state.size() > common ? a_.shard_state : b_.shard_state;
+    for (const auto& entry : more.size() > common ? more.back().entries() : std::vector<Value::Entry>())
+      lone_keys_.insert(fmt::format("{} of the shards from {} on", to_string(TreePath{entry.first}), common));
+  }
+
+  void compare_side_files() {
+    for (const SideFile& file : a_.side_files) {
+      const SideFile* other = b_.side_file(file.content.name);
+      if (other == nullptr) {
+        lone_keys_.insert(file.content.name);
+      } else if (other->content.shape != file.content.shape) {
+        result_.noted.push_back(file.content.name);
+      } else {
+        result_.noted_pairs.push_back({Region::whole(file.content), Region::whole(other->content)});
+      }
+    }
+    for (const SideFile& file : b_.side_files) {
+      if (a_.side_file(file.content.name) == nullptr) lone_keys_.insert(file.content.name);
+    }
+  }
+
+  void compare_entries(const std::string& what, const Value& ours, const Value& theirs) {
     const auto name_of_key = [](const Value& key) { return key.is_text() ? key.as_text() : describe(key); };
     for (const auto& [key, value] : ours.entries()) {
       if (key == "world_size") continue;  // It is the one thing that a reshard is meant to change.
       const Value* other = theirs.find(key);
       if (other == nullptr) {
         lone_keys_.insert(name_of_key(key));
-      } else if (const auto difference = first_difference(normalised(value), normalised(*other), same_tensor)) {
+      } else if (const auto difference = compare_trees(name_of_key(key), value, *other, result_.pairs)) {
         add("state", fmt::format("{}[{}]", what, describe(key)), *difference);
       }
     }

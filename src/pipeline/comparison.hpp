@@ -18,9 +18,12 @@ struct Finding {
 struct Comparison {
   std::vector<Finding> findings;
   std::vector<RegionPair> pairs;  ///< What is left to compare.
-  int64_t tensors = 0;            ///< How many both have.
+  /// The same for side files and for the state of single processes, whose differences are only noted.
+  std::vector<RegionPair> noted_pairs;
+  std::vector<std::string> noted;  ///< Those that are known to differ already.
+  int64_t tensors = 0;             ///< How many both have.
   Notes notes;
-  std::deque<Tensor> widened;  ///< Those that some pairs point to.
+  std::deque<Tensor> kept;  ///< Those that some pairs point to.
 };
 
 /// Tensors must agree in name, dtype and shape, but a step count only in value, since frameworks keep it in different

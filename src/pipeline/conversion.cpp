@@ -8,6 +8,7 @@
 #include "family/config.hpp"
 #include "family/dialects.hpp"
 #include "family/rule_sets.hpp"
+#include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
@@ -47,6 +48,23 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
   const Format& nearest = format_named(inner.is_text() && !unwraps ? inner.as_text() : format.nearest);
   notes.remark("written as {}, which the framework of {} also loads", nearest.name, format.name);
   return nearest;
+}
+
+/// `--shards` and `--like` promise a checkpoint to go on training from, which a format for a model alone is not.
+void check_can_resume(const Format& format, const OutputRequest& request, const Checkpoint& arranged) {
+  if (format.kind != Format::Kind::model || !request.format.empty() || request.selection.parts == Parts::model ||
+      arranged.main().optimizer().empty())
+    return;
+  if (!request.like.empty())
+    throw input_error(
+        "cannot be arranged like a template that has an optimizer beside its {} files, since that is not written; "
+        "--only model takes the weights alone",
+        format.name);
+  if (request.shards)
+    throw usage_error(
+        "the source holds whole tensors and loads at any world size, so resume from it as it is; --to {} exports its "
+        "weights",
+        format.name);
 }
 
 Selection selection_for(const Format& format, Selection selection, Checkpoint& checkpoint) {
@@ -110,7 +128,7 @@ void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path
 void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs) {
   take_config(like.checkpoint, inputs, request.config);
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
-  arrange_like(checkpoint, like.checkpoint, request.resets, inputs.catalog);
+  arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog);
 }
 
 void store_further_parts(Checkpoint& checkpoint, const Catalog& catalog) {
@@ -241,10 +259,12 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     workspace.laps.end("open");
     const Checkpoint& arranged = like.source ? like.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
+    check_can_resume(format, request, arranged);
     Target target{request.shards.value_or(arranged.shards), request.settings, inputs.catalog, request.rules};
 
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
+    if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
     take_config(checkpoint, inputs, request.config);
     apply_rules(checkpoint, format, target);
     if (like.source) arrange(checkpoint, like, request, selection.parts, inputs);
@@ -256,6 +276,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     if (format.writer.prepare != nullptr) format.writer.prepare(checkpoint, target, request.selection);
     lay_out(conversion, format, target, request);
     fill_manifest(workspace, conversion, format, request, fingerprint);
+    if (conversion.source) conversion.manifest.ledger = to_value(opened.ledger);
     conversion.like = std::move(like.source);
   });
   workspace.laps.end("lay_out");

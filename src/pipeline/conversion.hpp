@@ -23,6 +23,7 @@ struct OutputRequest {
   std::vector<std::string> resets;  ///< What may start afresh under `like`.
   std::string config;               ///< A config.json or a folder, whose files take the place of the source's.
   Value rules;                      ///< The user's split rules, as in `ReadOptions`.
+  bool is_dry = false;              ///< Nothing will be written, so no bulk data is read either.
 };
 
 /// A folder of the output that is to read as a checkpoint.

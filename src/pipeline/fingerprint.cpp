@@ -1,5 +1,7 @@
 #include "pipeline/fingerprint.hpp"
 
+#include <algorithm>
+
 #include "base/checksums.hpp"
 #include "model/value_walk.hpp"
 
@@ -22,7 +24,14 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
       mix(name_of(piece.stored));
       for (const int64_t number : {piece.offset_bytes, record.length, int64_t{record.crc}}) mix(number);
       if (bytes) mix(*bytes);
-      if (record.crc == 0 && !catalog.files_of(piece.record).empty() && tensor.tied_to.empty()) {
+      // Computed bytes have no checksum, but their inputs may.
+      bool is_checked = record.crc != 0 || catalog.files_of(piece.record).empty();
+      if (!is_checked && is_made(record.file)) {
+        const std::vector<RecordId> inputs = catalog.maker_of(record.file).inputs();
+        for (const RecordId input : inputs) mix(int64_t{catalog.records[input].crc});
+        is_checked = std::ranges::all_of(inputs, [&](RecordId input) { return catalog.records[input].crc != 0; });
+      }
+      if (!is_checked && tensor.tied_to.empty()) {
         fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
       }
     }

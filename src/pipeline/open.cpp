@@ -5,7 +5,9 @@
 
 #include "base/text.hpp"
 #include "formats/format.hpp"
+#include "pipeline/copies.hpp"
 #include "pipeline/diagnosis.hpp"
+#include "pipeline/evidence.hpp"
 #include "pipeline/pointers.hpp"
 #include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
@@ -86,46 +88,62 @@ void restore_ties(Checkpoint& checkpoint, const Manifest& manifest) {
   }
 }
 
-void note_unread_files(Source& source, Notes& notes) {
-  std::vector<std::string> names;
-  for (const SourceFile* file : source.files()) {
-    if (!source.is_used(*file) && source.can_read(file->path) && !file->name.ends_with(manifest_name))
-      names.push_back(file->name);
-  }
-  if (!names.empty()) notes.remark("not read, as no part of the checkpoint: {}", list_some(names));
-}
-
-void complete(Checkpoint& checkpoint, Source& source, const ReadOptions& options) {
+void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const ReadOptions& options) {
   if (const Manifest* manifest = manifest_of(source)) {
     check_listed_files(source, *manifest, options.parts);
     restore_ties(checkpoint, *manifest);
     if (!checkpoint.step) checkpoint.step = manifest->step;
   }
+  if (Optimizer& optimizer = checkpoint.main().optimizer(); !optimizer.unsupported.empty())
+    optimizer = {.unsupported = optimizer.unsupported};
+  judge_copies(checkpoint, inputs, options.takes_first_copy);
   expand_flat_parameters(checkpoint, options.param_shapes);
   checkpoint.facts = facts_of(checkpoint.native);
   take_further_parts(checkpoint, source.catalog());
   take_side_files(checkpoint, source);
   if (!checkpoint.step) checkpoint.step = training_step(checkpoint, source.catalog());
-  if (options.parts == Parts::all) note_unread_files(source, checkpoint.notes);
   check_unreadable_folders(source);
   if (source.is_folder()) note_unreadable(source, checkpoint.notes);
+}
+
+/// A step in each file, or a tensor that all have, would show a file of another step.
+void note_unless_of_one_step(Opened& opened, const Format& format, Parts parts) {
+  const Checkpoint& checkpoint = opened.checkpoint;
+  const bool has_evidence =
+      checkpoint.step || opened.ledger.of(Fate::replica).count != 0 || manifest_of(*opened.source) != nullptr;
+  if (format.kind == Format::Kind::sharded && checkpoint.shards > 1 && parts == Parts::all && !has_evidence)
+    opened.checkpoint.notes.unchecked(
+        "the files record no step and share no tensor, so one from another step would not be noticed");
+}
+
+void read_into(Opened& opened, const Format& format, Inputs& inputs, const ReadOptions& options) {
+  Source& source = *opened.source;
+  const auto first = static_cast<RecordId>(inputs.catalog.records.size());
+  opened.checkpoint = format.read(source, options);
+  opened.checkpoint.format = format.name;
+  if (format.has_ranks_by_name) check_rank_names(source, first);
+  if (format.kind != Format::Kind::sharded) check_namesakes(source);
+  complete(opened.checkpoint, source, inputs, options);
+  opened.ledger = account_for(opened.checkpoint, source, first, options.parts);
+  note_unless_of_one_step(opened, format, options.parts);
 }
 
 std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool must_know) {
   if (!request.format.empty()) std::ignore = format_named(request.format);
   Storage& storage = request.storage != nullptr ? *request.storage : inputs.storage;
-  auto source = std::make_unique<Source>(inputs, follow_pointers(inputs.group, storage, request.paths), &storage);
+  check_one_step(request.paths);
+  Opened opened{
+      .source = std::make_unique<Source>(inputs, follow_pointers(inputs.group, storage, request.paths), &storage),
+      .takes_first_copy = request.read.takes_first_copy};
+  Source* source = opened.source.get();
   if (!request.run.empty()) source->add_run(request.run);
   for (const std::string& path : request.paths) {
     if (std::ranges::count(source->roots(), without_trailing_slashes(path)) == 0) source->add_run(path);
   }
-  std::optional<Checkpoint> checkpoint;
   const auto read = [&] {
     enter_if_archived_folder(*source);
     if (const Format* format = detect_format(*source, request)) {
-      checkpoint = format->read(*source, request.read);
-      checkpoint->format = format->name;
-      complete(*checkpoint, *source, request.read);
+      read_into(opened, *format, inputs, request.read);
     } else if (must_know) {
       refuse_unknown(*source, request.format);
     }
@@ -137,8 +155,8 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
     if (is_bad_input(refusal)) blame(source->label(), [&] { diagnose(*source, refusal); });
     throw;
   }
-  if (!checkpoint) return std::nullopt;
-  return Opened{std::move(source), std::move(*checkpoint)};
+  if (opened.checkpoint.format.empty()) return std::nullopt;
+  return opened;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/checkpoint.hpp"
+#include "pipeline/ledger.hpp"
 #include "source/read_options.hpp"
 #include "source/source.hpp"
 
@@ -22,6 +23,8 @@ struct SourceRequest {
 struct Opened {
   std::unique_ptr<Source> source;  ///< Null for a checkpoint that is made up.
   Checkpoint checkpoint;
+  Ledger ledger;
+  bool takes_first_copy = false;
 };
 
 /// Collective. Reads metadata only. Throws if the source is in no known format, or is not whole.

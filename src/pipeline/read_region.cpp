@@ -19,9 +19,9 @@ void check_readable_here(const Inputs& inputs, const Region& region) {
 }
 
 void check_whole_records(const Inputs& inputs, const Checkpoint& checkpoint, std::deque<Worker>& workers) {
-  Ledger all;
+  ReadingLog all;
   for (Worker& worker : workers) {
-    for (const Reading& reading : worker.reader.ledger().take()) all.add(reading);
+    for (const Reading& reading : worker.reader.reading_log().take()) all.add(reading);
   }
   for (const Reading& reading : all.take()) {
     const Record& record = inputs.catalog.records[reading.record];

@@ -5,8 +5,10 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pipeline/scan.hpp"
+#include "pytorch/saved_optimizer.hpp"
 
 namespace reshard {
 namespace {
@@ -30,6 +32,58 @@ std::vector<RegionPair> whole_tensors_of(const Checkpoint& checkpoint) {
     for (const Tensor& tensor : *part) regions.push_back({Region::whole(tensor)});
   }
   return regions;
+}
+
+/// Each copy of a replicated tensor, beside the first.
+void add_copies(const Checkpoint& checkpoint, std::vector<RegionPair>& pairs, std::deque<Tensor>& kept) {
+  checkpoint.for_each_tensor([&](const Tensor& tensor) {
+    if (!tensor.tied_to.empty()) return;
+    for (const Piece& copy : tensor.replicas) pairs.push_back(pair_of_copy(tensor, copy, kept));
+  });
+}
+
+void report_copy(const Scan& scan, size_t pair, const Inputs& inputs, Verdict& verdict) {
+  const RecordId record = scan.pairs[pair].b.tensor->pieces.front().record;
+  verdict.findings.push_back(
+      {"replica", scan.pairs[pair].a.tensor->key(),
+       fmt::format("the copy in {} is not like the first: {}", inputs.path_of(record), scan.difference_in(pair))});
+}
+
+/// All the other tensors, named after their places.
+void add_other_tensors(const Checkpoint& checkpoint, std::vector<RegionPair>& pairs, std::deque<Tensor>& kept) {
+  const auto add = [&](const Tensor& tensor, const std::string& name) {
+    kept.emplace_back(tensor).name = name;
+    pairs.push_back({Region::whole(kept.back())});
+  };
+  for (const Tensor& copy : checkpoint.main().working_copies) add(copy, "the working copy of " + copy.name);
+  const Optimizer& optimizer = checkpoint.main().optimizer();
+  std::vector<Value> trees{checkpoint.state, checkpoint.main().extras, optimizer.other_slots, optimizer.other_keys,
+                           checkpoint.native};
+  trees.insert(trees.end(), checkpoint.shard_state.begin(), checkpoint.shard_state.end());
+  for (const ParameterGroup& group : optimizer.groups) trees.push_back(group.options);
+  for (const Value& tree : trees) {
+    for (const auto& [position, path] : paths_of_tensors(tree)) add(checkpoint.attached.at(position), path);
+  }
+}
+
+/// What no tensor of a checkpoint holds can be compared only between files of one layout.
+void note_what_is_left_aside(const Opened& a, const Opened& b, Notes& notes) {
+  std::vector<std::string> differing;
+  const bool are_alike = a.checkpoint.format == b.checkpoint.format && a.checkpoint.shards == b.checkpoint.shards &&
+                         (manifest_of(*a.source) == nullptr) == (manifest_of(*b.source) == nullptr);
+  for (const auto& [name, hash] : a.ledger.set_aside) {
+    if (const auto other = b.ledger.set_aside.find(name);
+        are_alike && other != b.ledger.set_aside.end() && other->second != hash)
+      differing.push_back(name);
+  }
+  if (!differing.empty())
+    notes.remark("the two differ in tensors of {} that a conversion leaves aside", list_some(differing, 12));
+  for (const Opened* one : {&a, &b}) {
+    for (const Note& note : one->checkpoint.notes.all()) {
+      if (note.kind == "dropped")
+        notes.remark("not compared, in the {} checkpoint: {}", one == &a ? "first" : "second", note.text);
+    }
+  }
 }
 
 /// Frameworks keep a step count in different types, so only its value counts.
@@ -83,40 +137,47 @@ Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& option
     verdict.notes.unchecked("the checkpoint stores no checksum for {} of its data", format_size(bytes));
   }
 
-  std::deque<Tensor> copies;  // Each has one replica as its only piece, and is read nowhere else.
+  if (const std::string& why = checkpoint.main().optimizer().unsupported; !why.empty())
+    verdict.notes.unchecked("the optimizer's values beyond their checksums, since it is unsupported: {}", why);
+
+  std::deque<Tensor> kept;
   std::vector<RegionPair> pairs = whole_tensors_of(checkpoint);
   std::erase_if(pairs, [](const RegionPair& pair) { return !pair.a.tensor->tied_to.empty(); });
-  checkpoint.for_each_tensor([&](const Tensor& tensor) {
-    if (!tensor.tied_to.empty()) return;
-    for (const Piece& replica : tensor.replicas) {
-      const Box box = replica.box();
-      copies.push_back({.dtype = tensor.dtype,
-                        .shape = tensor.shape,
-                        .pieces = {replica},
-                        .longest_piece = box.ndim() == 0 ? 0 : box.shape[0]});
-      pairs.push_back({{&tensor, box}, {&copies.back(), box}});
-    }
-  });
+  add_other_tensors(checkpoint, pairs, kept);
+  add_copies(checkpoint, pairs, kept);
   const Scan scan(workspace, {&checkpoint}, std::move(pairs), {}, Executor::Scope::all);
   for (size_t i = 0; i < scan.pairs.size(); ++i) {
-    if (scan.tallies[i].differing == 0) continue;
-    const RecordId record = scan.pairs[i].b.tensor->pieces.front().record;
-    verdict.findings.push_back({"replica", scan.pairs[i].a.tensor->key(),
-                                fmt::format("the copy in {} is not like the first: {}",
-                                            workspace.inputs.path_of(record), scan.difference_in(i))});
+    if (scan.tallies[i].differing != 0) report_copy(scan, i, workspace.inputs, verdict);
   }
   scan.report(options, verdict);
   return verdict;
 }
 
-Verdict verify(Workspace& workspace, const Checkpoint& a, const Checkpoint& b, const VerifyOptions& options) {
-  const Comparison comparison = compare_descriptions(a, b, workspace.inputs.catalog, options.tolerance.has_value());
+Verdict verify(Workspace& workspace, const Opened& first, const Opened& second, const VerifyOptions& options) {
+  const Checkpoint& a = first.checkpoint;
+  const Checkpoint& b = second.checkpoint;
+  Comparison comparison = compare_descriptions(a, b, workspace.inputs.catalog, options.tolerance.has_value());
   Verdict verdict{.findings = comparison.findings, .tensors = comparison.tensors, .notes = comparison.notes};
-  const Scan scan(workspace, {&a, &b}, comparison.pairs, {options.tolerance}, Executor::Scope::used);
+  std::vector<RegionPair> pairs = std::move(comparison.pairs);
+  const size_t first_noted = pairs.size();
+  pairs.insert(pairs.end(), comparison.noted_pairs.begin(), comparison.noted_pairs.end());
+  const size_t first_copy = pairs.size();
+  for (const Checkpoint* checkpoint : {&a, &b}) add_copies(*checkpoint, pairs, comparison.kept);
+  const Scan scan(workspace, {&a, &b}, std::move(pairs), {options.tolerance}, Executor::Scope::used);
   for (size_t i = 0; i < scan.pairs.size(); ++i) {
-    if (scan.tallies[i].differing != 0)
-      verdict.findings.push_back({"values", scan.pairs[i].a.tensor->key(), scan.difference_in(i)});
+    if (scan.tallies[i].differing == 0) continue;
+    const std::string key = scan.pairs[i].a.tensor->key();
+    if (i < first_noted) {
+      verdict.findings.push_back({"values", key, scan.difference_in(i)});
+    } else if (i < first_copy) {
+      comparison.noted.push_back(key);
+    } else if (!first.takes_first_copy) {
+      report_copy(scan, i, workspace.inputs, verdict);
+    }
   }
+  if (!comparison.noted.empty())
+    verdict.notes.remark("the two differ in {}, which does not count as a difference", list_some(comparison.noted, 12));
+  note_what_is_left_aside(first, second, verdict.notes);
   scan.report(options, verdict);
   return verdict;
 }
@@ -135,7 +196,8 @@ Verdict verify(Workspace& workspace, const Checkpoint& checkpoint, const Digest&
   return verdict;
 }
 
-Verdict verify_fit(Workspace& workspace, Opened opened, const OutputRequest& request) {
+Verdict verify_fit(Workspace& workspace, Opened opened, OutputRequest request) {
+  request.is_dry = true;
   // A template that cannot be opened is bad input, and no verdict.
   const Checkpoint job =
       open_checkpoint(workspace.inputs, {.paths = {request.like}, .read = {.only_listed = true}}).checkpoint;

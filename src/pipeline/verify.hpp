@@ -25,8 +25,9 @@ struct Verdict {
 /// manifest, if there is one.
 [[nodiscard]] Verdict verify(Workspace& workspace, Opened& opened, const VerifyOptions& options = {});
 
-/// Compares by name and value, whatever the layouts.
-[[nodiscard]] Verdict verify(Workspace& workspace, const Checkpoint& a, const Checkpoint& b,
+/// Compares by name and value, whatever the layouts. Side files and the state of single processes are compared too, but
+/// their differences are notes.
+[[nodiscard]] Verdict verify(Workspace& workspace, const Opened& first, const Opened& second,
                              const VerifyOptions& options = {});
 
 /// Compares the parts of the digest that `parts` names.
@@ -34,7 +35,7 @@ struct Verdict {
                              const VerifyOptions& options);
 
 /// Whether the checkpoint can be converted as `request`, which has a template, asks. It reads no bulk data.
-[[nodiscard]] Verdict verify_fit(Workspace& workspace, Opened opened, const OutputRequest& request);
+[[nodiscard]] Verdict verify_fit(Workspace& workspace, Opened opened, OutputRequest request);
 
 /// Throws if a checksum fails.
 [[nodiscard]] Digest digest_of(Workspace& workspace, const Checkpoint& checkpoint, Notes& notes);

@@ -33,8 +33,9 @@ struct DistributedTensor {
   int64_t mesh_ranks = 0;  ///< For a DTensor.
 };
 
+/// Adds to `views` if a rank holds several runs in one tensor.
 /// Nothing if `value` is neither kind. Throws if it is one whose values are not plain parts, such as partial sums.
-[[nodiscard]] std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::span<const View> views);
+[[nodiscard]] std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::vector<View>& views);
 
 [[nodiscard]] bool has_distributed_tensors(const Value& tree);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "pytorch/saved_optimizer.hpp"
 
 namespace reshard {
 
@@ -22,7 +23,12 @@ FlatParts::FlatParts(const Checkpoint& checkpoint, const Catalog& catalog)
     : checkpoint_(checkpoint),
       catalog_(catalog),
       model_(checkpoint.main().tensors),
-      slots_(slots_by_parameter(checkpoint.main().optimizer())) {}
+      slots_(slots_by_parameter(checkpoint.main().optimizer())) {
+  if (const auto nested = nested_state_in(checkpoint.main().optimizer(), checkpoint))
+    throw input_error(
+        "has the nested optimizer state '{}', which cannot be cut into shards; --to torch and --to dcp keep it whole",
+        *nested);
+}
 
 const Tensor& FlatParts::weight(const std::string& name, const Dims* shape) {
   const Tensor* tensor = model_.find(name);

@@ -33,7 +33,8 @@ bool is_model(const Value& dict, const TensorIndex& main) {
   const auto is_weight = [&](const Value::Entry& entry) {
     const std::string name =
         entry.first.is_text() && entry.second.is_tensor() ? without_wrappers(entry.first.as_text()) : "";
-    return name == "weight" || name.ends_with(".weight") || (!name.empty() && main.find(name) != nullptr);
+    return name == "weight" || name.ends_with(".weight") || (!name.empty() && main.find(name) != nullptr) ||
+           (name.starts_with("module.") && main.find(name.substr(7)) != nullptr);
   };
   return dict.is_dict() && std::ranges::any_of(dict.entries(), is_weight);
 }
@@ -72,7 +73,8 @@ std::optional<Optimizer> optimizer_for(const Part& part, const TensorTree& saved
   const auto read = [&] {
     optimizer.place.keys = StateDictReader{trial, saved, catalog, {}}.take_optimizer(saved.root, {});
   };
-  if (trial.main().tensors.empty() || !attempt(read) || optimizer.naming != Optimizer::Naming::known)
+  if (trial.main().tensors.empty() || !attempt(read) || optimizer.naming != Optimizer::Naming::known ||
+      !optimizer.unsupported.empty())
     return std::nullopt;
   if (!trial.attached.empty() || !optimizer.other_slots.empty() || (guesses == nullptr && !trial.notes.all().empty()))
     return std::nullopt;

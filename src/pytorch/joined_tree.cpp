@@ -20,7 +20,7 @@ void name_tensors(const Value& part, const std::string& path, int depth, std::ve
 
 }  // namespace
 
-TensorTree join_shards(const ShardSet& shards, Notes& notes) {
+TensorTree join_shards(const ShardSet& shards) {
   TensorTree tree;
   std::map<size_t, size_t> distributed;  // From a leaf's number to its tensor.
   std::map<size_t, Value> plain;         // From a tensor to its leaf.
@@ -36,27 +36,21 @@ TensorTree join_shards(const ShardSet& shards, Notes& notes) {
   });
   name_tensors(tree.root, "", 0, tree.tensors);
 
-  std::erase_if(plain, [&](const auto& entry) {
-    Tensor& tensor = tree.tensors[entry.first];
-    const bool is_counter = tensor.shape.empty() && is_progress_counter(tensor.name.substr(tensor.name.rfind('.') + 1));
-    if (is_counter) tensor = shards.counter(entry.second, tensor.name);
-    return is_counter;
-  });
   for (size_t shard = 0; shard < shards.size(); ++shard) {
     blame(shards.file(shard).path, [&] {
       const ShardArchive& archive = shards.archive(shard);
       for (const ShardPart& part : archive.parts) {
         tree.tensors[distributed.at(part.tensor)].add(archive.stored.views.at(part.local.view), part.local.origin);
       }
-      for (const auto& [position, leaf] : plain) {
-        Tensor& tensor = tree.tensors[position];
-        tensor.add(shards.view(shard, leaf), Dims(tensor.shape.size(), 0));
-      }
     });
   }
-  std::vector<std::string> differing;
-  for (Tensor& tensor : tree.tensors) finish_with_replicas(tensor, shards.catalog(), differing);
-  note_differing_copies(notes, differing);
+  for (const auto& entry : distributed) finish_with_replicas(tree.tensors[entry.second], shards.catalog());
+  for (const auto& [position, leaf] : plain) {
+    const std::string name = tree.tensors[position].name;
+    const bool is_counter =
+        tree.tensors[position].shape.empty() && is_progress_counter(name.substr(name.rfind('.') + 1));
+    tree.tensors[position] = is_counter ? shards.counter(leaf, name) : shards.replicated(leaf, name);
+  }
   return tree;
 }
 

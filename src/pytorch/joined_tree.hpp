@@ -7,6 +7,6 @@
 namespace reshard {
 
 /// The common tree with whole tensors. A plain tensor in it is one that every rank has a copy of.
-[[nodiscard]] TensorTree join_shards(const ShardSet& shards, Notes& notes);
+[[nodiscard]] TensorTree join_shards(const ShardSet& shards);
 
 }  // namespace reshard

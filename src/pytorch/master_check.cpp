@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "kernels/cast.hpp"
 
@@ -80,30 +81,61 @@ class Sampler {
 /// By more than the last place of bfloat16, and than the smallest step of float16.
 bool are_apart(double master, double weight) { return std::abs(master - weight) > std::abs(master) / 128 + 1e-7; }
 
-}  // namespace
+using Look = std::function<void(const Tensor& weight, const SourceFile& file_of_master, double master, double value)>;
 
-void check_masters(const std::vector<MasterAndWeight>& pairs, Source& source, std::string_view remedy) {
+void sample_masters(const std::vector<MasterAndWeight>& pairs, Source& source, Sampling sampling, const Look& look) {
   const Sampler sampler(source);
   std::vector<Sample> samples;  // Of a master and of its weight, in turn.
   std::vector<const Tensor*> sampled;
+  std::set<RecordId> records;
+  const bool goes_by_record = sampling == Sampling::each_record_of_masters;
   for (const auto& [master, weight] : pairs) {
-    for (const Piece& piece : weight->pieces) {
+    for (const Piece& piece : (goes_by_record ? master : weight)->pieces) {
+      if (goes_by_record && records.contains(piece.record)) continue;
       const std::array pair{sampler.locate(*master, piece.box().origin), sampler.locate(*weight, piece.box().origin)};
       if (pair[0].file == nullptr || pair[1].file == nullptr) continue;
       samples.insert(samples.end(), pair.begin(), pair.end());
       sampled.push_back(weight);
+      records.insert(piece.record);
     }
   }
   sampler.read(samples);
   for (size_t i = 0; i < sampled.size(); ++i) {
     const Sample& master = samples[2 * i];
     const Sample& weight = samples[2 * i + 1];
-    for (int64_t k = 0; k < std::min(master.count, weight.count); ++k) {
-      if (!are_apart(master.at(k), weight.at(k))) continue;
-      throw file_error(master.file->path, "should hold a master weight near {:.4g} for '{}', but holds {:.4g}; {}",
-                       weight.at(k), sampled[i]->name, master.at(k), remedy);
-    }
+    for (int64_t k = 0; k < std::min(master.count, weight.count); ++k)
+      look(*sampled[i], *master.file, master.at(k), weight.at(k));
   }
+}
+
+}  // namespace
+
+void check_masters(const std::vector<MasterAndWeight>& pairs, Source& source, std::string_view remedy,
+                   Sampling sampling) {
+  for (const auto& [master, weight] : pairs) {
+    if (!is_castable(master->dtype))
+      throw input_error("expected a floating master weight for '{}', found {}; {}", weight->name,
+                        name_of(master->dtype), remedy);
+  }
+  sample_masters(
+      pairs, source, sampling, [&](const Tensor& weight, const SourceFile& file, double master, double value) {
+        if (are_apart(master, value))
+          throw file_error(file.path, "should hold a master weight near {:.4g} for '{}', but holds {:.4g}; {}", value,
+                           weight.name, master, remedy);
+      });
+}
+
+bool are_remainders(const std::vector<MasterAndWeight>& pairs, Source& source) {
+  if (std::ranges::any_of(pairs, [](const MasterAndWeight& pair) { return pair.master->dtype == DType::int16; }))
+    return true;
+  bool are_whole = true;
+  bool differ = false;
+  sample_masters(pairs, source, Sampling::each_piece_of_weights,
+                 [&](const Tensor&, const SourceFile&, double master, double value) {
+                   are_whole = are_whole && master == std::floor(master) && master >= INT16_MIN && master <= INT16_MAX;
+                   differ = differ || are_apart(master, value);
+                 });
+  return are_whole && differ;
 }
 
 }  // namespace reshard

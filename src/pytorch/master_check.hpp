@@ -12,8 +12,13 @@ struct MasterAndWeight {
   const Tensor* weight;
 };
 
-/// Reads the first values of each piece of a weight, and the same of its master. Throws, ending in `remedy`, if they
-/// differ.
-void check_masters(const std::vector<MasterAndWeight>& pairs, Source& source, std::string_view remedy);
+enum class Sampling : std::uint8_t { each_piece_of_weights, each_record_of_masters };
+
+/// Reads a few values of the weights, and the same of their masters. Throws, ending in `remedy`, if they differ.
+void check_masters(const std::vector<MasterAndWeight>& pairs, Source& source, std::string_view remedy,
+                   Sampling sampling = Sampling::each_piece_of_weights);
+
+/// Whether the masters' places hold whole numbers of 16 bits that are not the weights.
+[[nodiscard]] bool are_remainders(const std::vector<MasterAndWeight>& pairs, Source& source);
 
 }  // namespace reshard

@@ -43,4 +43,12 @@ bool is_progress_counter(std::string_view key) {
       key, {"step", "global_step", "global_steps", "iteration", "iter_num", "epoch", "global_train_tokens_seen"});
 }
 
+bool is_named_like_parameter(std::string_view name) {
+  return name.ends_with("weight") || is_one_of(last_component(name), {"bias"});
+}
+
+bool belongs_to_process(const std::string& key) {
+  return matches_glob("*@(rng|RNG|random|loader|sampler|dataset)*", key);
+}
+
 }  // namespace reshard

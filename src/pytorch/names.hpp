@@ -22,4 +22,9 @@ namespace reshard {
 /// Whether a key of a trainer's state counts its progress, and must therefore be equal in all the shards of one save.
 [[nodiscard]] bool is_progress_counter(std::string_view key);
 
+/// As the parameters of torch's own modules are named.
+[[nodiscard]] bool is_named_like_parameter(std::string_view name);
+/// Whether a key of a trainer's state is known to hold what belongs to one process, such as its place in the data.
+[[nodiscard]] bool belongs_to_process(const std::string& key);
+
 }  // namespace reshard

@@ -34,4 +34,15 @@ SourceFiles files_of_all_ranks(Source& source, const RankedName& name, std::opti
   return ordered;
 }
 
+std::pair<std::string, Dims> take_numbers(const std::string& name) {
+  std::pair<std::string, Dims> taken;
+  for (size_t at = 0; at < name.size();) {
+    const size_t end = std::min(name.find_first_not_of("0123456789", at), name.size());
+    if (end != at) taken.second.push_back(parse_count(name.substr(at, end - at)).value_or(-1));
+    taken.first += end != at ? '#' : name[at];
+    at = std::max(end, at + 1);
+  }
+  return taken;
+}
+
 }  // namespace reshard

@@ -24,4 +24,7 @@ struct RankedName {
 /// The same, in the order of their ranks. Throws unless those are 0 to `world` - 1, or up to the highest without it.
 [[nodiscard]] SourceFiles files_of_all_ranks(Source& source, const RankedName& name, std::optional<int64_t> world = {});
 
+/// A name as its text, with # for each run of digits, and those numbers.
+[[nodiscard]] std::pair<std::string, Dims> take_numbers(const std::string& name);
+
 }  // namespace reshard

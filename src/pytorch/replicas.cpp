@@ -36,7 +36,7 @@ std::optional<bool> have_equal_content(std::span<const Piece> a, std::span<const
   return true;
 }
 
-void finish_with_replicas(Tensor& tensor, const Catalog& catalog, std::vector<std::string>& differing) {
+void finish_with_replicas(Tensor& tensor, const Catalog& catalog) {
   tensor.set_replicas_aside();
   tensor.finish();
   if (tensor.pieces.size() != 1) return;
@@ -49,13 +49,6 @@ void finish_with_replicas(Tensor& tensor, const Catalog& catalog, std::vector<st
     throw input_error("copy {} of '{}' differs from copy 0; is a shard from another step?",
                       odd - tensor.replicas.begin() + 1, key);
   }
-  tensor.replicas.clear();
-  differing.push_back(key);
-}
-
-void note_differing_copies(Notes& notes, const std::vector<std::string>& differing) {
-  if (!differing.empty())
-    notes.remark("the shards have different values for {}; the first shard's are taken", list_some(differing));
 }
 
 }  // namespace reshard

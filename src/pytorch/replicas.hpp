@@ -11,10 +11,8 @@ namespace reshard {
 [[nodiscard]] std::optional<bool> have_equal_content(std::span<const Piece> a, std::span<const Piece> b,
                                                      const Catalog& catalog);
 
-/// Finishes a tensor whose pieces may repeat. Whole copies that differ are not replicas: a step count that does is
-/// refused, and of anything else, such as BatchNorm's statistics, the first is taken and its name added to `differing`.
-void finish_with_replicas(Tensor& tensor, const Catalog& catalog, std::vector<std::string>& differing);
-
-void note_differing_copies(Notes& notes, const std::vector<std::string>& differing);
+/// Finishes a tensor whose pieces may repeat. The pipeline decides whether those are replicas. Throws if the copies of
+/// a step count differ.
+void finish_with_replicas(Tensor& tensor, const Catalog& catalog);
 
 }  // namespace reshard

@@ -35,8 +35,7 @@ SavedOptimizer::SavedOptimizer(const Value& state_dict) : other_keys(state_dict.
   for (const auto& [key, slots] : state.entries()) {
     if (listed.has(key)) continue;
     if (!key.is_text() || has_ids()) {
-      throw input_error("the optimizer has state for parameter {}, which no group lists; --only model leaves it out",
-                        describe(key));
+      throw input_error("the optimizer has state for parameter {}, which no group lists", describe(key));
     }
     parameters.push_back({key, slots});
   }
@@ -112,7 +111,8 @@ Value number_of_tensor(const Tensor& tensor, const Catalog& catalog) {
 void add_plain_slot(Optimizer& optimizer, const std::string& name, const std::string& slot, const Value& value,
                     Catalog& catalog) {
   if (is_unsupported_tensor(value)) {
-    throw input_error("'{}.{}' is {}; --only model leaves it out", name, slot, explain_unsupported_tensor(value));
+    optimizer.unsupported = fmt::format("'{}.{}' is {}", name, slot, explain_unsupported_tensor(value));
+    return;
   }
   if (const Value plain = number_of_numpy_scalar(value).value_or(value); plain.is_number()) {
     Tensor& tensor = optimizer.tensors.emplace_back(tensor_of_number(plain, catalog));
@@ -123,6 +123,18 @@ void add_plain_slot(Optimizer& optimizer, const std::string& name, const std::st
   Value slots = optimizer.other_slots.has(name) ? optimizer.other_slots.at(name) : Value::dict();
   slots.set(slot, value);
   optimizer.other_slots.set(name, slots);
+}
+
+std::optional<std::string> nested_state_in(const Optimizer& optimizer, const Checkpoint& checkpoint) {
+  for (const auto& [position, path] : paths_of_tensors(optimizer.other_slots)) {
+    if (!checkpoint.attached.at(position).shape.empty()) return path;
+  }
+  return std::nullopt;
+}
+
+void require_supported_optimizer(const Checkpoint& checkpoint) {
+  if (const std::string& why = checkpoint.main().optimizer().unsupported; !why.empty())
+    throw input_error("has an unsupported optimizer: {}; --only model reads the weights", why);
 }
 
 }  // namespace reshard

@@ -50,4 +50,11 @@ struct SavedOptimizer {
 void add_plain_slot(Optimizer& optimizer, const std::string& name, const std::string& slot, const Value& value,
                     Catalog& catalog);
 
+/// The first array that lies deeper in a parameter's state than its slots, if there is one. Nothing tells how to cut
+/// it.
+[[nodiscard]] std::optional<std::string> nested_state_in(const Optimizer& optimizer, const Checkpoint& checkpoint);
+
+/// Throws, and says what does work, if the checkpoint has an optimizer that could not be read.
+void require_supported_optimizer(const Checkpoint& checkpoint);
+
 }  // namespace reshard

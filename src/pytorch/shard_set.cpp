@@ -51,6 +51,17 @@ Value read_common(Source& source, const SourceFile& file, const ShardSplitter& s
   });
 }
 
+/// A DTensor's mesh keeps its ranks in a tensor, which is the only kind that the common tree does not show.
+void set_meshes_aside(const ShardArchive& shard, Catalog& catalog) {
+  std::vector<bool> is_shown(shard.stored.views.size());
+  for (const size_t view : shard.common_views) is_shown[view] = true;
+  for (const ShardPart& part : shard.parts) is_shown[part.local.view] = true;
+  for (size_t i = 0; i < is_shown.size(); ++i) {
+    const View& view = shard.stored.views[i];
+    if (!is_shown[i] && is_integral(view.dtype)) catalog.set_aside.emplace(view.record, Fate::padding);
+  }
+}
+
 std::string describe_missing(const std::map<int64_t, size_t>& present, int64_t world) {
   constexpr size_t most = 8;
   std::vector<std::string> missing;
@@ -84,6 +95,7 @@ ShardSet::ShardSet(Source& source, std::vector<ShardArchive> shards, const Shard
                        difference.value_or("in the order of its entries"));
     }
     shard.stored.move_into(source.catalog());
+    if (shard.widest_mesh != 0) set_meshes_aside(shard, source.catalog());
   }
 }
 
@@ -105,12 +117,13 @@ uint64_t ShardSet::digest(size_t shard, const View& view) const {
   return hash_of(to_string(view.shape) + to_string(view.strides_bytes), hash);
 }
 
-bool ShardSet::is_replicated(const Value& tensor) const {
-  const uint64_t first = digest(0, view(0, tensor));
-  for (size_t shard = 1; shard < size(); ++shard) {
-    if (digest(shard, view(shard, tensor)) != first) return false;
+Tensor ShardSet::replicated(const Value& tensor, const std::string& name) const {
+  Tensor first = Tensor::of(name, view(0, tensor));
+  for (size_t shard = 1; shard < size() && first.count() != 0; ++shard) {
+    const View& copy = view(shard, tensor);
+    first.replicas.emplace_back(copy, Dims(copy.shape.size(), 0));
   }
-  return true;
+  return first;
 }
 
 Tensor ShardSet::counter(const Value& tensor, const std::string& name) const {

@@ -62,8 +62,12 @@ class ShardSet {
 
   /// What one file has for a tensor of the common tree.
   [[nodiscard]] const View& view(size_t shard, const Value& tensor) const;
-  /// Whether the stored checksums show that all the files have the same content for it.
-  [[nodiscard]] bool is_replicated(const Value& tensor) const;
+  /// The first file's copy, with those of the others as its replicas.
+  [[nodiscard]] Tensor replicated(const Value& tensor, const std::string& name) const;
+  /// Gives a fate to one file's record of it, which counts unless a tensor of the checkpoint uses that.
+  void set_aside(size_t shard, const Value& tensor, Fate fate) const {
+    catalog_.set_aside.emplace(view(shard, tensor).record, fate);
+  }
   /// The first file's copy of a counter. Throws if another file has a different value, as one from another step does.
   [[nodiscard]] Tensor counter(const Value& tensor, const std::string& name) const;
 
@@ -75,12 +79,12 @@ class ShardSet {
                   const std::function<Value(const Value& key, const Value& value)>& rename = nullptr) const;
 
  private:
-  ShardSet(const Catalog& catalog, Value common) : catalog_(catalog), common_(std::move(common)) {}
+  ShardSet(Catalog& catalog, Value common) : catalog_(catalog), common_(std::move(common)) {}
 
   /// A hash of the content, which differs between shards unless a checksum shows that the content does not.
   [[nodiscard]] uint64_t digest(size_t shard, const View& view) const;
 
-  const Catalog& catalog_;
+  Catalog& catalog_;
   std::vector<ShardArchive> shards_;
   Value common_;
 };

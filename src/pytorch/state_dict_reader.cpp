@@ -151,6 +151,23 @@ std::optional<std::vector<std::string>> names_of_ids(const StateDictReader& read
   return names_from_model(reader, saved, options);
 }
 
+/// Its file has passed all checks by now, so an optimizer that is not of torch's usual form is strange and not damaged.
+std::optional<std::string> why_unsupported(const Value& state_dict) {
+  try {
+    for (const SavedOptimizer::Parameter& parameter : SavedOptimizer(state_dict).parameters) {
+      const auto is_named = [](const Value::Entry& slot) { return slot.first.is_text(); };
+      if (!parameter.slots.is_none() &&
+          !(parameter.slots.is_dict() && std::ranges::all_of(parameter.slots.entries(), is_named)))
+        return fmt::format("the state of parameter {} is {}, and no dict of named slots", describe(parameter.key),
+                           describe(parameter.slots));
+    }
+  } catch (const Error& error) {
+    if (!is_bad_input(error)) throw;
+    return error.problem();
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> parameter_names(const StateDictReader& reader, const SavedOptimizer& saved,
                                          const ReadOptions& options) {
   std::vector<std::string> names;
@@ -199,6 +216,10 @@ Value StateDictReader::take_model(const Value& state_dict) const {
 }
 
 Value StateDictReader::take_optimizer(const Value& state_dict, const ReadOptions& options) const {
+  if (std::optional<std::string> why = why_unsupported(state_dict)) {
+    checkpoint.main().optimizer() = {.unsupported = std::move(*why)};
+    return Value::dict();
+  }
   const SavedOptimizer saved(state_dict);
   const std::vector<std::string> names = parameter_names(*this, saved, options);
   Optimizer& optimizer = checkpoint.main().optimizer();

@@ -65,8 +65,9 @@ std::optional<TreePath> locate_optimizer(const Value& root, Notes& notes) {
       search_tree(root, [](const Value& part, const TreePath&) { return is_optimizer_state_dict(part); });
   if (found.empty()) return std::nullopt;
   if (found.size() > 1) {
-    notes.remark("of the optimizers {}, the first is converted and the others travel as they are; see --optimizer-key",
-                 list_paths(found));
+    notes.remark(
+        "of the optimizers {}, the first is the main one, and the others stay in the state; see --optimizer-key",
+        list_paths(found));
   }
   return found.front();
 }

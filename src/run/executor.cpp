@@ -105,7 +105,7 @@ void Executor::run(Job& job) {
 }
 
 void Executor::add_readings(std::span<const Reading> readings) {
-  for (const Reading& reading : readings) workers_.front().ledger.add(reading);
+  for (const Reading& reading : readings) workers_.front().reading_log.add(reading);
 }
 
 void Executor::run_alone(size_t count, int64_t total_bytes, const Body& body) {
@@ -125,13 +125,14 @@ std::vector<Reading> Executor::readings_to_check(Scope scope) {
   Group& group = inputs_.group;
   std::vector<std::vector<Reading>> by_checker(group.size());
   for (Worker& worker : workers_) {
-    for (Ledger* ledger : {&worker.ledger, &worker.reader.ledger()}) {
-      for (const Reading& reading : ledger->take()) by_checker[routing_.checker_of(reading.record)].push_back(reading);
+    for (ReadingLog* reading_log : {&worker.reading_log, &worker.reader.reading_log()}) {
+      for (const Reading& reading : reading_log->take())
+        by_checker[routing_.checker_of(reading.record)].push_back(reading);
     }
   }
   std::vector<std::string> messages;
   for (auto& readings : by_checker) messages.push_back(pack(std::exchange(readings, {})));
-  Ledger mine;
+  ReadingLog mine;
   for (const std::string& message : group.all_to_all(std::move(messages))) {
     for (const Reading& reading : unpack<std::vector<Reading>>(message)) mine.add(reading);
   }

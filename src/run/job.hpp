@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "plan/transfer.hpp"
-#include "run/ledger.hpp"
+#include "run/reading_log.hpp"
 
 namespace reshard {
 

@@ -64,9 +64,9 @@ void Progress::add(Progress more) {
 
 void Progress::compact() {
   for (FileProgress& file : files) file.compact();
-  Ledger ledger;
-  for (const Reading& reading : readings) ledger.add(reading);
-  readings = ledger.take();
+  ReadingLog reading_log;
+  for (const Reading& reading : readings) reading_log.add(reading);
+  readings = reading_log.take();
 }
 
 int64_t Progress::done_bytes() const {

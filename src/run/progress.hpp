@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "run/ledger.hpp"
+#include "run/reading_log.hpp"
 #include "run/seal.hpp"
 
 namespace reshard {

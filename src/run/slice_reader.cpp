@@ -11,7 +11,7 @@ namespace {
 
 using SliceLoops = std::span<const Slice::Loop>;
 
-/// Shorter strided reads are not booked, or the ledger would grow with the data. The check reads them again.
+/// Shorter strided reads are not booked, or the log would grow with the data. The check reads them again.
 constexpr int64_t booked_from_bytes = 32 * kib;
 
 /// The bytes from the first that the loops touch to the last, if no gap between them is worth a separate call.
@@ -50,7 +50,7 @@ void SliceReader::read(std::span<SliceRead> reads) {
     } else if (loops.empty()) {
       runs.push_back(&request);
     } else {
-      if (catalog_.records[slice.record].crc != 0) ledger_.add({slice.record});
+      if (catalog_.records[slice.record].crc != 0) reading_log_.add({slice.record});
       if (loops.size() == 1) {
         columns.push_back(&request);
       } else {
@@ -128,7 +128,7 @@ void SliceReader::read_runs(std::vector<SliceRead*> runs) {
     const Slice& slice = run->slice;
     if (catalog_.records[slice.record].crc == 0 || run->is_for_another) continue;
     run->crc = crc32_of({run->into, static_cast<size_t>(slice.run_bytes)});
-    ledger_.add({slice.record, *run->crc, {slice.offset_bytes, slice.offset_bytes + slice.run_bytes}});
+    reading_log_.add({slice.record, *run->crc, {slice.offset_bytes, slice.offset_bytes + slice.run_bytes}});
   }
 }
 
@@ -166,7 +166,7 @@ void SliceReader::read_file(FileId file, int64_t offset, std::span<const std::sp
       memory->copy(into.data(), into.size(), at);
       return;
     }
-    if (catalog_.records[input].crc != 0) ledger_.add({input});
+    if (catalog_.records[input].crc != 0) reading_log_.add({input});
     read_range(input, {at, at + std::ssize(into)}, into.data());
   };
   for (const std::span<char> buffer : buffers)
@@ -178,7 +178,7 @@ void SliceReader::read_range(RecordId record, Range range, char* into) {
   const std::span<char> bytes(into, static_cast<size_t>(range.size()));
   read_file(stored.file, stored.base + range.begin, {&bytes, 1});
   if (stored.crc != 0 && (range.size() >= booked_from_bytes || range.size() == stored.length)) {
-    ledger_.add({record, crc32_of({into, bytes.size()}), range});
+    reading_log_.add({record, crc32_of({into, bytes.size()}), range});
   }
 }
 

@@ -8,7 +8,7 @@
 #include "plan/transfer.hpp"
 #include "run/bands.hpp"
 #include "run/cursor_cache.hpp"
-#include "run/ledger.hpp"
+#include "run/reading_log.hpp"
 #include "storage/input_files.hpp"
 
 namespace reshard {
@@ -41,7 +41,7 @@ class SliceReader {
   /// Reads a range of a record only for its CRC.
   [[nodiscard]] uint32_t crc_of(RecordId record, Range range);
 
-  [[nodiscard]] Ledger& ledger() { return ledger_; }
+  [[nodiscard]] ReadingLog& reading_log() { return reading_log_; }
 
  private:
   [[nodiscard]] bool serve_from_band(const SliceRead& request) const;
@@ -58,7 +58,7 @@ class SliceReader {
   Bands bands_;
   CursorCache cursors_;
   bool has_renewed_bands_ = false;
-  Ledger ledger_;
+  ReadingLog reading_log_;
   Buffer window_;
 };
 

@@ -49,8 +49,8 @@ void Worker::take_in(const Transfer& transfer, char* arrived, char* target, Bloc
 }
 
 void Worker::finish(Job& job, size_t task, std::span<char> bytes, BlockChecksums checksums) {
-  std::ranges::copy(reader.ledger().take(), std::back_inserter(checksums.readings));
-  for (const Reading& reading : checksums.readings) ledger.add(reading);
+  std::ranges::copy(reader.reading_log().take(), std::back_inserter(checksums.readings));
+  for (const Reading& reading : checksums.readings) reading_log.add(reading);
   job.finish(task, bytes, std::move(checksums));
 }
 

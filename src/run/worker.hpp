@@ -23,7 +23,7 @@ class Worker {
 
   SliceReader reader;
   Buffer block;
-  Ledger ledger;  ///< Of the tasks that it has finished.
+  ReadingLog reading_log;  ///< Of the tasks that it has finished.
 
  private:
   const Catalog& catalog_;

@@ -18,6 +18,8 @@ struct ReadOptions {
   std::vector<std::string> optimizer_names;
   Value rules;         ///< The user's split rules: a parsed file, the name of a built-in set, or None.
   Value param_shapes;  ///< For FSDP's flat parameters, a dict from name to shape; or None.
+  /// Where the ranks' copies of a parameter or of its optimizer state differ, take the first and do not refuse.
+  bool takes_first_copy = false;
   /// The tensors will only be listed. A reader need not unpack compressed ones, and may then say anything of their
   /// bytes.
   bool only_listed = false;

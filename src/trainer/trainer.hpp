@@ -34,6 +34,7 @@ struct Trainer {
 
   const char* model_folder = nullptr;  ///< The sub-folder of the model, if each part has its own.
   const char* optimizer_folder = nullptr;
+  Names weight_files;     ///< Exact names of what it resumes from, where a model folder's weights are only an export.
   Names optimizer_files;  ///< Exact names, beside a model folder's weights.
   Names part_folders;     ///< Any other folders without which a checkpoint is not whole.
 };

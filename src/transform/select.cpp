@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "pytorch/saved_optimizer.hpp"
+#include "pytorch/tensor_tree.hpp"
 #include "transform/naming.hpp"
 
 namespace reshard {
 namespace {
 
 void keep_only(Checkpoint& checkpoint, Parts parts) {
+  if (parts != Parts::model) require_supported_optimizer(checkpoint);
   if (parts == Parts::all) return;
   if (parts == Parts::model) {
     if (checkpoint.main().tensors.empty()) throw input_error("has no model, which --only model asks for");
@@ -19,6 +22,8 @@ void keep_only(Checkpoint& checkpoint, Parts parts) {
     checkpoint.main().extras = Value::dict();
   }
   checkpoint.main().working_copies.clear();
+  for (const Part& further : std::span(checkpoint.parts).subspan(1))
+    checkpoint.notes.dropped("the further model '{}', which --model-key can choose", to_string(further.place.path));
   checkpoint.drop_state();
   checkpoint.shard_state.clear();
   std::erase_if(checkpoint.side_files,
@@ -58,8 +63,34 @@ void rename(Checkpoint& checkpoint, const std::string& text) {
   change_names(checkpoint, [&](const std::string& name) { return renaming.apply(name).value_or(name); });
 }
 
+/// The scales and zero points that lie in one module with a weight of few bits, each with that weight.
+std::map<std::string, const Tensor*> scales_in(const Part& part) {
+  const auto module_of = [](const std::string& name) { return name.substr(0, name.rfind('.') + 1); };
+  std::map<std::string, const Tensor*> narrow_weights;
+  for (const Tensor& tensor : part.tensors) {
+    if (!is_castable(tensor.dtype) && tensor.shape.size() > 1) narrow_weights.emplace(module_of(tensor.name), &tensor);
+  }
+  std::map<std::string, const Tensor*> scales;
+  for (const Tensor& tensor : narrow_weights.empty() ? std::span<const Tensor>() : part.tensors) {
+    if (!matches_glob("*@(scale|scales|scale_inv|scale_2|absmax|quant_map|SCB|zeros|zero_point)", tensor.name))
+      continue;
+    for (const std::string& module :
+         {module_of(tensor.name), module_of(tensor.name.substr(0, tensor.name.rfind('.')))}) {
+      if (narrow_weights.contains(module)) scales.emplace(tensor.name, narrow_weights.at(module));
+    }
+  }
+  return scales;
+}
+
 void cast_models(Checkpoint& checkpoint, DType dtype) {
   for (Part& part : checkpoint.parts) {
+    if (const auto scales = scales_in(part); !scales.empty()) {
+      const auto& [scale, weight] = *scales.begin();
+      throw input_error(
+          "is quantised: '{}' is {}, with the scale '{}', so --dtype would make another model of it; dequantise it "
+          "first, or leave --dtype out",
+          weight->name, name_of(weight->dtype), scale);
+    }
     for (Tensor& tensor : part.tensors) {
       if (is_castable(tensor.dtype) || is_float8(tensor.dtype)) tensor.dtype = dtype;
     }
@@ -76,9 +107,10 @@ void select(const Selection& selection, Checkpoint& checkpoint) {
 }
 
 void cast_to_training_dtype(Checkpoint& checkpoint, std::string_view other_way) {
+  const auto scales = scales_in(checkpoint.main());
   for (Tensor& tensor : checkpoint.main().tensors) {
     const DType dtype = checkpoint.training_dtype.value_or(tensor.dtype);
-    if (!is_castable(tensor.dtype) || tensor.dtype == dtype) continue;
+    if (!is_castable(tensor.dtype) || tensor.dtype == dtype || scales.contains(tensor.name)) continue;
     checkpoint.notes.remark("{} tensors are cast to {}, which the job trained in; {}", name_of(tensor.dtype),
                             name_of(dtype), other_way);
     tensor.dtype = dtype;

@@ -6,6 +6,7 @@
 #include "formats/shared/dcp/folders.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
+#include "pytorch/replicas.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "storage/path.hpp"
@@ -68,10 +69,32 @@ void join_ranks(Source& source, const SourceFiles& files, const TreePlaces& plac
       return path && find_at(root, *path) != nullptr ? *find_at(root, *path) : Value();
     };
     const Value batch = root.get("state").get("timestamp").get("Timestamp").get("batch");
+    Value others = Value::dict();
+    const Value rest = without_part(without_part(root, places.model.value_or(TreePath{"rng"})),
+                                    places.optimizer.value_or(TreePath{"rng"}));
+    for (const auto& [view, path] : paths_of_tensors(rest.without({"rng"}))) others.set(path, Value::tensor(view));
     return ShardSplit{
-        Value::dict({{"model", part(places.model)}, {"optimizer", part(places.optimizer)}, {"batch", batch}}), Value()};
+        Value::dict({{"model", part(places.model)}, {"optimizer", part(places.optimizer)}, {"batch", batch}}), others};
   };
-  const TensorTree joined = join_shards(ShardSet(source, read_shard_archives(source, files, split), split), notes);
+  const ShardSet shards(source, read_shard_archives(source, files, split), split);
+  std::set<std::string> differing;
+  for (size_t rank = 1; rank < shards.size(); ++rank) {
+    for (const auto& [path, tensor] : shards.own(rank).entries()) {
+      const auto of_rank = [&, &key = path](size_t one) {
+        return Tensor::of("", shards.archive(one).stored.views.at(shards.own(one).at(key).as_tensor()));
+      };
+      // The ledger refuses a tensor that rank 0 lacks.
+      if (!shards.own(0).has(path) ||
+          have_equal_content(of_rank(0).pieces, of_rank(rank).pieces, source.catalog()) == true)
+        continue;
+      set_aside(of_rank(rank), Fate::dropped, source.catalog());
+      differing.insert(path.as_text());
+    }
+  }
+  if (!differing.empty())
+    notes.dropped("all but the first rank's values of {}, which differ between the ranks",
+                  list_some(std::vector(differing.begin(), differing.end())));
+  const TensorTree joined = join_shards(shards);
   const Value parts = rewrite(joined.root, [&](const Value& part) {
     return part.is_tensor() ? std::optional(tree.add(joined.tensors[part.as_tensor()])) : std::nullopt;
   });

@@ -62,9 +62,7 @@ Checkpoint read_safetensors_shards(Source& source, const SourceFiles& files) {
       }
     });
   }
-  std::vector<std::string> differing;
-  for (Tensor& tensor : checkpoint.main().tensors) finish_with_replicas(tensor, source.catalog(), differing);
-  note_differing_copies(checkpoint.notes, differing);
+  for (Tensor& tensor : checkpoint.main().tensors) finish_with_replicas(tensor, source.catalog());
   checkpoint.notes.unchecked(
       "the files record neither whole shapes nor the number of shards, so any after shard {} would not be missed",
       checkpoint.shards);

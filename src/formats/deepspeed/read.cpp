@@ -64,6 +64,7 @@ const Format format{.name = zero::format_name,
                     .kind = Format::Kind::sharded,
                     .detect = detect,
                     .read = read,
-                    .writer = {.lay_out = lay_out, .settings = settings, .run_pointers = run_pointers}};
+                    .writer = {.lay_out = lay_out, .settings = settings, .run_pointers = run_pointers},
+                    .has_ranks_by_name = true};
 
 }  // namespace reshard::deepspeed

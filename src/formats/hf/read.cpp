@@ -49,7 +49,11 @@ const SourceFile* first_file(Source& source) {
   return nullptr;
 }
 
-Weights find_weights(Source& source) {
+Weights find_weights(Source& source, Parts parts) {
+  for (const char* name : of_all_trainers(&Trainer::weight_files)) {
+    const SourceFile* file = source.find(name);
+    if (file != nullptr && parts != Parts::model) return {{file}};
+  }
   const SourceFile& first = *first_file(source);
   Weights weights = first.name.ends_with(".json") ? follow_index(source, first) : Weights{{&first}};
   weights.are_safetensors = contains(first.name, ".safetensors");
@@ -111,7 +115,7 @@ bool detect(Source& source, const ReadOptions& /*options*/) {
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
-  const Weights weights = find_weights(source);
+  const Weights weights = find_weights(source, options.parts);
   Checkpoint checkpoint;
   const TensorTree tree = read_weights(source, weights);
   const KeyStyle style{.is_final = source.wrote(*weights.files.front())};

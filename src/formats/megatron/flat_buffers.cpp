@@ -79,6 +79,10 @@ void take_coalesced(std::vector<RankSlice>& slices, int stage, const Args& args,
     throw input_error(
         "expected coalesced buckets, as Megatron saves since 0.7, found {}; --only model reads the weights",
         describe(saved));
+  for (const auto& [key, value] : saved.entries()) {
+    if (!key.is_integer() && key != "buckets_coalesced")
+      throw input_error("has {}, which is unsupported; --only model reads the weights", describe(key));
+  }
   const std::vector<Buffer> buffers = buffers_of(slices, stage, args);
   check_length("a count of buffers", std::ssize(buffers), saved.entries().size() - 1);
   for (size_t i = 0; i < buffers.size(); ++i) {
@@ -138,7 +142,8 @@ Value add_flat(TorchWriter& archive, std::span<const Bucket> buckets, const std:
     }
     regions.push_back(TorchWriter::gap(bucket.length - end));
   }
-  return archive.add(DType::float32, {length_of(buckets)}, std::move(regions));
+  const DType dtype = slices.empty() ? DType::float32 : slices.front().slot(slot).dtype;
+  return archive.add(dtype, {length_of(buckets)}, std::move(regions));
 }
 
 int64_t length_of(std::span<const Bucket> buckets) {

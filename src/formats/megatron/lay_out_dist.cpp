@@ -140,7 +140,7 @@ class Writer {
                        (i + 1 == bucket.starts.size() ? bucket.length : bucket.starts[i + 1].second) - start};
       if (own.length == 0) continue;
       for (const char* slot : flat_slots) {
-        items_->add_chunk(key + slot, DType::float32, {bucket.length}, {{start}, {own.length}}, file,
+        items_->add_chunk(key + slot, slices->front().slot(slot).dtype, {bucket.length}, {{start}, {own.length}}, file,
                           [=](TorchWriter& archive) { return add_flat(archive, {&own, 1}, *slices, slot); });
       }
     }

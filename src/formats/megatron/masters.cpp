@@ -1,11 +1,12 @@
 #include "formats/megatron/masters.hpp"
 
+#include "formats/megatron/remainders.hpp"
 #include "formats/megatron/slices.hpp"
 #include "pytorch/master_check.hpp"
 
 namespace reshard::megatron {
 
-void check_masters(const Checkpoint& checkpoint, Source& source) {
+void check_masters(Checkpoint& checkpoint, const Args& args, Source& source) {
   const TensorIndex model(checkpoint.main().tensors);
   std::vector<MasterAndWeight> pairs;
   for (const Tensor& master : checkpoint.main().optimizer().tensors) {
@@ -13,26 +14,54 @@ void check_masters(const Checkpoint& checkpoint, Source& source) {
     if (master.slot == master_slot && weight != nullptr && weight->shape == master.shape)
       pairs.push_back({&master, weight});
   }
+  // The args do not tell whether the job's Transformer Engine was new enough to keep remainders.
+  if ((args.all.empty() || args.is_set("use_precision_aware_optimizer")) && are_remainders(pairs, source)) {
+    checkpoint.native.set("remainders", true);
+    checkpoint.notes.remark(
+        "the master weights are joined from the weights and the precision-aware optimizer's remainders");
+    return;
+  }
   check_masters(pairs, source,
                 "the optimizer is from another save, is damaged, or is not arranged as reshard works out; --only model "
                 "reads the weights");
 }
 
-void promote_masters(Checkpoint& checkpoint) {
+void promote_masters(Checkpoint& checkpoint, Catalog& catalog) {
+  std::map<std::string, Tensor> joined;
   const TensorIndex slots(checkpoint.main().optimizer().tensors);
   for (Tensor& tensor : checkpoint.main().tensors) {
     const Tensor* master = slots.find(tensor.first_name() + "." + master_slot);
     if (master == nullptr) continue;
+    if (checkpoint.native.has("remainders") && tensor.dtype != DType::float32) {
+      if (!joined.contains(master->name)) joined[master->name] = master_from(tensor, *master, catalog);
+      master = &joined.at(master->name);
+    }
     if (tensor.tied_to.empty() && tensor.dtype != master->dtype) checkpoint.main().working_copies.push_back(tensor);
+    if (tensor.dtype == master->dtype) set_aside(tensor, Fate::working_copy, catalog);
     tensor.take_values_of(*master);
   }
   std::erase_if(checkpoint.main().optimizer().tensors, [](const Tensor& tensor) { return tensor.slot == master_slot; });
 }
 
-void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters) {
+void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters, bool has_flat_buckets, Catalog& catalog) {
+  const bool has_remainders = optimizer_has_masters && checkpoint.native.has("remainders");
   const TensorIndex copies(checkpoint.main().working_copies);
   for (Tensor& tensor : checkpoint.main().tensors) {
     if (!is_parameter(tensor.name) || !is_castable(tensor.dtype)) continue;
+    if (has_remainders) {
+      if (tensor.dtype != DType::float32)
+        throw input_error(
+            "expected a float32 master weight for '{}', of which the precision-aware optimizer keeps the low half, "
+            "found {}",
+            tensor.name, name_of(tensor.dtype));
+      if (tensor.tied_to.empty())
+        checkpoint.main()
+            .optimizer()
+            .tensors.emplace_back(remainder_of(tensor, has_flat_buckets ? DType::int16 : DType::float32, catalog))
+            .slot = master_slot;
+      tensor.take_values_of(weight_of(tensor, catalog));
+      continue;
+    }
     if (optimizer_has_masters && tensor.tied_to.empty())
       checkpoint.main().optimizer().tensors.emplace_back(tensor).slot = master_slot;
     const Tensor* copy = copies.find(tensor.first_name());

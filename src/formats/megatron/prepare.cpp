@@ -24,7 +24,7 @@ void adopt(Checkpoint& checkpoint, const Value& args) {
   checkpoint.native.set("args", args);
 }
 
-void prepare_optimizer(Checkpoint& checkpoint, Args& args, Catalog& catalog) {
+void prepare_optimizer(Checkpoint& checkpoint, Args& args, bool has_flat_buckets, Catalog& catalog) {
   const bool has_optimizer = !checkpoint.main().optimizer().empty();
   args.all.set("no_save_optim", has_optimizer ? Value() : Value(true));
   const auto is_megatrons = [](const ParameterGroup& group) { return group.options.has("wd_mult"); };
@@ -36,7 +36,7 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, Catalog& catalog) {
                        checkpoint.main().optimizer().other_slots);
   const JobGroups groups(checkpoint, Grid(args), catalog);
   if (has_optimizer) args.all.set("use_distributed_optimizer", groups.is_distributed);
-  demote_masters(checkpoint, has_optimizer && groups.has_masters);
+  demote_masters(checkpoint, has_optimizer && groups.has_masters, has_flat_buckets, catalog);
 }
 
 /// Megatron itself restores it only on the same grid. With experts, the two layouts count through different ranks.
@@ -72,6 +72,12 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     throw usage_error(
         "Megatron's checkpoints load at any data-parallel size; in place of --shards, give --tp, --pp and --ep");
 
+  for (const char* key : {"moe_mlp_glu_interleave_size", "moe_shared_expert_glu_interleave_size"}) {
+    if (old.get(key).is_integer() && (Grid(args).tp != Grid(old).tp || Grid(args).etp != Grid(old).etp))
+      throw input_error(
+          "has the setting '{}', with which another tensor-parallel size is unsupported; --pp and --ep can change",
+          key);
+  }
   const int64_t rows = family::vocabulary_rows(checkpoint);
   if (vocabulary > rows)
     throw usage_error("expected a vocabulary of at most the {} rows of the embedding, found {}", rows,
@@ -93,7 +99,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     if (!old.get("fp8").is_none()) checkpoint.notes.dropped("the FP8 scales, which local layers do not have");
     checkpoint.main().extras = Value::dict();
   }
-  prepare_optimizer(checkpoint, args, target.catalog);
+  prepare_optimizer(checkpoint, args, layout == "dist-flat", target.catalog);
   prepare_rng(checkpoint, args, layout == "legacy");
   if (layout != "legacy") args.all.set("dist_ckpt_optim_fully_reshardable", layout == "dist");
   checkpoint.native.set("args", args.all);

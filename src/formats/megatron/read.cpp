@@ -94,6 +94,7 @@ const Format format{
     .facts_of = facts_of,
     .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings, .run_pointers = run_pointers},
     .dialect = family::Dialect::megatron,
-    .holds_slices = true};
+    .holds_slices = true,
+    .has_ranks_by_name = true};
 
 }  // namespace reshard::megatron

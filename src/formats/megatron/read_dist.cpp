@@ -35,6 +35,7 @@ class DistReader {
 
   Saved read(const ReadOptions& options) {
     Checkpoint& checkpoint = saved_.checkpoint;
+    set_aside(common_.root.get("rerun_state_machine"), common_.tensors, Fate::dropped, catalog_);
     Value unknown = Value::dict();
     bool has_optimizer = false;
     for (const auto& [key, value] : items_.root.entries()) {
@@ -45,6 +46,7 @@ class DistReader {
         add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.main().tensors);
       } else if (const auto object = Stacked::of_object(text); !object || !take_object(*object, value.item(0))) {
         unknown.set(object ? object->key : text, {});
+        set_aside(value, items_.tensors, Fate::dropped, catalog_);
       }
     }
     note_dropped_entries(checkpoint.notes, "items that belong to the ranks that saved them", unknown);
@@ -83,7 +85,11 @@ class DistReader {
 
   void take_rng() {
     Checkpoint& checkpoint = saved_.checkpoint;
-    if (rng_.empty() || std::ssize(rng_) != count_of(rng_shape_)) return;
+    if (rng_.empty()) return;
+    if (std::ssize(rng_) != count_of(rng_shape_)) {
+      for (const auto& entry : rng_) set_aside(entry.second, items_.tensors, Fate::dropped, catalog_);
+      return checkpoint.notes.dropped("the RNG state, which not all ranks have saved");
+    }
     for (const auto& entry : rng_)
       checkpoint.shard_state.push_back(Value::dict({{"rng_state", items_.attach_to(checkpoint, entry.second)}}));
     checkpoint.native.set("rng_shape", Value::list_of(rng_shape_));
@@ -92,13 +98,25 @@ class DistReader {
   void take_optimizer(const ReadOptions& options) {
     const std::vector<Value> parts = chained(common_.root.at("optimizer"));
     const Value form = parts.front().get("param_state_sharding_type");
+    set_steps_aside(common_, common_.root.at("optimizer"), catalog_);
+    for (const auto& [key, value] : items_.root.entries()) {
+      const std::string text = without_chain(key.as_text());
+      if (!text.starts_with("optimizer.") || text.starts_with(slots_prefix)) continue;
+      if (!value.is_tensor()) {
+        set_steps_aside(items_, value, catalog_);
+      } else if (matches_glob("*.bucket_idx_+([0-9]).@(param|exp_avg|exp_avg_sq)", text)) {
+        set_aside(value, items_.tensors, Fate::padding,
+                  catalog_);  // The gaps between parameters are chunks of their own.
+      } else {
+        return saved_.leave_out_optimizer(
+            fmt::format("it has the item {}, which reshard does not know", describe(key)));
+      }
+    }
     saved_.checkpoint.native.set("optimizer", form.is_none() ? "plain" : "distributed");
     if (form == "dp_reshardable" || form == "dp_zero_gather_scatter")
       return take_flat(parts.size(), form == "dp_reshardable", options);
     if (!form.is_none() && form != "fully_reshardable" && form != "fully_sharded_model_space")
-      throw input_error(
-          "has an optimizer of the sharding type {}, which reshard does not read; --only model reads the weights",
-          describe(form));
+      return saved_.leave_out_optimizer(fmt::format("it has the sharding type {}", describe(form)));
     for (const Value& part : parts) {
       saved_.take_groups(common_, part, catalog_);
       const Value step = inner_state_dict(part).get("state").get("common_step");
@@ -125,8 +143,7 @@ class DistReader {
   void take_flat(size_t optimizers, bool has_buckets, const ReadOptions& options) {
     Checkpoint& checkpoint = saved_.checkpoint;
     if (saved_.args.all.empty())
-      throw input_error(
-          "has a flat optimizer, but no args that tell how the model was split; --only model reads the weights");
+      return saved_.leave_out_optimizer("it is flat, and there are no args that tell how the model was split");
     const std::vector<Chain> chains = chains_of(Grid(saved_.args));
     if (optimizers != chains.size())
       throw input_error("expected {}, found {}; --only model reads the weights",
@@ -135,7 +152,13 @@ class DistReader {
     model.main().tensors = checkpoint.main().tensors;
     add_tied_output(model, saved_.args);
     const Distribution distribution(model, options.rules);
-    distribution.require_order("--only model");
+    if (!distribution.has_order()) {
+      const auto unknown = std::ranges::find(distribution.entries(), nullptr, &Distribution::Entry::rule);
+      return saved_.leave_out_optimizer(fmt::format(
+          "it is flat, and the model is not Megatron's GPT{}, so the places of its state cannot be told",
+          unknown == distribution.entries().end() ? "" : fmt::format(", which has no '{}'", unknown->tensor->name)));
+    }
+
     Checkpoint joined;
     for (size_t c = 0; c < chains.size(); ++c) {
       const std::vector<Rank> holders = holders_of(chains[c], distribution.grid);
@@ -177,7 +200,7 @@ class DistReader {
 Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options) {
   Notes notes;
   dcp::SavedTree items(source, folder, false, notes);
-  items.locate_tensors(std::nullopt, options.only_listed, notes);
+  items.locate_tensors({}, options, notes);
   const TensorTree common = read_common(source, folder, items.tree);
   Saved saved = DistReader(items.tree, common, source.catalog()).read(options);
   saved.checkpoint.notes.add(notes);

@@ -70,7 +70,11 @@ class LegacyReader {
   }
 
   Saved read(const ReadOptions& options) {
-    for_each_rank([&](Rank, RankFile& own) { check_belongs(own); });
+    for_each_rank([&](Rank, RankFile& own) {
+      check_belongs(own);
+      set_steps_aside(own.tree, own.tree.root.get("optimizer"), source_.catalog());
+      set_aside(own.tree.root.get("rerun_state_machine"), own.tree.tensors, Fate::dropped, source_.catalog());
+    });
     count_layers();
     for_each_rank([&](Rank rank, RankFile& own) { take_slices(rank, own); });
     refuse_copies();
@@ -159,8 +163,13 @@ class LegacyReader {
           slice.is_shared = shares && (whole == embedding_name || whole == output_name);
         } else if (!name.expert && name.rest.starts_with("mlp.experts.")) {
           if (!saved_.args.get("fp8").is_none()) saved_.checkpoint.notes.dropped("the FP8 scales of grouped experts");
+          set_aside(value, own.tree.tensors, Fate::dropped, source_.catalog());
         } else if (rank.tp == 0 && (name.expert || rank.ep == 0)) {
           saved_.checkpoint.main().extras.set(whole, own.tree.attach_to(saved_.checkpoint, value));
+        } else {
+          if (!saved_.args.get("fp8").is_none())
+            saved_.checkpoint.notes.dropped("the FP8 scales of all ranks but the first of each stage");
+          set_aside(value, own.tree.tensors, Fate::dropped, source_.catalog());
         }
       }
     }

@@ -24,7 +24,8 @@ void set_copies_aside(std::vector<Tensor>& tensors) {
         tensors, [&](const Tensor& tensor) { return tensor.name == embedding_name && tensor.slot == copy.slot; });
     if (first == tensors.end() || first->shape != copy.shape || first->dtype != copy.dtype)
       throw input_error("ties '{}' to the embedding, which is not like it", copy.key());
-    first->replicas.insert(first->replicas.end(), copy.pieces.begin(), copy.pieces.end());
+    for (const auto* pieces : {&copy.pieces, &copy.replicas})
+      first->replicas.insert(first->replicas.end(), pieces->begin(), pieces->end());
   }
   std::erase_if(tensors, [](const Tensor& tensor) { return tensor.name == output_name; });
 }
@@ -87,6 +88,11 @@ bool Saved::read_for_optimizer(const ReadOptions& options, const std::function<v
   return false;
 }
 
+void Saved::leave_out_optimizer(std::string why) {
+  checkpoint.main().optimizer() = {.unsupported = std::move(why)};
+  checkpoint.native = checkpoint.native.without({"optimizer"});
+}
+
 Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   if (checkpoint.main().tensors.empty()) throw input_error("holds no weights");
   if (args.get(untie_key) == false && Grid(args).pp > 1) {
@@ -106,13 +112,20 @@ Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   if (is_castable(checkpoint.main().tensors.front().dtype))
     checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
   const auto finish_optimizer = [&] {
-    check_state_follows_parameters(checkpoint.main());
-    if (!options.only_listed) check_masters(checkpoint, source);
+    check_state_follows_parameters(checkpoint, checkpoint.main());
+    if (!options.only_listed || args.is_set("use_precision_aware_optimizer")) check_masters(checkpoint, args, source);
     groups.finish(checkpoint, source.catalog());
   };
   if (!checkpoint.native.get("optimizer").is_none() && read_for_optimizer(options, finish_optimizer))
-    promote_masters(checkpoint);
+    promote_masters(checkpoint, source.catalog());
   return std::move(checkpoint);
+}
+
+void set_steps_aside(const TensorTree& tree, const Value& optimizer, Catalog& catalog) {
+  for (const auto& [position, path] : paths_of_tensors(optimizer)) {
+    const Tensor& tensor = tree.tensors.at(position);
+    if (path.ends_with("step") && tensor.count() == 1) set_aside(tensor, Fate::used, catalog);
+  }
 }
 
 std::vector<Value> chained(const Value& optimizer) {

@@ -17,12 +17,17 @@ struct Saved {
   /// Runs a step that only the optimizer needs. If just the model is wanted, a refusal there costs the masters and
   /// nothing else, and the result is false.
   bool read_for_optimizer(const ReadOptions& options, const std::function<void()>& step);
+  /// For an optimizer that is sound, but of a kind that cannot be read.
+  void leave_out_optimizer(std::string why);
   [[nodiscard]] Checkpoint finish(Source& source, const ReadOptions& options);
 
   Checkpoint checkpoint;
   Args args;
   SavedGroups groups;
 };
+
+/// Steps are read as numbers, so no tensor of the checkpoint points to them.
+void set_steps_aside(const TensorTree& tree, const Value& optimizer, Catalog& catalog);
 
 /// The state dicts of the dense optimizer and, if there is one, of the experts'.
 [[nodiscard]] std::vector<Value> chained(const Value& optimizer);

@@ -125,6 +125,8 @@ void join_slices(const std::vector<std::vector<RankSlice>>& by_rank, const Grid&
       }
     }
     Checkpoint whole = merge_ranks(std::move(ranks), scheme.rules(), Parts::all, catalog);
+    if (const std::string& why = whole.main().optimizer().unsupported; !why.empty())
+      throw input_error("{}; --only model reads the weights", why);
     std::ranges::move(whole.main().tensors, std::back_inserter(checkpoint.main().tensors));
     std::ranges::move(whole.main().optimizer().tensors, std::back_inserter(checkpoint.main().optimizer().tensors));
     checkpoint.notes.add(whole.notes);

@@ -66,6 +66,7 @@ class Distribution {
   [[nodiscard]] std::vector<RankSlice> slices_of(Rank rank, std::optional<Chain> chain = std::nullopt) const;
   /// Optimizer state that has no names can be placed only by the order of the modules.
   void require_order(std::string_view remedy) const;
+  [[nodiscard]] bool has_order() const { return has_order_; }
 
   const Args args;
   const Grid grid;

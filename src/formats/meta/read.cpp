@@ -113,6 +113,7 @@ const Format format{.name = format_name,
                     .read = read,
                     .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings},
                     .dialect = family::Dialect::meta,
-                    .holds_slices = true};
+                    .holds_slices = true,
+                    .has_ranks_by_name = true};
 
 }  // namespace reshard::meta

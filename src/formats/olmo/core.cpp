@@ -96,6 +96,13 @@ Folder read_folder(Source& source, const std::string& name) {
       tensor.set_replicas_aside();
       tensor.finish();
     }
+    for (size_t rank = 0; rank < files.size(); ++rank) {
+      for (const std::string& key : contents[rank].header.names) {
+        if (!metadata.at("tensors").has(key))
+          throw file_error(files[rank]->path, "holds '{}', which metadata.json does not list; is it from another save?",
+                           key);
+      }
+    }
   });
   return folder;
 }

@@ -64,7 +64,7 @@ Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards&
   const ShardSet shards(source, read_all_ranks(source, present), split);
   Checkpoint checkpoint{.shards = static_cast<int>(shards.size())};
   shards.take_state(checkpoint, "state");
-  const TensorTree tree = join_shards(shards, checkpoint.notes);
+  const TensorTree tree = join_shards(shards);
   const StateDictReader reader{checkpoint, tree, source.catalog(), {}};
   reader.take_model(tree.root.at("model"));
   if (options.parts != Parts::model) reader.take_optimizer(tree.root.at("optim"), options);

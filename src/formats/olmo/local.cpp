@@ -70,10 +70,11 @@ class Reader {
         blame(shards.file(rank).path, [&] {
           add_slice(std::span(checkpoint.main().tensors).subspan(first), shards.view(rank, handle.at("data")),
                     shards.own(rank).item(unit), reached, held_[rank]);
+          if (shards.own(rank).item(unit).empty()) shards.set_aside(rank, handle.at("data"), Fate::padding);
         });
       }
     }
-    finish(checkpoint.main().tensors, checkpoint.notes);
+    finish(checkpoint.main().tensors);
   }
 
   void read_optimizer(Checkpoint& checkpoint) {
@@ -95,7 +96,7 @@ class Reader {
         add_state(shards, saved.parameters[id].key, *model.find(name), checkpoint.main().optimizer().tensors);
       }
     }
-    finish(checkpoint.main().optimizer().tensors, checkpoint.notes);
+    finish(checkpoint.main().optimizer().tensors);
   }
 
  private:
@@ -106,10 +107,8 @@ class Reader {
             split};
   }
 
-  void finish(std::vector<Tensor>& tensors, Notes& notes) {
-    std::vector<std::string> differing;
-    for (Tensor& tensor : tensors) finish_with_replicas(tensor, source_.catalog(), differing);
-    note_differing_copies(notes, differing);
+  void finish(std::vector<Tensor>& tensors) {
+    for (Tensor& tensor : tensors) finish_with_replicas(tensor, source_.catalog());
   }
 
   void add_slice(std::span<Tensor> members, const View& slice, const Value& parts, std::vector<int64_t>& reached,
@@ -140,7 +139,14 @@ class Reader {
     std::map<std::string, size_t> slots;
     for (size_t rank = 0; rank < shards.size(); ++rank) {
       const auto held = held_[rank].find(parameter.name);
-      if (held == held_[rank].end() || !shards.own(rank).has(id)) continue;
+      if (!shards.own(rank).has(id)) continue;
+      if (held == held_[rank].end()) {
+        for (const auto& entry : paths_of_tensors(shards.own(rank).at(id))) {
+          const View& view = shards.archive(rank).stored.views.at(entry.first);
+          if (view.shape.empty()) source_.catalog().set_aside.emplace(view.record, Fate::padding);
+        }
+        continue;
+      }
       blame(shards.file(rank).path, [&] {
         for (const auto& [slot, value] : shards.own(rank).at(id).entries()) {
           const View& view = shards.archive(rank).stored.views.at(value.as_tensor());

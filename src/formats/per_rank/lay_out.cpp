@@ -58,7 +58,7 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int 
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   if (checkpoint.main().tensors.empty()) throw input_error("has no model, whose names the rules go by");
-  check_state_follows_parameters(checkpoint.main());
+  check_state_follows_parameters(checkpoint, checkpoint.main());
   constexpr int64_t highest_degree = 65536;
   const int64_t asked = target.count("tp").value_or(target.shards);
   if (asked > highest_degree) throw usage_error("--tp expects a number from 1 to {}, found {}", highest_degree, asked);

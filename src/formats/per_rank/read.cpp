@@ -6,24 +6,13 @@
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/present_shards.hpp"
+#include "pytorch/rank_files.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
 
 namespace reshard::per_rank {
 namespace {
-
-/// A name as its text, with # for each run of digits, and those numbers.
-std::pair<std::string, Dims> take_numbers(const std::string& name) {
-  std::pair<std::string, Dims> taken;
-  for (size_t at = 0; at < name.size();) {
-    const size_t end = std::min(name.find_first_not_of("0123456789", at), name.size());
-    if (end != at) taken.second.push_back(parse_count(name.substr(at, end - at)).value_or(-1));
-    taken.first += end != at ? '#' : name[at];
-    at = std::max(end, at + 1);
-  }
-  return taken;
-}
 
 struct RankedFiles {
   SourceFiles files;
@@ -68,7 +57,9 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
   const TreePlaces places = places_in(first, options, checkpoint.notes);
   const auto split = [&](const Value& root) {
     ShardSplit parts{Value::dict(), Value::dict({{"state", Value::dict()}})};
-    for (const auto& [key, value] : root.entries()) {
+    const Value wanted =
+        options.parts == Parts::model && places.optimizer ? without_part(root, *places.optimizer) : root;
+    for (const auto& [key, value] : wanted.entries()) {
       const auto is_under = [&, &top = key](const std::optional<TreePath>& path) {
         return path && (path->empty() || path->front() == top);
       };
@@ -81,7 +72,7 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
   // Ranks outside the mesh, such as those of another pipeline stage, may have had other tensors.
   if (shards.archive(0).widest_mesh < present.world()) present.require_all();
   shards.take_state(checkpoint, "state");
-  const TensorTree tree = join_shards(shards, checkpoint.notes);
+  const TensorTree tree = join_shards(shards);
   take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
   return checkpoint;
 }
@@ -135,6 +126,7 @@ const Format format{.name = "per-rank",
                     .detect = detect,
                     .read = read,
                     .writer = {.lay_out = lay_out, .settings = settings},
-                    .holds_slices = true};
+                    .holds_slices = true,
+                    .has_ranks_by_name = true};
 
 }  // namespace reshard::per_rank

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "family/config.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/state_dict_reader.hpp"
 
@@ -86,13 +87,13 @@ void tie_copies(Checkpoint& checkpoint, const Catalog& catalog) {
   for (auto tensor = checkpoint.main().tensors.begin(); tensor != checkpoint.main().tensors.end(); ++tensor) {
     if (!tensor->name.ends_with("lm_head.weight") || slots.contains(tensor->name)) continue;
     const auto first = std::find_if(checkpoint.main().tensors.begin(), tensor, [&](const Tensor& other) {
-      return have_equal_content(other, *tensor, catalog) == true;
+      return family::may_be_tied(other.name, tensor->name) && have_equal_content(other, *tensor, catalog) == true;
     });
     if (first != tensor) tensor->tied_to = first->name;
   }
 }
 
-void take_masters(Checkpoint& checkpoint, const SavedDict& part) {
+void take_masters(Checkpoint& checkpoint, const SavedDict& part, Catalog& catalog) {
   const auto slots = slots_by_parameter(checkpoint.main().optimizer());
   std::unordered_map<std::string, const Tensor*> masters;
   for (size_t g = 0; g < checkpoint.main().optimizer().groups.size(); ++g) {
@@ -109,6 +110,7 @@ void take_masters(Checkpoint& checkpoint, const SavedDict& part) {
     const Tensor* master = masters[tensor.first_name()];
     if (master == nullptr) continue;
     checkpoint.training_dtype = tensor.dtype;
+    set_aside(tensor, Fate::working_copy, catalog);
     tensor.take_values_of(*master);
   }
   const Value scaler = part.dict.without({"fp32_from_fp16", "optimizer_state_dict", marker});
@@ -135,7 +137,7 @@ Checkpoint read_rank(const RankParts& rank, const ReadOptions& options, Catalog&
   }
   tie_copies(checkpoint, catalog);
   if (rank.masters.file != nullptr && !checkpoint.main().optimizer().tensors.empty())
-    blame(rank.masters.file->path, [&] { take_masters(checkpoint, rank.masters); });
+    blame(rank.masters.file->path, [&] { take_masters(checkpoint, rank.masters, catalog); });
   if (checkpoint.main().optimizer().tensors.empty() &&
       std::ranges::find(checkpoint.main().tensors, DType::float16, &Tensor::dtype) != checkpoint.main().tensors.end()) {
     checkpoint.notes.remark("the weights are the float16 ones, since no master weights could be matched with them");

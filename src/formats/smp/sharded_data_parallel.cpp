@@ -59,6 +59,7 @@ Checkpoint read_sharded_data_parallel(Source& source, const std::string& folder)
             ? std::ranges::count(buffers.items(), key) + std::ranges::count(buffers.items(), Value(name)) != 0
             : saved.count() > 1;
     if (master || is_buffer) checkpoint.main().tensors.emplace_back(master ? master.mapped() : saved).name = name;
+    if (master || !is_buffer) set_aside(saved, Fate::padding, source.catalog());  // It is a placeholder.
     if (!master && !is_buffer) lost.push_back(name);
   }
   if (!masters.empty())

@@ -179,6 +179,7 @@ const Format format{.name = "smp",
                     .kind = Format::Kind::model,
                     .detect = detect,
                     .read = read,
-                    .writer = {.lay_out = lay_out}};
+                    .writer = {.lay_out = lay_out},
+                    .has_ranks_by_name = true};
 
 }  // namespace reshard::smp

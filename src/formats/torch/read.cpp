@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "formats/torch/torch.hpp"
+#include "pytorch/names.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_file.hpp"
 #include "pytorch/trainer_tree.hpp"
@@ -24,6 +25,17 @@ SourceFiles archives_of(Source& source) {
     if (named_so || (looks_like_torch_archive(heads[i]) && !name.ends_with(".zip"))) archives.push_back(files[i]);
   }
   return archives;
+}
+
+/// Trainers leave small files, such as the RNG's state, beside the folders that hold the checkpoint.
+void check_is_model(const Checkpoint& checkpoint, const SourceFile& file, Source& source) {
+  const auto is_weight = [](const Tensor& tensor) { return !is_integral(tensor.dtype) && !tensor.shape.empty(); };
+  const std::vector<std::string> folders = source.folders();
+  if (folders.empty() || !checkpoint.main().optimizer().empty() ||
+      (std::ranges::any_of(checkpoint.main().tensors, is_weight) && !belongs_to_process(file.name)))
+    return;
+  throw input_error("has no model in '{}'; name the folder that holds it, which may be one of {}", file.name,
+                    list_some(folders, 8));
 }
 
 }  // namespace
@@ -61,6 +73,8 @@ Checkpoint read(Source& source, const ReadOptions& options) {
     });
   }
   read_state_file(source, checkpoint);
+  if (source.is_folder() && options.model_key.empty() && !source.wrote(*files.front()))
+    check_is_model(checkpoint, *files.front(), source);
   if (options.as_template && !source.wrote(*files.front()))
     checkpoint.native = Value::dict({{"format", "torch"}, {"version", 1}, {"files", arrangements}});
   return checkpoint;

@@ -153,8 +153,18 @@ void take_slots(Checkpoint& checkpoint, Source& source, const ShardSet& files, c
   const Sharded& sharded = candidate.sharded;
   std::vector<std::vector<Tensor>> by_slot;
   for (const auto& [slot, value] : slots.entries()) {
+    const View* view = value.is_tensor() ? &files.view(0, value) : nullptr;
+    const bool is_array = view != nullptr && !view->shape.empty();
+    const bool is_known = !is_array || matches_glob("exp_avg*", slot.as_text());
+    if (view == nullptr
+            ? !paths_of_tensors(value).empty()
+            : !is_known && (!is_castable(view->dtype) || candidate.shard_shape.value_or(view->shape) != view->shape)) {
+      checkpoint.main().optimizer().unsupported =
+          fmt::format("its state {} does not have one floating value for each element", describe(slot));
+      return;
+    }
     std::vector<Tensor>& members = by_slot.emplace_back();
-    if (value.is_tensor() && !files.view(0, value).shape.empty()) {
+    if (is_array) {
       members = assemble(files, value, sharded, slot.as_text());
       candidate.shard_shape = files.view(0, value).shape;
     } else if (value.is_tensor()) {

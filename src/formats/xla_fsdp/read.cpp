@@ -43,7 +43,7 @@ void take_model(Checkpoint& checkpoint, const ShardSet& files, std::vector<Candi
   std::unordered_map<std::string, Candidate*> by_key;
   for (Candidate& candidate : candidates) by_key[outer + candidate.sharded.key] = &candidate;
   std::set<std::vector<uint32_t>> contents;
-  std::vector<std::string> differing;
+
   Value keys = Value::list();
   for (const auto& [text, value] : model.entries()) {
     const std::string& key = text.as_text();
@@ -58,15 +58,11 @@ void take_model(Checkpoint& checkpoint, const ShardSet& files, std::vector<Candi
       candidate.repeats = !content.empty() && !contents.insert(content).second;
       candidate.shard_shape = files.view(0, value).shape;
     } else if (value.is_tensor()) {
-      checkpoint.main().tensors.push_back(Tensor::of(name, files.view(0, value)));
-      if (!files.is_replicated(value)) differing.push_back(name);
+      checkpoint.main().tensors.push_back(files.replicated(value, name));
     } else {
       checkpoint.main().extras.set(name, files.attach_common(checkpoint, value));
     }
   }
-  if (!differing.empty())
-    checkpoint.notes.dropped("shard 0's values were taken for buffers that differ between shards: {}",
-                             list_some(differing));
   Value empty_model = model.is_ordered() ? Value::ordered_dict() : Value::dict();
   empty_model.set_attributes(files.attach_common(checkpoint, model.attributes()));
   checkpoint.native.set("outer", outer);

@@ -12,25 +12,28 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// Finds another name of the same weight among some tensors. DCP stores each name apart, with equal checksums.
+/// Finds another name of the same weight among some tensors. DCP stores each name apart, so there a tie is a pair of
+/// names that families tie, with equal checksums. Equal values alone are none: experts and adapters start out equal.
 class Twins {
  public:
-  Twins(const std::vector<Tensor>& model, const TensorIndex& other_side, const Catalog& catalog) : catalog_(catalog) {
+  Twins(const std::vector<Tensor>& model, const TensorIndex& other_side, MayBeTied may_be_tied, const Catalog& catalog)
+      : may_be_tied_(may_be_tied), catalog_(catalog) {
     for (const Tensor& tensor : model) {
       if (other_side.find(tensor.name) == nullptr) continue;
       by_first_name_.emplace(tensor.first_name(), &tensor);
-      if (tensor.shape.size() > 1) by_content_[content_key(tensor)].push_back(&tensor);
+      if (tensor.shape.size() == 2) by_content_.emplace(content_key(tensor), &tensor);
     }
   }
 
   /// For a tensor of the model that the other side lacks.
   [[nodiscard]] const Tensor* of(const Tensor& tensor) const {
     if (const auto tied = by_first_name_.find(tensor.first_name()); tied != by_first_name_.end()) return tied->second;
-    const auto alike = tensor.shape.size() > 1 ? by_content_.find(content_key(tensor)) : by_content_.end();
-    if (alike == by_content_.end()) return nullptr;
-    const auto equal = std::ranges::find_if(
-        alike->second, [&](const Tensor* other) { return have_equal_content(tensor, *other, catalog_) == true; });
-    return equal == alike->second.end() ? nullptr : *equal;
+    const auto [begin, end] = by_content_.equal_range(content_key(tensor));
+    const auto equal = std::find_if(begin, end, [&](const auto& other) {
+      return may_be_tied_(tensor.name, other.second->name) &&
+             have_equal_content(tensor, *other.second, catalog_) == true;
+    });
+    return equal == end ? nullptr : equal->second;
   }
 
  private:
@@ -43,9 +46,10 @@ class Twins {
     return hash_of(piece.offset_bytes, crc != 0 ? crc : piece.record);
   }
 
+  MayBeTied may_be_tied_;
   const Catalog& catalog_;
   std::unordered_map<std::string, const Tensor*> by_first_name_;
-  std::unordered_map<uint64_t, std::vector<const Tensor*>> by_content_;
+  std::multimap<uint64_t, const Tensor*> by_content_;
 };
 
 /// A change of prefix that would turn most of `extra` into `missing`.
@@ -83,11 +87,11 @@ std::string suggest_rename(const Names& missing, const Names& extra) {
 
 }  // namespace
 
-void TemplateFit::carry_model() {
+void TemplateFit::carry_model(MayBeTied may_be_tied) {
   const TensorIndex own(checkpoint.main().tensors);
   const TensorIndex wanted(like.main().tensors);
-  const Twins twins_in_template(like.main().tensors, own, catalog);
-  const Twins twins_in_source(checkpoint.main().tensors, wanted, catalog);
+  const Twins twins_in_template(like.main().tensors, own, may_be_tied, catalog);
+  const Twins twins_in_source(checkpoint.main().tensors, wanted, may_be_tied, catalog);
   std::vector<Tensor> model;
   Names missing;
   Names extra;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "model/checkpoint.hpp"
+#include "transform/like/like.hpp"
 
 namespace reshard {
 
@@ -39,7 +40,7 @@ struct TemplateFit {
 
   /// They are carried with the state, tensor by tensor.
   void check_further_models();
-  void carry_model();
+  void carry_model(MayBeTied may_be_tied);
   void carry_optimizer();
   void carry_state();
   void carry_side_files();

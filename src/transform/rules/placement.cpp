@@ -7,6 +7,7 @@
 #include "pytorch/further_parts.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
+#include "pytorch/saved_optimizer.hpp"
 #include "transform/like/state_parts.hpp"
 #include "transform/reshape.hpp"
 
@@ -60,28 +61,25 @@ class Merger {
     return merged;
   }
 
-  std::vector<std::string> differing;
-
  private:
   /// Values never decide how a tensor is split, but they can show that a rule is wrong.
   Tensor replicated(const std::vector<const Tensor*>& copies, const Rule& rule) {
     Tensor tensor = *copies.front();
     for (size_t rank = 1; rank < copies.size(); ++rank) {
       const Tensor* copy = copies[rank];
-      if (copy == nullptr || copy->dtype != tensor.dtype) continue;
+      if (copy == nullptr) continue;
       if (tensor.slot == "step" && copy->number(catalog_) != tensor.number(catalog_)) {
         throw input_error("tensor-parallel ranks 0 and {} differ in '{}'; is a file from another step?", rank,
                           tensor.key());
       }
-      const bool differs = have_equal_content(tensor.pieces, copy->pieces, catalog_) == false;
-      if (copy->shape != tensor.shape || (differs && tensor.shape.size() > 1 && tensor.slot.empty())) {
+      if (copy->shape != tensor.shape) {
         throw input_error(
-            "'{}' is replicated by the rule {}, but tensor-parallel ranks 0 and {} hold different values; correct that "
+            "'{}' is replicated by the rule {}, but tensor-parallel ranks 0 and {} hold different shapes; correct that "
             "with --rules",
             tensor.key(), rule.label, rank);
       }
-      if (differs && (differing.empty() || differing.back() != tensor.key())) differing.push_back(tensor.key());
-      if (!differs) tensor.replicas.insert(tensor.replicas.end(), copy->pieces.begin(), copy->pieces.end());
+      for (const auto* pieces : {&copy->pieces, &copy->replicas})
+        tensor.replicas.insert(tensor.replicas.end(), pieces->begin(), pieces->end());
     }
     return tensor;
   }
@@ -141,6 +139,88 @@ std::vector<size_t> find_cut_parts(std::vector<Checkpoint>& ranks, Catalog& cata
   return cut;
 }
 
+/// The output has one state. What differs between the ranks is dropped by name, unless it may be slices of something.
+void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut, Catalog& catalog) {
+  Checkpoint& first = ranks.front();
+  Value keys = Value::dict();
+  for (Checkpoint& rank : ranks) {
+    for (const auto& entry : rank.state.entries()) keys.set(entry.first, true);
+    if (&rank != &first) set_aside(Value::list(rank.shard_state), rank.attached, Fate::dropped, catalog);
+  }
+  std::vector<Checkpoint> rests(ranks.size());
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    rests[rank] = {.state = ranks[rank].state, .attached = ranks[rank].attached};
+    const auto leave_out = [&](const StatePlace& place) {
+      if (!place.path.empty()) rests[rank].state = without_part(rests[rank].state, place.path);
+    };
+    for (const size_t i : cut) {
+      leave_out(first.parts[i].place);
+      for (const Optimizer& optimizer : first.parts[i].optimizers) leave_out(optimizer.place);
+    }
+  }
+  for (const auto& [key, unused] : keys.entries()) {
+    if (is_equal_on_all(rests, {key}, catalog)) continue;
+    if (std::ranges::none_of(rests, [&, &name = key](const Checkpoint& rest) { return rest.state.has(name); }))
+      continue;
+    const bool is_of_process = key.is_text() && belongs_to_process(key.as_text());
+    for (const Checkpoint& rest : rests) {
+      for (const auto& [position, path] : paths_of_tensors(rest.state.get(key), to_string(TreePath{key}))) {
+        if (!is_of_process && !belongs_to_process(path) && rest.attached.at(position).count() > 1)
+          throw input_error(
+              "has '{}', which differs between the tensor-parallel ranks, and is no model that rules could join; "
+              "--only model reads the weights",
+              path);
+        set_aside(rest.attached.at(position), Fate::dropped, catalog);
+      }
+    }
+    if (!is_rng_key(key))
+      first.notes.dropped("{} of all tensor-parallel ranks but the first, since it differs between them",
+                          describe(key));
+  }
+}
+
+std::optional<std::string> why_rules_do_not_fit(const Checkpoint& checkpoint, const Part& part) {
+  const TensorIndex model(part.tensors);
+  for (const Optimizer& optimizer : part.optimizers) {
+    if (optimizer.naming != Optimizer::Naming::known)
+      return "does not tell which parameter each optimizer id is, so rules cannot be applied to its state without "
+             "--optimizer-names";
+    if (const auto nested = nested_state_in(optimizer, checkpoint))
+      return fmt::format("has the nested optimizer state '{}', which no rule fits", *nested);
+    for (const Tensor& tensor : optimizer.tensors) {
+      const Tensor* parameter = model.find(tensor.name);
+      if (tensor.shape.empty() || parameter == nullptr || tensor.shape == parameter->shape) continue;
+      return fmt::format("'{}' has the shape {}, not its parameter's {}, so no rule fits it", tensor.key(),
+                         to_string(tensor.shape), to_string(parameter->shape));
+    }
+  }
+  return std::nullopt;
+}
+
+void leave_out_optimizer_unless_it_follows(std::vector<Checkpoint>& ranks) {
+  std::string why;
+  for (const Checkpoint& rank : ranks) {
+    if (why.empty()) why = why_rules_do_not_fit(rank, rank.main()).value_or(rank.main().optimizer().unsupported);
+  }
+  for (Checkpoint& rank : ranks) {
+    if (!why.empty()) rank.main().optimizer() = {.unsupported = why};
+  }
+}
+
+void check_groups_agree(const std::vector<Checkpoint>& ranks) {
+  const auto rates_of = [](const Checkpoint& rank) {
+    Value rates = Value::list();
+    for (const ParameterGroup& group : rank.main().optimizer().groups)
+      rates.push_back(group.options.get("lr").is_number() ? group.options.at("lr") : Value());
+    return rates;
+  };
+  for (size_t rank = 1; rank < ranks.size(); ++rank) {
+    if (rates_of(ranks[rank]) != rates_of(ranks.front()))
+      throw input_error("tensor-parallel ranks 0 and {} differ in their learning rates; is a file from another step?",
+                        rank);
+  }
+}
+
 Range share_of(int64_t count, const Rule& rule, int rank, int degree) {
   if (rule.remainder != "first") return chunk_of(count, degree, rank);
   const auto start = [&](int64_t r) { return count / degree * r + std::min(r, count % degree); };
@@ -161,21 +241,9 @@ void require_degree(std::string_view option, int64_t degree, int64_t most, std::
                     others.empty() ? "no degree does" : "these do: " + join(others, ", "));
 }
 
-void check_state_follows_parameters(const Part& part) {
-  const TensorIndex model(part.tensors);
-  for (const Optimizer& optimizer : part.optimizers) {
-    if (optimizer.naming != Optimizer::Naming::known) {
-      throw input_error(
-          "does not tell which parameter each optimizer id is, so rules cannot be applied to its state; use "
-          "--optimizer-names or --only model");
-    }
-    for (const Tensor& tensor : optimizer.tensors) {
-      const Tensor* parameter = model.find(tensor.name);
-      if (tensor.shape.empty() || parameter == nullptr || tensor.shape == parameter->shape) continue;
-      throw input_error("'{}' has the shape {}, not its parameter's {}, so no rule fits it; use --only model",
-                        tensor.key(), to_string(tensor.shape), to_string(parameter->shape));
-    }
-  }
+void check_state_follows_parameters(const Checkpoint& checkpoint, const Part& part) {
+  if (const auto why = why_rules_do_not_fit(checkpoint, part))
+    throw input_error("{}; --only model reads the weights", *why);
 }
 
 Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts wanted, Catalog& catalog) {
@@ -187,9 +255,13 @@ Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts 
     list_of(ranks.front()) = merger.merge_all(lists);
   };
   Checkpoint& first = ranks.front();
-  for (const size_t i : wanted == Parts::all ? find_cut_parts(ranks, catalog) : std::vector<size_t>{0}) {
+  leave_out_optimizer_unless_it_follows(ranks);
+  check_groups_agree(ranks);
+  const bool wants_state = wanted == Parts::all && first.main().optimizer().unsupported.empty();
+  const std::vector<size_t> cut = wants_state ? find_cut_parts(ranks, catalog) : std::vector<size_t>{0};
+  for (const size_t i : cut) {
     try {
-      for (const Checkpoint& rank : ranks) check_state_follows_parameters(rank.parts[i]);
+      for (const Checkpoint& rank : ranks) check_state_follows_parameters(rank, rank.parts[i]);
       merge([&](Checkpoint& rank) -> auto& { return rank.parts[i].tensors; });
       for (size_t k = 0; k < first.parts[i].optimizers.size(); ++k)
         merge([&](Checkpoint& rank) -> auto& { return rank.parts[i].optimizers[k].tensors; });
@@ -198,7 +270,6 @@ Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts 
       throw input_error("in '{}': {}", to_string(first.parts[i].place.path), error.problem());
     }
   }
-  fold_into_state(first, catalog);
   for (size_t rank = 1; rank < ranks.size(); ++rank) {
     first.notes.add(ranks[rank].notes);
     first.shards += ranks[rank].shards;
@@ -210,12 +281,16 @@ Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts 
                         describe(key));
     }
   }
-  note_differing_copies(first.notes, merger.differing);
+  if (wants_state) settle_state(ranks, cut, catalog);
+  fold_into_state(first, catalog);
   const Value state = first.state;
   for (const auto& entry : state.entries()) {
     if (!is_rng_key(entry.first)) continue;
     first.state = first.state.without({entry.first.as_text()});
     first.notes.dropped("{}, which belongs to one tensor-parallel rank", describe(entry.first));
+  }
+  for (const Checkpoint& rank : ranks) {
+    for (const Tensor& copy : rank.main().working_copies) set_aside(copy, Fate::working_copy, catalog);
   }
   first.main().working_copies.clear();
   first.native = {};

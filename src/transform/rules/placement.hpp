@@ -6,7 +6,7 @@
 namespace reshard {
 
 /// Joins the checkpoints of tensor-parallel ranks 0, 1, ... Further models and optimizers are joined like the main
-/// ones, if all parts are `wanted`. The groups and all other state are the first's.
+/// ones, if all parts are `wanted`. The groups and all other state are the first's, and a note names what differs.
 [[nodiscard]] Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts wanted, Catalog& catalog);
 
 /// One rank's slice of a tensor. Nothing if the rank has none.
@@ -19,6 +19,6 @@ void require_degree(std::string_view option, int64_t degree, int64_t most, std::
                     const std::function<bool(int64_t)>& divides);
 
 /// Throws for optimizer state that is neither a scalar nor of its parameter's shape, or whose parameter is not known.
-void check_state_follows_parameters(const Part& part);
+void check_state_follows_parameters(const Checkpoint& checkpoint, const Part& part);
 
 }  // namespace reshard

@@ -186,6 +186,8 @@ const Rule* Rules::find_placing(const std::string& name) const {
 
 const Rule& Rules::placing(const Tensor& tensor) const {
   if (const Rule* found = find_placing(tensor.name)) return *found;
+  static const Rule for_scalars{.label = "scalars", .split = "replicated"};
+  if (tensor.shape.empty() && tensor.slot.empty()) return for_scalars;
   throw input_error(
       R"(no rule says how '{}' of shape {} is split over the tensor-parallel ranks; give --rules a file with {{"version": 1, "rules": [{{"match": {}, "split": 0}}]}}, where 0 is the axis, or "replicated", or "first")",
       tensor.name, to_string(tensor.shape), to_json(pattern_for(tensor.name)));

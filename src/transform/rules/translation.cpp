@@ -59,10 +59,10 @@ class Translator {
     }
   }
 
-  void translate(Part& part) {
+  void translate(const Checkpoint& checkpoint, Part& part) {
     const std::vector<std::string> names = all_names(part);
     if (std::ranges::none_of(names, [&](const std::string& name) { return find(name).has_value(); })) return;
-    check_state_follows_parameters(part);
+    check_state_follows_parameters(checkpoint, part);
     note_dropped(names);
     new_names_.clear();
     lengths_.clear();
@@ -137,6 +137,7 @@ class Translator {
     std::map<std::tuple<size_t, Captures, std::string>, size_t> positions;
     for (Tensor& tensor : tensors) {
       std::optional<Match> match = find(tensor.name);
+      if (match && mappings_[match->mapping].outputs.empty()) set_aside(tensor, Fate::dropped, catalog_);
       if (!match) {
         batches.emplace_back().results.push_back(std::move(tensor));
         continue;
@@ -242,7 +243,7 @@ class Translator {
 
 void translate(Checkpoint& checkpoint, const Rules& rules, Direction direction, Catalog& catalog) {
   Translator translator(rules, direction, catalog, checkpoint.notes);
-  for (Part& part : checkpoint.parts) translator.translate(part);
+  for (Part& part : checkpoint.parts) translator.translate(checkpoint, part);
 }
 
 }  // namespace reshard

@@ -42,10 +42,13 @@ Value take_folder(Source& source, const std::string& folder, const ReadOptions& 
     if (!checkpoint.main().tensors.empty()) places.model.reset();
     if (!places.model && !places.optimizer) throw input_error("holds no model or optimizer, only {}", describe(root));
   }
-  saved.locate_tensors(options.parts == Parts::model ? places.optimizer : std::nullopt, options.only_listed,
-                       checkpoint.notes);
-
-  const Value tree = take_tree({checkpoint, saved.tree, source.catalog(), {}}, places, options);
+  const std::string unsupported = saved.locate_tensors(places, options, checkpoint.notes);
+  ReadOptions for_tree = options;
+  if (!unsupported.empty()) {
+    checkpoint.main().optimizer().unsupported = unsupported;
+    for_tree.parts = Parts::model;
+  }
+  const Value tree = take_tree({checkpoint, saved.tree, source.catalog(), {}}, places, for_tree);
   return Value::dict({{"name", folder},
                       {"tree", tree},
                       {"whole_items", saved.whole_items},

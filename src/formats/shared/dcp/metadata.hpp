@@ -37,7 +37,8 @@ struct Metadata {
   std::vector<std::string> files;
   std::vector<Item> items;  ///< In the order of the saved tree.
 
-  auto fields() { return std::tie(files, items); }
+  std::vector<TreePath> without_data;  ///< What the saved tree had, but no rank has written.
+  auto fields() { return std::tie(files, items, without_data); }
 };
 
 /// Throws if a chunk has no place in a file. Chunks without elements are left out.

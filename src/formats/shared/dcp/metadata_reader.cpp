@@ -34,7 +34,11 @@ class Parser {
       }
     };
     for (const auto& entry : paths.entries()) {
-      if (described.has(entry.first)) add(entry.first);
+      if (described.has(entry.first)) {
+        add(entry.first);
+      } else {
+        metadata_.without_data.push_back(entry.second.items());
+      }
     }
     for (const auto& entry : described.entries()) {
       if (!paths.has(entry.first)) add(entry.first);
@@ -150,6 +154,9 @@ void merge_into(Metadata& all, Metadata more) {
     if (item.dtype) std::ranges::move(item.chunks, std::back_inserter(first.chunks));
   }
   std::ranges::move(more.files, std::back_inserter(all.files));
+  std::ranges::move(more.without_data, std::back_inserter(all.without_data));
+  for (const Item& item : all.items) positions.emplace(item.key, positions.size());
+  std::erase_if(all.without_data, [&](const TreePath& path) { return positions.contains(to_string(path)); });
 }
 
 }  // namespace reshard::dcp

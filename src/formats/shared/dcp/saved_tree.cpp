@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "codec/torch_tensors.hpp"
 #include "codec/zstd_stream.hpp"
 #include "formats/shared/dcp/flattening.hpp"
 #include "formats/shared/dcp/folders.hpp"
@@ -20,8 +21,8 @@ struct StoredChunk {
   View view;
   Record record;
   std::string memory;
-
-  auto fields() { return std::tie(view, record, memory); }
+  std::string unsupported;  ///< What it is, if it is no plain tensor.
+  auto fields() { return std::tie(view, record, memory, unsupported); }
 };
 
 Window window_of(const Item& item, const Chunk& chunk, const Window& file) {
@@ -62,6 +63,7 @@ StoredChunk read_tensor_chunk(const Item& item, const Chunk& chunk, const Window
     return {View::dense(0, 0, *item.dtype, chunk.box.shape), window_of(item, chunk, file).record()};
   }
   const TorchArchive archive = read_archive(item, chunk, file);
+  if (is_unsupported_tensor(archive.root)) return {.unsupported = explain_unsupported_tensor(archive.root)};
   const View* view = archive.root.is_tensor() ? &archive.view(archive.root) : nullptr;
   if (view == nullptr || view->shape != chunk.box.shape || view->dtype != item.dtype) {
     throw input_error(
@@ -206,16 +208,34 @@ void SavedTree::find_data_files() {
   }
 }
 
-void SavedTree::locate_tensors(const std::optional<TreePath>& skipped, bool only_listed, Notes& notes) {
-  const auto is_wanted = [&](const Item& item) {
-    return item.dtype && (!skipped || std::ranges::mismatch(*skipped, item.path).in1 != skipped->end());
+std::string SavedTree::locate_tensors(const TreePlaces& places, const ReadOptions& options, Notes& notes) {
+  const auto lies_in = [](const TreePath& path, const std::optional<TreePath>& place) {
+    return place && std::ranges::mismatch(*place, path).in1 == place->end();
   };
+  std::string unsupported;
+  const auto is_wanted = [&](const Item& item) {
+    return item.dtype &&
+           !(lies_in(item.path, places.optimizer) && (options.parts == Parts::model || !unsupported.empty()));
+  };
+  for (const TreePath& path : metadata_.without_data) {
+    const bool is_of_model = lies_in(path, places.model) && path.size() == places.model->size() + 1;
+    if (is_of_model || (lies_in(path, places.optimizer) && options.parts != Parts::model))
+      throw input_error("lists '{}' in its metadata, but no rank has saved it, so the checkpoint is not whole",
+                        to_string(path));
+    notes.dropped("'{}', which the metadata lists, but which no rank has saved", to_string(path));
+  }
   const auto read = [&](const Item& item, const Chunk& chunk, const Window& file) {
-    return read_tensor_chunk(item, chunk, file, only_listed);
+    return read_tensor_chunk(item, chunk, file, options.only_listed);
   };
   Catalog& catalog = source_.catalog();
   std::map<const SourceFile*, std::vector<double>> steps_by_file;
   for_each_chunk(is_wanted, read, [&](const Item& item, const Chunk& chunk, StoredChunk stored) {
+    if (!stored.unsupported.empty()) {
+      const std::string why = fmt::format("'{}' is {}", item.key, stored.unsupported);
+      if (!lies_in(item.path, places.optimizer)) throw input_error("{}", why);
+      if (unsupported.empty()) unsupported = why;
+      return;
+    }
     unpack_when_needed({&stored.record, 1}, *data_files_[chunk.file], chunk, catalog);
     stored.view.record =
         stored.record.file == memory_file ? catalog.add_bytes(stored.memory) : catalog.add(stored.record);
@@ -227,12 +247,11 @@ void SavedTree::locate_tensors(const std::optional<TreePath>& skipped, bool only
       steps_by_file[data_files_[chunk.file]].push_back(*step);
   });
   check_steps(steps_by_file, notes);
-  std::vector<std::string> differing;
   for (const Item& item : metadata_.items) {
-    if (is_wanted(item)) finish_with_replicas(tree.tensors[tensor_of_.at(&item)], catalog, differing);
+    if (is_wanted(item)) finish_with_replicas(tree.tensors[tensor_of_.at(&item)], catalog);
   }
-  note_differing_copies(notes, differing);
   metadata_ = {};
+  return unsupported;
 }
 
 }  // namespace reshard::dcp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/shared/dcp/metadata.hpp"
+#include "pytorch/trainer_tree.hpp"
 
 namespace reshard::dcp {
 
@@ -10,8 +11,10 @@ class SavedTree {
   /// Reads the metadata and the bytes items. `guess_paths` is for checkpoints that do not record their tree.
   SavedTree(Source& source, std::string folder, bool guess_paths, Notes& notes);
 
-  /// Finds the pieces of the tensors, apart from those under `skipped`, which then must not be used.
-  void locate_tensors(const std::optional<TreePath>& skipped, bool only_listed, Notes& notes);
+  /// Finds the pieces of the tensors. With `Parts::model`, those of the optimizer are skipped, and must not be used.
+  /// Neither must they if it returns why the optimizer is unsupported. Throws if a part lacks a tensor that the
+  /// metadata lists.
+  std::string locate_tensors(const TreePlaces& places, const ReadOptions& options, Notes& notes);
 
   TensorTree tree;
   Value whole_items = Value::list();

@@ -57,8 +57,6 @@ Value shapes_of_rank(const Value& shapes, const std::vector<int64_t>& degrees, i
 }  // namespace
 
 std::vector<Tensor> read_expert_files(Source& source, const SourceFiles& files, const Value& model_file) {
-  if (!model_file.get("ds_autoep_layers").is_none())
-    throw input_error("was trained with DeepSpeed's AutoEP, which reshard does not read");
   SourceFiles found;
   const Value counts = model_file.at("num_experts");
   for (size_t layer = 0; layer < (counts.is_sequence() ? counts.items().size() : 1); ++layer) {

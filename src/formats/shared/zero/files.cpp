@@ -63,7 +63,25 @@ ShardSplit split_optimizer_file(const Value& root) {
   return {with_part(root, {"optimizer_state_dict"}, wrapper), mappings};
 }
 
-/// The files do not record their rank. But no two ranks have the same weights, so a copy shows in the checksums.
+/// The same, with no more of the inner optimizer than what tells its step and its groups.
+ShardSplit split_without_state(const Value& root) {
+  ShardSplit split = split_optimizer_file(root);
+  Value wrapper = split.common.at("optimizer_state_dict");
+  const char* key = wrapper.has("base_optimizer_state") ? "base_optimizer_state" : "optimizer_state_dict";
+  const Value inner = wrapper.get(key);
+  if (!inner.get("state").is_dict()) return split;
+  Value state = Value::dict();
+  for (const auto& [id, slots] : inner.at("state").entries())
+    state.set(id, entries_under(slots, Value::list({"step"})));
+  Value groups = Value::list();
+  for (const Value& group : inner.at("param_groups").items())
+    groups.push_back(entries_under(group, Value::list({"params", "lr", "step"})));
+  wrapper.set(key, Value::dict({{"state", state}, {"param_groups", groups}}));
+  wrapper.set(has_strange_state_key, true);
+  return split;
+}
+
+/// Not all files record their rank. But no two ranks have the same weights, so a copy shows in the checksums.
 void refuse_copies(const ShardSet& shards) {
   std::map<std::vector<uint32_t>, size_t> seen;
   for (size_t rank = 0; rank < shards.size(); ++rank) {
@@ -126,9 +144,12 @@ std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& 
                                              bool has_experts) {
   const SourceFiles found = matching(files, optimizer_glob);
   if (found.empty()) return std::nullopt;
-  ShardSet shards(source,
-                  read_shard_archives(source, in_rank_order(found, world, "the optimizer"), split_optimizer_file),
-                  split_optimizer_file);
+  const SourceFiles ordered = in_rank_order(found, world, "the optimizer");
+  std::vector<ShardArchive> archives = read_shard_archives(source, ordered, split_optimizer_file);
+  const bool are_alike =
+      std::ranges::count(archives, archives.front().common_hash, &ShardArchive::common_hash) == std::ssize(archives);
+  if (!are_alike) archives = read_shard_archives(source, ordered, split_without_state);
+  ShardSet shards(source, std::move(archives), are_alike ? split_optimizer_file : split_without_state);
   const Value counts = shards.common().at("optimizer_state_dict").get("partition_count");
   for (const Value& count : counts.is_sequence() ? counts.items() : std::vector{counts}) {
     if (count != world && !has_experts)

@@ -5,6 +5,10 @@
 
 namespace reshard::zero {
 
+inline constexpr const char* bitsandbytes_key = "__bnb_optimizer_quant_state__";
+/// Marks a wrapper's dict whose optimizer state has been left out, since the ranks' trees differ in it.
+inline constexpr const char* has_strange_state_key = "has strange state";
+
 /// The files of each `mp_rank`, which are a whole checkpoint of that rank's slices or stage.
 [[nodiscard]] std::vector<SourceFiles> by_model_parallel_rank(const SourceFiles& files);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
 #include "pytorch/names.hpp"
 
@@ -170,6 +171,11 @@ Value FlatGroups::inner_state(TorchWriter& archive, const StateDictWriter& whole
     }
     if (const Value* others = optimizer.other_slots.find(flat.masters.front()->name)) {
       for (const auto& [slot, value] : others->entries()) slots.set(slot, whole.attached(value));
+    }
+    if (native_.has("nested_slots") && !slots.empty()) {
+      const Value nested = entries_under(slots, native_.at("nested_slots"));
+      for (const auto& entry : nested.entries()) slots = slots.without({entry.first.as_text()});
+      slots.set(bitsandbytes_key, nested);
     }
     groups[flat.group].get("params").push_back(in_order.items().size());
     if (!slots.empty()) by_id.set(in_order.items().size(), slots);

@@ -82,6 +82,8 @@ void unite(Checkpoint& whole, Checkpoint part) {
   add_missing(whole.main().tensors, part.main().tensors);
   add_missing(whole.main().optimizer().tensors, part.main().optimizer().tensors);
   whole.notes.add(part.notes);
+  if (!part.main().optimizer().unsupported.empty())
+    whole.main().optimizer().unsupported = part.main().optimizer().unsupported;
 }
 
 void add_loose(Checkpoint& checkpoint, std::vector<Tensor> loose, const std::vector<std::string>& unplaced,

@@ -1,14 +1,18 @@
 #include <algorithm>
 
+#include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/groups.hpp"
 #include "formats/shared/zero/masters.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
 #include "pytorch/names.hpp"
+#include "pytorch/replicas.hpp"
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/tensor_tree.hpp"
 
 namespace reshard::zero {
 namespace {
+
+constexpr const char* recomputed_slot = "RMS";
 
 const View& flat_view(const ShardSet& shards, size_t rank, const Value& leaf) {
   const View& view = shards.view(rank, leaf);
@@ -128,12 +132,71 @@ std::vector<std::vector<std::string>> keys_in_mappings(const ShardSet& shards, s
   return keys;
 }
 
+/// bitsandbytes saves its moments one level deeper, but loads them at either. `native` keeps where they were.
+Value with_nested_slots_lifted(const Value& slots, Value& native) {
+  if (!slots.get(bitsandbytes_key).is_dict()) return slots;
+  Value lifted = slots.without({bitsandbytes_key});
+  Value names = Value::list();
+  for (const auto& [slot, value] : slots.at(bitsandbytes_key).entries()) {
+    lifted.set(slot, value);
+    names.push_back(slot);
+  }
+  native.set("nested_slots", names);
+  return lifted;
+}
+
+bool has_one_value(const ShardSet& shards, const Value& scalar) {
+  for (size_t rank = 1; rank < shards.size(); ++rank) {
+    if (shards.view(rank, scalar).scalar_bytes(shards.catalog()) !=
+        shards.view(0, scalar).scalar_bytes(shards.catalog()))
+      return false;
+  }
+  return true;
+}
+
+/// A slot can be cut anew if it is of a known kind, is one value for all, or provably has a value for each element.
+std::string why_unsupported(const ShardSet& shards, const std::string& slot, const Value& value, const Value& masters) {
+  if (!value.is_tensor()) {
+    const bool is_nested = !paths_of_tensors(value).empty() || is_unsupported_tensor(value);
+    return is_nested ? fmt::format("its state '{}' is {}, which cannot be cut anew", slot, describe(value)) : "";
+  }
+  const View& view = shards.view(0, value);
+  if (view.shape.empty()) {
+    const bool is_known = is_progress_counter(slot) || slot == recomputed_slot;
+    return is_known || has_one_value(shards, value)
+               ? ""
+               : fmt::format("each rank has its own '{}', which cannot be cut anew", slot);
+  }
+  if (!is_castable(view.dtype))
+    return fmt::format(
+        "its state '{}' is quantised to {}, with scales for blocks of each rank's own slice, as by the 8-bit "
+        "optimizers of bitsandbytes",
+        slot, name_of(view.dtype));
+  if (matches_glob("@(exp_avg|exp_avg_sq|max_exp_avg_sq)", slot)) return "";
+  // Versions differ in whether the masters or the state keep their padding.
+  const int64_t most_padding = 2 * std::max<int64_t>(static_cast<int64_t>(shards.size()), 8);
+  const bool fits =
+      view.shape.size() == 1 && std::abs(stored_count(shards, value) - stored_count(shards, masters)) < most_padding;
+  return fits ? ""
+              : fmt::format("its state '{}' of shape {} does not have one value for each element", slot,
+                            to_string(view.shape));
+}
+
+bool is_in_muon_group(const Value& groups, size_t flat) {
+  return groups.is_sequence() && flat < groups.items().size() && groups.item(flat).get("use_muon") == true;
+}
+
 void take_slots(const ShardSet& shards, const Value& slots, std::span<const FlatParameter> members, bool is_stage_3,
                 Checkpoint& checkpoint, Catalog& catalog) {
   std::vector<std::vector<Tensor>> by_slot;
   for (const auto& [slot, value] : slots.entries()) {
     if (value.is_tensor() && !shards.view(0, value).shape.empty()) {
       by_slot.push_back(unflatten(shards, value, members, is_stage_3));
+    } else if (value.is_tensor() && slot == recomputed_slot) {
+      by_slot.emplace_back(members.size(), Tensor::of("", shards.view(0, value)));
+      for (size_t rank = 1; rank < shards.size(); ++rank) shards.set_aside(rank, value, Fate::dropped);
+      checkpoint.notes.dropped("'{}' of all ranks but the first, which Adafactor works out anew in each step",
+                               recomputed_slot);
     } else if (value.is_tensor() || value.is_number()) {
       by_slot.emplace_back(
           members.size(), value.is_tensor() ? shards.counter(value, slot.as_text()) : tensor_of_number(value, catalog));
@@ -165,6 +228,8 @@ std::vector<Tensor> unflatten(const ShardSet& shards, const Value& leaf, std::sp
     add_parts_of_whole(shards, leaf, members, tensors);
   }
   for (Tensor& tensor : tensors) tensor.finish();
+  // A rank whose part no parameter reaches has only padding.
+  for (size_t rank = 0; rank < shards.size(); ++rank) shards.set_aside(rank, leaf, Fate::padding);
   return tensors;
 }
 
@@ -187,17 +252,29 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
                shards.attach_common(checkpoint, with_part(with_part(wrapper, {masters_key}, {}), {inner_key}, {})));
 
   Masters masters;
+  std::string unsupported =
+      wrapper.has(has_strange_state_key) ? "the ranks differ in numbers of their state that reshard does not know" : "";
   for (size_t i = 0; i < flats.size(); ++i) {
     const ShardSet& holders = holders_of ? holders_of(i) : shards;
+    if (!is_castable(holders.view(0, leaves.item(i)).dtype))
+      throw input_error("expected floating master weights, found {}", name_of(holders.view(0, leaves.item(i)).dtype));
     for (Tensor& tensor : unflatten(holders, leaves.item(i), flats[i], is_stage_3)) {
       const std::string key = tensor.name;
       masters.emplace(key, std::move(tensor));
     }
-    const Value slots = inner.is_sequence() ? inner.item(i) : inner.at("state").get(i);
-    if (!slots.is_none()) take_slots(holders, slots, flats[i], is_stage_3, checkpoint, catalog);
+    const Value slots =
+        with_nested_slots_lifted(inner.is_sequence() ? inner.item(i) : inner.at("state").get(i), checkpoint.native);
+    if (slots.is_none()) continue;
+    if (!is_stage_3 && slots.has("momentum_buffer") && is_in_muon_group(inner.get("param_groups"), i))
+      unsupported = "in stages 1 and 2, Muon keeps the whole momentum of each matrix that a rank's slice touches";
+    for (const auto& [slot, value] : slots.entries()) {
+      if (unsupported.empty()) unsupported = why_unsupported(holders, to_string(TreePath{slot}), value, leaves.item(i));
+    }
+    if (unsupported.empty()) take_slots(holders, slots, flats[i], is_stage_3, checkpoint, catalog);
   }
   take_groups(checkpoint, flats, shards.attach_common(checkpoint, inner.get("param_groups")),
               keys_in_mappings(shards, holders_of ? 0 : flats.size()), catalog);
+  if (!unsupported.empty()) checkpoint.main().optimizer() = {.unsupported = unsupported};
   return masters;
 }
 

@@ -13,6 +13,7 @@
 #include "formats/shared/zero/tag_folder.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
+#include "pytorch/master_check.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/state_dict_reader.hpp"
@@ -33,6 +34,8 @@ class Reader {
     checkpoint_.shards = static_cast<int>(std::clamp<int64_t>(saved_.at("dp_world_size").as_integer(), 1, INT32_MAX));
     models_.take_state(checkpoint_, "state");
     describe_module();
+    if (!native().at("model_file").get("ds_autoep_layers").empty())
+      throw input_error("was trained with DeepSpeed's AutoEP, which reshard does not read");
   }
 
   /// `universal` is the folder of a Universal Checkpoint's parameters, or empty.
@@ -55,6 +58,7 @@ class Reader {
           "was trained with ZeRO, but has no *_optim_states.pt, which hold its weights; add the folders of all nodes");
     }
     take_module();
+    if (!options.only_listed) check_working_copies();
     if (native().at("masters_key").is_none() && !wrapper.is_none()) take_unpartitioned_optimizer(wrapper, options);
     return std::move(checkpoint_);
   }
@@ -71,9 +75,8 @@ class Reader {
     const auto is_of_experts = [](const SourceFile* file) { return base_name(file->name).starts_with("expp_rank_"); };
     if (options.parts != Parts::model &&
         (!saved_.get("optimizer").is_none() || std::ranges::any_of(source_.known(), is_of_experts))) {
-      throw input_error(
-          "has a pipeline or experts without ZeRO, and does not tell which parameters its optimizer has; --only model "
-          "reads the weights");
+      checkpoint_.main().optimizer().unsupported =
+          "a pipeline or experts without ZeRO do not tell which parameters it has";
     }
     take_module();
     return std::move(checkpoint_);
@@ -114,6 +117,19 @@ class Reader {
   [[nodiscard]] bool is_buffer(const Value& key) const {
     const Value names = saved_.get("buffer_names");
     return names.is_sequence() && std::ranges::find(names.items(), key) != names.items().end();
+  }
+
+  /// One weight of each flat tensor of each rank shows whether that file belongs here.
+  void check_working_copies() {
+    const TensorIndex model(checkpoint_.main().tensors);
+    std::vector<MasterAndWeight> pairs;
+    for (const Tensor& copy : checkpoint_.main().working_copies) {
+      if (const Tensor* master = model.find(copy.name)) pairs.push_back({master, &copy});
+    }
+    check_masters(pairs, source_,
+                  "is it of another step or rank? '--from torch --model-key module' on the model's file reads the "
+                  "weights without their masters",
+                  Sampling::each_record_of_masters);
   }
 
   bool expects_zero_files() {
@@ -181,7 +197,7 @@ class Reader {
     Tensor tensor{.name = key, .dtype = first.dtype, .shape = first.shape};
     for (size_t rank = 0; rank < models_.size(); ++rank)
       tensor.add(models_.view(rank, value), Dims(first.shape.size(), 0));
-    finish_with_replicas(tensor, source_.catalog(), differing_);
+    finish_with_replicas(tensor, source_.catalog());
     return tensor;
   }
 
@@ -238,7 +254,6 @@ class Reader {
     }
     state_dict.set_attributes(module_.attributes());
     StateDictReader{checkpoint_, tree, source_.catalog(), {}}.take_model(state_dict);
-    note_differing_copies(checkpoint_.notes, differing_);
     if (!lost.empty())
       checkpoint_.notes.dropped("{}: this DeepSpeed saved no values for frozen or tied parameters in stage 3",
                                 list_some(lost));
@@ -247,7 +262,7 @@ class Reader {
   void take_unpartitioned_optimizer(const Value& wrapper, const ReadOptions& options) {
     const bool has_masters = wrapper.has(masters_of_unfused);
     if (options.parts == Parts::model && !has_masters) return;
-    const TensorTree tree = join_shards(models_, checkpoint_.notes);
+    const TensorTree tree = join_shards(models_);
     const Value& joined = tree.root.at("optimizer");
     StateDictReader{checkpoint_, tree, source_.catalog(), {}}.take_optimizer(
         has_masters ? joined.at("optimizer_state_dict") : joined, options);
@@ -265,7 +280,9 @@ class Reader {
     }
     for (Tensor& tensor : checkpoint_.main().tensors) {
       const Tensor* master = masters[tensor.first_name()];
-      if (master != nullptr) tensor.take_values_of(*master);
+      if (master == nullptr) continue;
+      set_aside(tensor, Fate::working_copy, source_.catalog());
+      tensor.take_values_of(*master);
     }
   }
 
@@ -276,7 +293,6 @@ class Reader {
   const Value module_;
   Checkpoint checkpoint_;
   Masters masters_;
-  std::vector<std::string> differing_;
 };
 
 /// The stages of one tensor-parallel rank, as one model.

@@ -15,7 +15,7 @@ struct Reading {
 };
 
 /// Readings that follow one another are joined, so its size goes with the number of records, not of bytes.
-class Ledger {
+class ReadingLog {
  public:
   void add(const Reading& reading);
   /// All the readings, sorted by record and position.

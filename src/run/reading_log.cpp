@@ -1,4 +1,4 @@
-#include "run/ledger.hpp"
+#include "run/reading_log.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -25,7 +25,7 @@ bool absorb(Reading& last, const Reading& next) {
 
 }  // namespace
 
-void Ledger::add(const Reading& reading) {
+void ReadingLog::add(const Reading& reading) {
   if (!readings_.empty() && absorb(readings_.back(), reading)) return;
   readings_.push_back(reading);
   if (readings_.size() < compact_at_) return;
@@ -33,7 +33,7 @@ void Ledger::add(const Reading& reading) {
   compact_at_ = std::max(compact_at_, 2 * readings_.size());
 }
 
-void Ledger::compact() {
+void ReadingLog::compact() {
   std::ranges::sort(readings_, {}, [](const Reading& r) { return std::tuple(r.record, r.range.begin, -r.range.end); });
   size_t kept = 0;
   for (const Reading& reading : readings_) {
@@ -42,7 +42,7 @@ void Ledger::compact() {
   readings_.resize(kept);
 }
 
-std::vector<Reading> Ledger::take() {
+std::vector<Reading> ReadingLog::take() {
   compact();
   return std::exchange(readings_, {});
 }

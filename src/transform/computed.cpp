@@ -1,0 +1,134 @@
+#include "transform/computed.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+
+namespace reshard {
+namespace {
+
+constexpr int64_t elements_in_tile = 32 * kib;
+
+/// The part of a piece that lies inside a box, which must not reach beyond it.
+View view_within(const Piece& piece, const Box& box) {
+  View view{.record = piece.record, .dtype = piece.stored, .offset_bytes = piece.offset_bytes, .shape = box.shape};
+  for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
+    view.offset_bytes += (box.origin[axis] - piece.axes[axis].begin) * piece.axes[axis].stride_bytes;
+    view.strides_bytes.push_back(piece.axes[axis].stride_bytes);
+  }
+  return view;
+}
+
+/// Elements are counted in row-major order. Each run that lies in one stretch of the record is one read.
+void read_elements(const View& view, Range elements, char* into, const Maker::Read& read) {
+  const int64_t item = item_bytes(view.dtype);
+  int64_t run = 1;
+  size_t outer_axes = view.shape.size();
+  for (; outer_axes > 0 && (view.shape[outer_axes - 1] == 1 || view.strides_bytes[outer_axes - 1] == run * item);
+       --outer_axes)
+    run *= view.shape[outer_axes - 1];
+  for (int64_t at = elements.begin; at < elements.end;) {
+    int64_t offset = view.offset_bytes + at % run * item;
+    int64_t rest = at / run;
+    for (size_t axis = outer_axes; axis-- > 0; rest /= view.shape[axis])
+      offset += rest % view.shape[axis] * view.strides_bytes[axis];
+    const int64_t count = std::min(run - at % run, elements.end - at);
+    read(view.record, offset, {into + (at - elements.begin) * item, static_cast<size_t>(count * item)});
+    at += count;
+  }
+}
+
+/// One box of the result, in which each operand is one view.
+struct Computation {
+  std::vector<View> operands;
+  int64_t result_item_bytes;
+  ElementFunction function;
+};
+
+/// It keeps nothing from one call to the next.
+class ComputingCursor final : public Maker::Cursor {
+ public:
+  explicit ComputingCursor(const Computation& computation) : computation_(computation) {}
+
+  [[nodiscard]] Range reach() const override { return {}; }
+
+  void make(int64_t offset, std::span<char> into, const Maker::Read& read) override {
+    const int64_t item = computation_.result_item_bytes;
+    std::vector<std::string> tiles(computation_.operands.size());
+    std::string result;
+    while (!into.empty()) {
+      const Range elements{offset / item,
+                           std::min(offset / item + elements_in_tile, divide_up(offset + std::ssize(into), item))};
+      std::vector<const char*> operands;
+      for (const View& view : computation_.operands) {
+        std::string& tile = tiles[operands.size()];
+        tile.resize(elements.size() * item_bytes(view.dtype));
+        read_elements(view, elements, tile.data(), read);
+        operands.push_back(tile.data());
+      }
+      result.resize(elements.size() * item);
+      computation_.function(operands, result.data(), elements.size());
+      const size_t count = result.copy(into.data(), into.size(), offset % item);
+      into = into.subspan(count);
+      offset += static_cast<int64_t>(count);
+    }
+  }
+
+ private:
+  const Computation& computation_;
+};
+
+class ComputingMaker final : public Maker {
+ public:
+  explicit ComputingMaker(Computation computation) : computation_(std::move(computation)) {}
+
+  [[nodiscard]] std::vector<RecordId> inputs() const override {
+    std::vector<RecordId> records;
+    for (const View& view : computation_.operands) records.push_back(view.record);
+    return records;
+  }
+  [[nodiscard]] std::unique_ptr<Cursor> start() const override {
+    return std::make_unique<ComputingCursor>(computation_);
+  }
+  [[nodiscard]] int64_t cursor_bytes() const override { return 0; }
+
+ private:
+  Computation computation_;
+};
+
+}  // namespace
+
+Tensor computed(std::span<const Tensor> operands, DType dtype, ElementFunction function, Catalog& catalog) {
+  const Tensor& first = operands.front();
+  Tensor result{.name = first.name,
+                .slot = first.slot,
+                .dtype = dtype,
+                .shape = first.shape,
+                .tied_to = first.tied_to,
+                .is_padded = first.is_padded};
+  std::vector<const Piece*> meeting;
+  const std::function<void(const Box&)> add_within = [&](const Box& box) {
+    if (box.count() == 0) return;
+    if (meeting.size() < operands.size()) {
+      const Tensor& operand = operands[meeting.size()];
+      for (const Piece& piece : operand.pieces_near(box)) {
+        if (operand.shape != first.shape || piece.stored != operand.dtype || piece.signs != Signs())
+          throw input_error("'{}' is not stored as {} values of shape {}", operand.key(), name_of(operand.dtype),
+                            to_string(first.shape));
+        meeting.push_back(&piece);
+        add_within(intersect(box, piece.box()));
+        meeting.pop_back();
+      }
+      return;
+    }
+    Computation computation{{}, item_bytes(dtype), function};
+    for (const Piece* piece : meeting) computation.operands.push_back(view_within(*piece, box));
+    const FileId made = catalog.add_maker(std::make_shared<ComputingMaker>(std::move(computation)));
+    result.add(View::dense(catalog.add({0, box.count() * item_bytes(dtype), made}), 0, dtype, box.shape), box.origin);
+  };
+  add_within(Box::whole(first.shape));
+  result.finish();
+  return result;
+}
+
+}  // namespace reshard

@@ -1,0 +1,17 @@
+/// Tensors whose elements are computed from the same elements of others, when their bytes are needed.
+#pragma once
+
+#include <span>
+
+#include "model/tensor.hpp"
+
+namespace reshard {
+
+/// Given `count` elements of each operand, in the dtype that those are stored in.
+using ElementFunction = void (*)(std::span<const char* const> operands, char* into, size_t count);
+
+/// Named as the first operand. All must have one shape, and must not have been cast.
+[[nodiscard]] Tensor computed(std::span<const Tensor> operands, DType dtype, ElementFunction function,
+                              Catalog& catalog);
+
+}  // namespace reshard
