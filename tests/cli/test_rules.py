@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 
 import pytest
 import torch
@@ -94,7 +93,7 @@ def test_bare_slices_under_olmos_file_names_and_keys_are_not_taken_for_replicas(
 
 def test_a_matrix_that_is_wrongly_called_replicated_is_refused(tmp_path):
     source = save_ranks(tmp_path / "in", {"a.w": torch.zeros(4, 4)}, {"a.w": torch.ones(4, 4)})
-    assert "different values" in refusal(
+    assert "calls it replicated" in refusal(
         source, tmp_path / "out", *rules_file(tmp_path, {"match": "*", "split": "replicated"})
     )
 
@@ -143,7 +142,7 @@ def test_the_mp_ranks_of_deepspeed_are_merged(tmp_path):
     torch.save(torch.load(model_file) | {"mp_world_size": 2}, model_file)
     assert "2 tensor-parallel ranks" in refusal(tmp_path / "in", tmp_path / "out")
     for path in list(tag.iterdir()):
-        shutil.copy(path, tag / path.name.replace("mp_rank_00", "mp_rank_01"))
+        torch.save(torch.load(path, weights_only=False), tag / path.name.replace("mp_rank_00", "mp_rank_01"))
     out = convert(tmp_path / "in", tmp_path / "out", *rules_file(tmp_path, {"match": "*", "split": 0}))
     for part in ["model", "optimizer"]:
         found = {

@@ -149,6 +149,8 @@ def test_a_mixture_of_experts_is_read_as_one_model(settings, degrees, tmp_path):
     first.write_bytes(second.read_bytes())
     second.write_bytes(data)
     refusal(tmp_path / "in", tmp_path / "swapped")
+    second.write_bytes(first.read_bytes())
+    first.write_bytes(data)
     next((tmp_path / "in").rglob("layer_0_expert_3_*")).unlink()
     assert "layer_0_expert_3_" in refusal(tmp_path / "in", tmp_path / "lost")
 

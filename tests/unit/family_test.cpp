@@ -47,8 +47,8 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
       expect_known(block, {"if", "layers", "shapes"});
     expect_known(own.get("dialects"), {"fused", "megatron", "torchtitan", "meta", "olmo", "smp"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
-      expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "config", "settings",
-                             "defaults", "has_no_place_for", "spellings"});
+      expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "may_matter",
+                             "harmless", "config", "settings", "defaults", "has_no_place_for", "spellings"});
     }
   }
   for (const Dialect dialect :

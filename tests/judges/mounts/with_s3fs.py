@@ -22,7 +22,8 @@ with buckets.Minio(Path("minio").resolve()) as server, open("said", "w") as said
         mount.terminate()
         mount.wait()
 
-    for key in bucket.keys():
+    keys = bucket.keys()
+    for key in keys:
         path, found = Path("server", key), bucket.s3.get_object(Bucket=bucket.name, Key=key)
         (path if key.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
         if stat.S_ISLNK(int(found["Metadata"].get("mode", 0))):
