@@ -175,7 +175,9 @@ ROWS = [
         "10 times the names that --like does not find",
         "; ".join(f"python $BENCH/sources/many.py in{times} names 2000{times[1:]}" for times in ("", "10")),
         *(
-            Command(f"sh -c 'reshard convert {at}/a.safetensors out --like {at}/b.safetensors 2>&1 | grep -q -- --rename'")
+            Command(
+                f"sh -c 'reshard convert {at}/a.safetensors out --like {at}/b.safetensors 2>&1 | grep -q -- --rename'"
+            )
             for at in ("in10", "in")
         ),
         11,
