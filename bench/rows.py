@@ -83,6 +83,15 @@ def scaling(name: str, small: str, large: str) -> Row:
     return Row(SCALING, name, f"{small}; {large.replace(' in ', ' in10 ')}", *commands, 11)
 
 
+def mismatched_names(name: str) -> Row:
+    def refused(folder: str) -> Command:
+        words = f"{folder}/a.safetensors out --like {folder}/b.safetensors"
+        return Command(f"sh -c 'reshard convert {words} 2>&1 | grep -q -- --rename'")
+
+    source = "python $BENCH/sources/many.py in names 5000; python $BENCH/sources/many.py in10 names 50000"
+    return Row(SCALING, name, source, refused("in10"), refused("in"), 11)
+
+
 def transport(name: str, options: str) -> Row:
     mpi, direct = (replace(convert(f"{options} --transport {kind}"), ranks=2) for kind in ("mpi", "direct"))
     return Row(OTHERS, name, XLA, mpi, direct, 1.3, Command("reshard formats", ranks=2))
@@ -170,18 +179,7 @@ ROWS = [
     ),
     scaling("10 times the files", *(f"python $BENCH/sources/many.py in files {n}" for n in (1000, 10000))),
     scaling("10 times the column chunks", *(f"python $BENCH/sources/many.py in columns {n}" for n in (4000, 40000))),
-    Row(
-        SCALING,
-        "10 times the names that --like does not find",
-        "; ".join(f"python $BENCH/sources/many.py in{times} names 2000{times[1:]}" for times in ("", "10")),
-        *(
-            Command(
-                f"sh -c 'reshard convert {at}/a.safetensors out --like {at}/b.safetensors 2>&1 | grep -q -- --rename'"
-            )
-            for at in ("in10", "in")
-        ),
-        11,
-    ),
+    mismatched_names("10 times the names that --like does not find"),
     transport("mpi beside direct, to torch", "--to torch"),
     transport("mpi beside direct, 8 shards to 4", "--shards 4"),
     Row(

@@ -28,7 +28,7 @@ Value patched(const Value& base, const Value& patch) {
 Value data_of(std::string_view name) {
   const auto file = std::ranges::find(built_in_families(), name, &BuiltIn::name);
   if (file == built_in_families().end()) return {};
-  const Value own = parse_json(file->json);
+  Value own = parse_json(file->json);
   if (!own.has("extends")) return own;
   const Value base = data_of(own.at("extends").as_text());
   ensure(!base.is_none(), fmt::format("the family that {} extends to have a file", name));

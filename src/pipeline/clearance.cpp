@@ -145,7 +145,7 @@ class Clearing {
     }
     take_all(occupant);
     take_stale_manifests(place);
-    if ((rival = find_rival(place))) throw refusal_of(*rival);
+    if (const auto remaining = find_rival(place)) throw refusal_of(*remaining);
   }
 
   /// What is read only after the output may stay if it is an export, or the source itself.

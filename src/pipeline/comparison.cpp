@@ -174,7 +174,8 @@ class Comparer {
     }
     const std::vector<Value>& more = a_.shard_state.size() > common ? a_.shard_state : b_.shard_state;
     for (const auto& entry : more.size() > common ? more.back().entries() : std::vector<Value::Entry>())
-      lone_keys_.insert(fmt::format("{} of the shards from {} on", to_string(TreePath{entry.first}), common));
+      lone_keys_.insert(
+          fmt::format("{} of shards {} to {}", to_string(TreePath{entry.first}), common, more.size() - 1));
   }
 
   void compare_side_files() {

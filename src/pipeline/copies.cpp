@@ -31,10 +31,11 @@ std::vector<Copied> copied_tensors(Checkpoint& checkpoint) {
   }
   for (Tensor& tensor : checkpoint.main().tensors) {
     if (tensor.replicas.empty()) continue;
+    // Only a rule, which may be wrong, says that a bare matrix is a copy.
+    const bool may_be_slice = !tensor.rule.empty() && tensor.shape.size() > 1;
     const bool is_parameter =
         trained.contains(tensor.name) ||
-        ((is_named_like_parameter(tensor.name) || (tensor.shape.size() > 1 && !is_integral(tensor.dtype))) &&
-         !is_likely_buffer(tensor.name));
+        ((is_named_like_parameter(tensor.name) || may_be_slice) && !is_likely_buffer(tensor.name));
     found.push_back({&tensor, tensor.name, is_parameter ? Role::parameter : Role::other});
   }
   for (Tensor& copy : checkpoint.main().working_copies) {
@@ -45,6 +46,10 @@ std::vector<Copied> copied_tensors(Checkpoint& checkpoint) {
       found.push_back({&slot, slot.key(), slot.shape.empty() ? Role::other : Role::optimizer_state});
   }
   if (std::ranges::none_of(checkpoint.attached, has_copies)) return found;
+  for (const ParameterGroup& group : optimizer.groups) {
+    for (const auto& [position, path] : paths_of_tensors(group.options))
+      found.push_back({&checkpoint.attached.at(position), path, path == "lr" ? Role::parameter : Role::other});
+  }
   for (const Value* tree :
        {&optimizer.other_slots, &optimizer.other_keys, &checkpoint.main().extras, &checkpoint.state}) {
     for (const auto& [position, path] : paths_of_tensors(*tree)) {
@@ -72,11 +77,6 @@ std::optional<bool> is_replica(const Tensor& tensor, const Piece& copy, const Ca
   return std::nullopt;
 }
 
-std::string file_of(RecordId record, const Inputs& inputs) {
-  const StoredArchive* archive = inputs.catalog.archive_of(record);
-  return archive != nullptr ? inputs.files.path(archive->place.file) : inputs.path_of(record);
-}
-
 /// `differs` is asked once for each copy, in order.
 void settle_copies(const std::vector<Copied>& all, Checkpoint& checkpoint, Inputs& inputs, bool takes_first,
                    const std::function<bool(const Tensor&, const Piece&)>& differs) {
@@ -99,7 +99,7 @@ void settle_copies(const std::vector<Copied>& all, Checkpoint& checkpoint, Input
               name);
       } else {
         throw file_error(
-            file_of(copy.record, inputs),
+            inputs.path_of(copy.record),
             "holds other values for '{}' than the first copy{}; is it from another step? If the ranks hold slices of "
             "it, say so with --rules; if their copies have drifted apart, --first-copy takes the first",
             name, tensor->rule.empty() ? "" : fmt::format(", although the rule {} calls it replicated", tensor->rule));

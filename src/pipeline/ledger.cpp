@@ -129,7 +129,7 @@ class RecordAccount {
 /// Such files lie beside most checkpoints, and no job needs them to go on.
 bool is_known_to_be_no_state(const std::string& name) {
   constexpr const char* papers =
-      "@(README*|LICENSE*|NOTICE*|*.@(md|pdf|png|jpg|log|out|err)|.git*|.cache|zero_to_fp32.py)";
+      "@(README*|LICENSE*|NOTICE*|*.@(md|pdf|png|jpg|log|out|err)|.git*|.cache|zero_to_@(fp32|torch).py)";
   constexpr const char* logs = "@(log?(s)|wandb|runs|tensorboard|events.out.*)";
   return matches_glob(papers, name) || matches_glob(logs, name) || matches_glob(weight_files_glob, name) ||
          name == "latest" || is_known_as(&Trainer::link_pointers, name) || is_known_as(&Trainer::text_pointers, name);
@@ -140,8 +140,7 @@ void account_for_files(Checkpoint& checkpoint, Source& source, Parts parts, Ledg
   for (const SourceFile* file : source.used()) {
     Ledger::Total& total = checkpoint.side_file(file->name) != nullptr ? ledger.carried_files : ledger.read_files;
     total = {total.count + 1, total.bytes + file->size};
-    for (std::string folder = parent_of(file->name);
-         source.is_folder() && !file->is_inside && entered.insert(folder).second;)
+    for (std::string folder = parent_of(file->name); source.is_folder() && entered.insert(folder).second;)
       folder = parent_of(folder);
   }
   std::vector<std::string> harmless;

@@ -10,6 +10,7 @@
 #include "pipeline/evidence.hpp"
 #include "pipeline/pointers.hpp"
 #include "pytorch/further_parts.hpp"
+#include "pytorch/names.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
 #include "source/archived_folder.hpp"
@@ -106,14 +107,17 @@ void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const Read
   if (source.is_folder()) note_unreadable(source, checkpoint.notes);
 }
 
-/// A step in each file, or a tensor that all have, would show a file of another step.
+/// A step in each file, or a parameter that all have, would show a file of another step.
 void note_unless_of_one_step(Opened& opened, const Format& format, Parts parts) {
   const Checkpoint& checkpoint = opened.checkpoint;
-  const bool has_evidence =
-      checkpoint.step || opened.ledger.of(Fate::replica).count != 0 || manifest_of(*opened.source) != nullptr;
+  const auto is_shared = [](const Tensor& tensor) {
+    return !tensor.replicas.empty() && is_named_like_parameter(tensor.name);
+  };
+  const bool has_evidence = checkpoint.step || std::ranges::any_of(checkpoint.main().tensors, is_shared) ||
+                            manifest_of(*opened.source) != nullptr;
   if (format.kind == Format::Kind::sharded && checkpoint.shards > 1 && parts == Parts::all && !has_evidence)
     opened.checkpoint.notes.unchecked(
-        "the files record no step and share no tensor, so one from another step would not be noticed");
+        "the files record no step and share no parameter, so one from another step would not be noticed");
 }
 
 void read_into(Opened& opened, const Format& format, Inputs& inputs, const ReadOptions& options) {

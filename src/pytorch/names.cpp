@@ -44,7 +44,7 @@ bool is_progress_counter(std::string_view key) {
 }
 
 bool is_named_like_parameter(std::string_view name) {
-  return name.ends_with("weight") || is_one_of(last_component(name), {"bias"});
+  return contains(last_component(name), "weight") || last_component(name) == "bias";
 }
 
 bool belongs_to_process(const std::string& key) {

@@ -2,6 +2,7 @@
 
 #include "base/endian.hpp"
 #include "codec/torch_tensors.hpp"
+#include "pytorch/tensor_tree.hpp"
 
 namespace reshard {
 namespace {
@@ -135,6 +136,18 @@ std::optional<std::string> nested_state_in(const Optimizer& optimizer, const Che
 void require_supported_optimizer(const Checkpoint& checkpoint) {
   if (const std::string& why = checkpoint.main().optimizer().unsupported; !why.empty())
     throw input_error("has an unsupported optimizer: {}; --only model reads the weights", why);
+}
+
+Value with_only_steps(const Value& state_dict) {
+  Value state = Value::dict();
+  const Value saved = state_of(state_dict);
+  for (const auto& [id, slots] : saved.entries()) {
+    if (slots.has("step")) state.set(id, Value::dict({{"step", slots.at("step")}}));
+  }
+  Value groups = Value::list();
+  for (const Value& group : state_dict.at("param_groups").items())
+    groups.push_back(entries_under(group, Value::list({"params", "lr", "step"})));
+  return Value::dict({{"state", state}, {"param_groups", groups}});
 }
 
 }  // namespace reshard

@@ -57,4 +57,9 @@ void add_plain_slot(Optimizer& optimizer, const std::string& name, const std::st
 /// Throws, and says what does work, if the checkpoint has an optimizer that could not be read.
 void require_supported_optimizer(const Checkpoint& checkpoint);
 
+/// A state dict with no more than what shows the step that it is of, and its groups' members.
+[[nodiscard]] Value with_only_steps(const Value& state_dict);
+inline constexpr const char* ranks_differ_in_state =
+    "the ranks differ in values of their state that reshard does not know";
+
 }  // namespace reshard

@@ -86,6 +86,10 @@ std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles&
   return shards;
 }
 
+bool have_one_tree(const std::vector<ShardArchive>& shards) {
+  return std::ranges::count(shards, shards.front().common_hash, &ShardArchive::common_hash) == std::ssize(shards);
+}
+
 ShardSet::ShardSet(Source& source, std::vector<ShardArchive> shards, const ShardSplitter& split)
     : catalog_(source.catalog()), shards_(std::move(shards)), common_(read_common(source, file(0), split)) {
   for (ShardArchive& shard : shards_) {

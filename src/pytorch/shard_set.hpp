@@ -44,6 +44,8 @@ struct ShardArchive {
 [[nodiscard]] std::vector<ShardArchive> read_shard_archives(Source& source, const SourceFiles& files,
                                                             const ShardSplitter& split);
 
+[[nodiscard]] bool have_one_tree(const std::vector<ShardArchive>& shards);
+
 class ShardSet {
  public:
   /// `shards` is in the order of the training ranks. Throws, saying where, if a file's common tree is not the first's.

@@ -21,6 +21,8 @@ struct Inputs {
   /// Of the file that a record lies in, or is made from.
   [[nodiscard]] std::string path_of(RecordId record) const {
     const auto found = catalog.files_of(record);
+    if (const StoredArchive* archive = catalog.archive_of(record); found.empty() && archive != nullptr)
+      return files.path(archive->place.file);
     return files.path(found.empty() ? memory_file : found.front());
   }
 

@@ -6,6 +6,7 @@
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/tensor_tree.hpp"
 #include "transform/naming.hpp"
+#include "transform/scales.hpp"
 
 namespace reshard {
 namespace {
@@ -61,25 +62,6 @@ void rename(Checkpoint& checkpoint, const std::string& text) {
   check_matches(checkpoint, "--rename", text,
                 [&](const std::string& name) { return renaming.apply(name).has_value(); });
   change_names(checkpoint, [&](const std::string& name) { return renaming.apply(name).value_or(name); });
-}
-
-/// The scales and zero points that lie in one module with a weight of few bits, each with that weight.
-std::map<std::string, const Tensor*> scales_in(const Part& part) {
-  const auto module_of = [](const std::string& name) { return name.substr(0, name.rfind('.') + 1); };
-  std::map<std::string, const Tensor*> narrow_weights;
-  for (const Tensor& tensor : part.tensors) {
-    if (!is_castable(tensor.dtype) && tensor.shape.size() > 1) narrow_weights.emplace(module_of(tensor.name), &tensor);
-  }
-  std::map<std::string, const Tensor*> scales;
-  for (const Tensor& tensor : narrow_weights.empty() ? std::span<const Tensor>() : part.tensors) {
-    if (!matches_glob("*@(scale|scales|scale_inv|scale_2|absmax|quant_map|SCB|zeros|zero_point)", tensor.name))
-      continue;
-    for (const std::string& module :
-         {module_of(tensor.name), module_of(tensor.name.substr(0, tensor.name.rfind('.')))}) {
-      if (narrow_weights.contains(module)) scales.emplace(tensor.name, narrow_weights.at(module));
-    }
-  }
-  return scales;
 }
 
 void cast_models(Checkpoint& checkpoint, DType dtype) {

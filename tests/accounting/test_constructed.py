@@ -6,8 +6,11 @@ import tarfile
 
 import pytest
 import torch
+import torch.distributed as dist
+from jobs import run_job
 from program import convert, notes, refusal, report, run
 from safetensors.torch import load_file, save_file
+from torch.distributed.fsdp import fully_shard
 from trees import assert_same
 
 
@@ -99,12 +102,51 @@ def test_equal_values_are_no_tie_but_an_embedding_and_its_head_are(tmp_path):
 
 @pytest.mark.parametrize(
     ("weight", "dtype", "scale"),
-    [("weight", torch.float8_e4m3fn, "weight_scale_inv"), ("qweight", torch.int32, "scales")],
+    [
+        ("weight", torch.float8_e4m3fn, "weight_scale_inv"),
+        ("qweight", torch.int32, "scales"),
+        ("weight", torch.float8_e4m3fn, "w_s"),
+        ("weight", torch.float32, "weight.absmax"),
+    ],
 )
 def test_a_quantised_model_is_not_cast(weight, dtype, scale, tmp_path):
     tensors = {f"up.{weight}": torch.ones(4, 4).to(dtype), f"up.{scale}": torch.ones(1, 1)}
     save_file(tensors, tmp_path / "in.safetensors")
     assert scale in refusal(tmp_path / "in.safetensors", tmp_path / "out", "--dtype", "bfloat16")
+
+
+def test_an_index_beside_a_scale_is_no_quantised_weight(tmp_path):
+    tensors = {"attn.relative_position_index": torch.ones(4, 4).long(), "attn.logit_scale": torch.ones(1, 1)}
+    save_file(tensors, tmp_path / "in.safetensors")
+    out = convert(tmp_path / "in.safetensors", tmp_path / "out", "--dtype", "bfloat16")
+    assert load_file(out / "model.safetensors")["attn.logit_scale"].dtype == torch.bfloat16
+
+
+def save_fsdp2(folder, change):
+    model = fully_shard(torch.nn.Linear(4, 4))
+    optimizer = torch.optim.AdamW(model.parameters())
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    tree = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    change(tree, dist.get_rank())
+    torch.save(tree, folder / f"rank{dist.get_rank()}.pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "inspect", "convert_status", "said"),
+    [
+        (lambda tree, rank: tree["model"].update(queue=torch.full((4, 4), float(rank))), 0, 0, "queue"),
+        (lambda tree, rank: tree["optimizer"]["state"][0].update(norm=float(rank)), 0, 3, "unsupported"),
+        (lambda tree, rank: tree["optimizer"]["param_groups"][0].update(lr=torch.tensor(rank + 1.0)), 3, 3, "'lr'"),
+        (lambda tree, rank: tree["optimizer"]["param_groups"][0].update(lr=rank + 1.0), 3, 3, "another step"),
+    ],
+    ids=["a buffer", "a number of the state", "a tensor for the rate", "the rate"],
+)
+def test_what_differs_beside_dtensors(change, inspect, convert_status, said, tmp_path):
+    (tmp_path / "in").mkdir()
+    run_job(2, save_fsdp2, tmp_path / "in", change)
+    run("inspect", tmp_path / "in", status=inspect)
+    assert said in run("convert", tmp_path / "in", tmp_path / "out", status=convert_status).stderr
 
 
 def test_a_loose_file_is_no_model_beside_folders(tmp_path):

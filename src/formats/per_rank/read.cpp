@@ -7,6 +7,7 @@
 #include "pytorch/joined_tree.hpp"
 #include "pytorch/present_shards.hpp"
 #include "pytorch/rank_files.hpp"
+#include "pytorch/saved_optimizer.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
@@ -55,10 +56,14 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
                             const PresentShards& present) {
   Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
   const TreePlaces places = places_in(first, options, checkpoint.notes);
+  bool is_strange = false;
   const auto split = [&](const Value& root) {
     ShardSplit parts{Value::dict(), Value::dict({{"state", Value::dict()}})};
-    const Value wanted =
-        options.parts == Parts::model && places.optimizer ? without_part(root, *places.optimizer) : root;
+    Value wanted = root;
+    if (const Value* optimizer = places.optimizer ? find_at(root, *places.optimizer) : nullptr) {
+      if (is_strange) wanted = with_part(root, *places.optimizer, with_only_steps(*optimizer));
+      if (options.parts == Parts::model) wanted = without_part(root, *places.optimizer);
+    }
     for (const auto& [key, value] : wanted.entries()) {
       const auto is_under = [&, &top = key](const std::optional<TreePath>& path) {
         return path && (path->empty() || path->front() == top);
@@ -68,12 +73,16 @@ Checkpoint read_distributed(Source& source, const SourceFiles& files, const Valu
     }
     return parts;
   };
-  const ShardSet shards(source, read_shard_archives(source, files, split), split);
+  std::vector<ShardArchive> archives = read_shard_archives(source, files, split);
+  is_strange = places.optimizer && !have_one_tree(archives);
+  if (is_strange) archives = read_shard_archives(source, files, split);
+  const ShardSet shards(source, std::move(archives), split);
   // Ranks outside the mesh, such as those of another pipeline stage, may have had other tensors.
   if (shards.archive(0).widest_mesh < present.world()) present.require_all();
   shards.take_state(checkpoint, "state");
   const TensorTree tree = join_shards(shards);
   take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
+  if (is_strange) checkpoint.main().optimizer().unsupported = ranks_differ_in_state;
   return checkpoint;
 }
 

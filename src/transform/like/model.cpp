@@ -101,6 +101,9 @@ void TemplateFit::carry_model(MayBeTied may_be_tied) {
     if (value == nullptr) {
       const Tensor* twin = twins_in_template.of(place);
       value = twin != nullptr ? own.find(twin->name) : nullptr;
+      if (twin != nullptr && twin->first_name() != place.first_name())
+        checkpoint.notes.guessed("'{}' is tied to '{}', since the template has equal values for them", place.name,
+                                 twin->name);
     }
     if (resets.has({place.name})) value = &place;
     if (value == nullptr) {

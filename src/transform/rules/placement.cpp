@@ -142,6 +142,7 @@ std::vector<size_t> find_cut_parts(std::vector<Checkpoint>& ranks, Catalog& cata
 /// The output has one state. What differs between the ranks is dropped by name, unless it may be slices of something.
 void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut, Catalog& catalog) {
   Checkpoint& first = ranks.front();
+  const bool is_any_cut = size_bytes(first.main().tensors) != size_bytes(ranks.back().main().tensors);
   Value keys = Value::dict();
   for (Checkpoint& rank : ranks) {
     for (const auto& entry : rank.state.entries()) keys.set(entry.first, true);
@@ -162,7 +163,7 @@ void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut
     if (is_equal_on_all(rests, {key}, catalog)) continue;
     if (std::ranges::none_of(rests, [&, &name = key](const Checkpoint& rest) { return rest.state.has(name); }))
       continue;
-    const bool is_of_process = key.is_text() && belongs_to_process(key.as_text());
+    const bool is_of_process = !is_any_cut || (key.is_text() && belongs_to_process(key.as_text()));
     for (const Checkpoint& rest : rests) {
       for (const auto& [position, path] : paths_of_tensors(rest.state.get(key), to_string(TreePath{key}))) {
         if (!is_of_process && !belongs_to_process(path) && rest.attached.at(position).count() > 1)

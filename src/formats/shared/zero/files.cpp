@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
+#include "pytorch/saved_optimizer.hpp"
 #include "pytorch/tensor_tree.hpp"
 #include "storage/path.hpp"
 
@@ -70,13 +71,7 @@ ShardSplit split_without_state(const Value& root) {
   const char* key = wrapper.has("base_optimizer_state") ? "base_optimizer_state" : "optimizer_state_dict";
   const Value inner = wrapper.get(key);
   if (!inner.get("state").is_dict()) return split;
-  Value state = Value::dict();
-  for (const auto& [id, slots] : inner.at("state").entries())
-    state.set(id, entries_under(slots, Value::list({"step"})));
-  Value groups = Value::list();
-  for (const Value& group : inner.at("param_groups").items())
-    groups.push_back(entries_under(group, Value::list({"params", "lr", "step"})));
-  wrapper.set(key, Value::dict({{"state", state}, {"param_groups", groups}}));
+  wrapper.set(key, with_only_steps(inner));
   wrapper.set(has_strange_state_key, true);
   return split;
 }
@@ -146,8 +141,7 @@ std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& 
   if (found.empty()) return std::nullopt;
   const SourceFiles ordered = in_rank_order(found, world, "the optimizer");
   std::vector<ShardArchive> archives = read_shard_archives(source, ordered, split_optimizer_file);
-  const bool are_alike =
-      std::ranges::count(archives, archives.front().common_hash, &ShardArchive::common_hash) == std::ssize(archives);
+  const bool are_alike = have_one_tree(archives);
   if (!are_alike) archives = read_shard_archives(source, ordered, split_without_state);
   ShardSet shards(source, std::move(archives), are_alike ? split_optimizer_file : split_without_state);
   const Value counts = shards.common().at("optimizer_state_dict").get("partition_count");

@@ -252,8 +252,7 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
                shards.attach_common(checkpoint, with_part(with_part(wrapper, {masters_key}, {}), {inner_key}, {})));
 
   Masters masters;
-  std::string unsupported =
-      wrapper.has(has_strange_state_key) ? "the ranks differ in numbers of their state that reshard does not know" : "";
+  std::string unsupported = wrapper.has(has_strange_state_key) ? ranks_differ_in_state : "";
   for (size_t i = 0; i < flats.size(); ++i) {
     const ShardSet& holders = holders_of ? holders_of(i) : shards;
     if (!is_castable(holders.view(0, leaves.item(i)).dtype))

@@ -148,6 +148,11 @@ class Reader {
     const Value& wrapper = file.at("optimizer_state_dict");
     masters_ = has_experts() ? read_expert_partitions(optimizers, wrapper, shapes, checkpoint_, source_.catalog())
                              : read_partitions(optimizers, wrapper, shapes, checkpoint_, source_.catalog());
+    const Optimizer& optimizer = checkpoint_.main().optimizer();
+    if (native().at("stage") == 3 && optimizers.size() > 1 && optimizer.unsupported.empty() &&
+        std::ranges::count(optimizer.tensors, "step", &Tensor::slot) == 0)
+      checkpoint_.notes.unchecked(
+          "the optimizer's files record no step, so one from another step would not be noticed");
   }
 
   /// Stage 0 records no shapes. But each group's parameters are views of one storage, whose length tells the group.
