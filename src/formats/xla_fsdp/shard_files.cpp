@@ -141,8 +141,6 @@ std::vector<Tensor> assemble(const ShardSet& files, const Value& shard, const Sh
                      name_of(view.dtype), to_string(view.shape), files.file(0).name, name_of(first.dtype),
                      to_string(first.shape));
   }
-  // The last ranks may have nothing else.
-  for (size_t rank = 0; rank < files.size(); ++rank) files.set_aside(rank, shard, Fate::padding);
   const bool by_rows = first.shape.size() > 1;
   const int64_t length = first.shape[0];
   std::vector<Tensor> tensors;
@@ -164,6 +162,8 @@ std::vector<Tensor> assemble(const ShardSet& files, const Value& shard, const Sh
     }
     tensor.finish();
   }
+  for (int64_t rank = length == 0 ? 0 : divide_up(member_range.end, length); rank < world; ++rank)
+    files.set_aside(rank, shard, Fate::padding);
   return tensors;
 }
 
