@@ -19,7 +19,7 @@ TEXTS = [
     b"<Key>a%20b</Key><Size>1</Size><LastModified>2031-05-04T12:00:00.5Z</LastModified></Contents></ListBucketResult>",
     b"2031-05-04T12:00:00+01:00",
     b"1.5GiB",
-    *(path.read_bytes() for path in (DATA.parents[1] / "src/transform/rules/sets").iterdir()),
+    *(path.read_bytes() for path in (DATA.parents[1] / "src/family/sets").iterdir()),
 ]
 
 

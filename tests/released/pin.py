@@ -149,7 +149,7 @@ def main(folder):
         interface = {
             "options": {command: options_of(command) for command in commands()},
             "formats": {row["name"]: {"write": row["write"]} for row in report("formats")["formats"]},
-            "rule_sets": sorted(path.stem for path in (ROOT / "src/transform/rules/sets").iterdir()),
+            "rule_sets": sorted(path.stem for path in (ROOT / "src/family/sets").iterdir()),
             "answers": list(answers(release, scratch / "answers")),
         }
         write("interface.json", interface)
