@@ -123,9 +123,6 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
         {{"options", group.options.without({"params"})}, {"parameters", Value::list_of(group.parameters)}}));
   }
   const std::string& unsupported = checkpoint.main().optimizer().unsupported;
-  Notes notes = checkpoint.notes;
-  if (!unsupported.empty())
-    notes.remark("the optimizer is unsupported: {}; --only model reads the weights", unsupported);
   const Totals model(checkpoint.main().tensors);
   const Totals optimizer(checkpoint.main().optimizer().tensors);
   const std::vector<std::string> state = keys_of(checkpoint.state);
@@ -146,7 +143,7 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
   text.emplace_back();
   std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
 
-  call.console.notes(notes);
+  call.console.notes(checkpoint.notes);
   return {Value::dict({{"format", checkpoint.format},
                        {"shards", checkpoint.shards},
                        {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
@@ -159,7 +156,7 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
                        {"shard_state", Value::list_of(shard_state)},
                        {"bytes", Value::dict({{"read", bytes_read}})},
                        {"ledger", to_value(opened.ledger)},
-                       {"notes", to_value(notes)}}),
+                       {"notes", to_value(checkpoint.notes)}}),
           text};
 }
 

@@ -98,6 +98,8 @@ void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const Read
   if (Optimizer& optimizer = checkpoint.main().optimizer(); !optimizer.unsupported.empty())
     optimizer = {.unsupported = optimizer.unsupported};
   judge_copies(checkpoint, inputs, options.takes_first_copy);
+  if (const std::string& why = checkpoint.main().optimizer().unsupported; !why.empty() && options.parts != Parts::model)
+    checkpoint.notes.remark("the optimizer is unsupported: {}; --only model reads the weights", why);
   expand_flat_parameters(checkpoint, options.param_shapes);
   checkpoint.facts = facts_of(checkpoint.native);
   take_further_parts(checkpoint, source.catalog());

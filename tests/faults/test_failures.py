@@ -60,7 +60,9 @@ def test_a_read_only_source_converts_and_a_finished_read_only_output_is_done(roo
     script = 'mount --bind -o ro "$0" "$0"; "$1" convert "$0" "$2" && "$1" convert "$0" "$0/done"'
     words = [SUPPORT / "isolated", "sh", "-c", script, root / "in", PROGRAM, root / "out"]
     assert "already in" in subprocess.run(words, capture_output=True, text=True, check=True).stdout
-    assert contents(root / "out") == contents(root / "in/done")
+    # The later manifest names the earlier output as a folder that was left behind.
+    later, earlier = (contents(root / name) | {"reshard.json": None} for name in ("out", "in/done"))
+    assert later == earlier
 
 
 def test_a_quota_that_is_met_midway_keeps_the_work(root):

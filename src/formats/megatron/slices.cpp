@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pytorch/safetensors_files.hpp"
+#include "transform/rules/merge_ranks.hpp"
 #include "transform/rules/placement.hpp"
 
 namespace reshard::megatron {

@@ -8,7 +8,7 @@
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_dict_reader.hpp"
 #include "transform/reshape.hpp"
-#include "transform/rules/placement.hpp"
+#include "transform/rules/merge_ranks.hpp"
 
 namespace reshard::meta {
 namespace {

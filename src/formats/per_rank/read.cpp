@@ -10,7 +10,7 @@
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
-#include "transform/rules/placement.hpp"
+#include "transform/rules/merge_ranks.hpp"
 
 namespace reshard::per_rank {
 namespace {

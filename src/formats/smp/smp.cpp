@@ -11,7 +11,7 @@
 #include "pytorch/state_dict_reader.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "storage/path.hpp"
-#include "transform/rules/placement.hpp"
+#include "transform/rules/merge_ranks.hpp"
 
 namespace reshard::smp {
 namespace {

@@ -1,13 +1,10 @@
-/// The two directions of a rule's `split`. Optimizer state with a value for each element goes as its parameter does.
+/// A rule's `split`, from a whole tensor to its slices. Optimizer state with a value for each element goes as its
+/// parameter does.
 #pragma once
 
 #include "transform/rules/rules.hpp"
 
 namespace reshard {
-
-/// Joins the checkpoints of tensor-parallel ranks 0, 1, ... Further models and optimizers are joined like the main
-/// ones, if all parts are `wanted`. The groups and all other state are the first's, and a note names what differs.
-[[nodiscard]] Checkpoint merge_ranks(std::vector<Checkpoint> ranks, const Rules& rules, Parts wanted, Catalog& catalog);
 
 /// One rank's slice of a tensor. Nothing if the rank has none.
 [[nodiscard]] std::optional<Tensor> slice_for_rank(const Tensor& tensor, const Rule& rule, const Rules& rules, int rank,
@@ -18,7 +15,10 @@ namespace reshard {
 void require_degree(std::string_view option, int64_t degree, int64_t most, std::string_view what,
                     const std::function<bool(int64_t)>& divides);
 
-/// Throws for optimizer state that is neither a scalar nor of its parameter's shape, or whose parameter is not known.
+/// Rules do not fit optimizer state that is neither a scalar nor of its parameter's shape, or whose parameter is not
+/// known.
+[[nodiscard]] std::optional<std::string> why_rules_do_not_fit(const Checkpoint& checkpoint, const Part& part);
+/// Throws that.
 void check_state_follows_parameters(const Checkpoint& checkpoint, const Part& part);
 
 }  // namespace reshard

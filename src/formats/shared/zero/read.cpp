@@ -18,7 +18,7 @@
 #include "pytorch/replicas.hpp"
 #include "pytorch/state_dict_reader.hpp"
 #include "storage/path.hpp"
-#include "transform/rules/placement.hpp"
+#include "transform/rules/merge_ranks.hpp"
 
 namespace reshard::zero {
 namespace {
