@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "base/text.hpp"
+#include "codec/torch_tensors.hpp"
 #include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/groups.hpp"
 #include "formats/shared/zero/masters.hpp"
