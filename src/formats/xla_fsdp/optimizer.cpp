@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "formats/xla_fsdp/xla_fsdp.hpp"
 #include "pytorch/saved_optimizer.hpp"
 
