@@ -50,9 +50,9 @@ class Comparer {
     compare_processes();
     compare_side_files();
     if (a_.native.get("format") == b_.native.get("format")) note_tensors("the arrangement", a_.native, b_.native);
-    if (!lone_keys_.empty()) {
-      const std::vector<std::string> keys(lone_keys_.begin(), lone_keys_.end());
-      result_.notes.remark("only one of the two has {}", list_some(keys, 12));
+    for (const auto& [which, keys] : {std::pair("first", &only_in_a_), std::pair("second", &only_in_b_)}) {
+      if (!keys->empty())
+        result_.notes.remark("only the {} has {}", which, list_some(std::vector(keys->begin(), keys->end()), 12));
     }
     return std::move(result_);
   }
@@ -166,7 +166,7 @@ class Comparer {
       for (const auto& [key, value] : a_.shard_state[shard].entries()) {
         const std::string what = fmt::format("shard {}'s {}", shard, to_string(TreePath{key}));
         if (!b_.shard_state[shard].has(key)) {
-          lone_keys_.insert(what);
+          only_in_a_.insert(what);
         } else if (compare_trees(what, value, b_.shard_state[shard].at(key), result_.noted_pairs)) {
           result_.noted.push_back(what);
         }
@@ -174,15 +174,15 @@ class Comparer {
     }
     const std::vector<Value>& more = a_.shard_state.size() > common ? a_.shard_state : b_.shard_state;
     for (const auto& entry : more.size() > common ? more.back().entries() : std::vector<Value::Entry>())
-      lone_keys_.insert(
-          fmt::format("{} of shards {} to {}", to_string(TreePath{entry.first}), common, more.size() - 1));
+      (&more == &a_.shard_state ? only_in_a_ : only_in_b_)
+          .insert(fmt::format("{} of shards {} to {}", to_string(TreePath{entry.first}), common, more.size() - 1));
   }
 
   void compare_side_files() {
     for (const SideFile& file : a_.side_files) {
       const SideFile* other = b_.side_file(file.content.name);
       if (other == nullptr) {
-        lone_keys_.insert(file.content.name);
+        only_in_a_.insert(file.content.name);
       } else if (other->content.shape != file.content.shape) {
         result_.noted.push_back(file.content.name);
       } else {
@@ -190,7 +190,7 @@ class Comparer {
       }
     }
     for (const SideFile& file : b_.side_files) {
-      if (a_.side_file(file.content.name) == nullptr) lone_keys_.insert(file.content.name);
+      if (a_.side_file(file.content.name) == nullptr) only_in_b_.insert(file.content.name);
     }
   }
 
@@ -200,13 +200,13 @@ class Comparer {
       if (key == "world_size") continue;  // It is the one thing that a reshard is meant to change.
       const Value* other = theirs.find(key);
       if (other == nullptr) {
-        lone_keys_.insert(name_of_key(key));
+        only_in_a_.insert(name_of_key(key));
       } else if (const auto difference = compare_trees(name_of_key(key), value, *other, result_.pairs)) {
         add("state", fmt::format("{}[{}]", what, describe(key)), *difference);
       }
     }
     for (const auto& entry : theirs.entries()) {
-      if (!ours.has(entry.first)) lone_keys_.insert(name_of_key(entry.first));
+      if (!ours.has(entry.first)) only_in_b_.insert(name_of_key(entry.first));
     }
   }
 
@@ -231,7 +231,8 @@ class Comparer {
   const Checkpoint& b_;
   const Catalog& catalog_;
   bool allows_other_floats_;
-  std::set<std::string> lone_keys_;
+  std::set<std::string> only_in_a_;
+  std::set<std::string> only_in_b_;
   Comparison result_;
 };
 

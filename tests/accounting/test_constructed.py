@@ -183,7 +183,7 @@ def test_verify_names_side_files_that_differ_or_that_only_one_has(tmp_path):
         (tmp_path / name / "trainer_state.json").write_text(json.dumps({"epoch": step}))
     (tmp_path / "a/config.json").write_text("{}")
     said = run("verify", tmp_path / "a", tmp_path / "b").stderr
-    assert "differ in 'trainer_state.json'" in said and "only one of the two has 'config.json'" in said
+    assert "differ in 'trainer_state.json'" in said and "only the first has 'config.json'" in said
 
 
 def test_verify_looks_at_a_further_model(tmp_path):

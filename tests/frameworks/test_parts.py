@@ -6,7 +6,7 @@ import json
 import torch
 import torch.distributed as dist
 from jobs import run_job
-from program import convert, refusal
+from program import convert, notes, refusal
 from torch.distributed.checkpoint.state_dict import get_model_state_dict
 from torch.distributed.fsdp import fully_shard
 from trees import assert_same
@@ -76,6 +76,9 @@ def test_all_parts_are_cut_anew(tmp_path):
         found, expected = torch.load(out / f"rank{rank}.pt"), slice_of(whole, rank, 3)
         assert_same(dict(found["ema"]), expected["ema"])
         assert_same(found["muon"]["state"], expected["muon"]["state"])
+        (group,) = expected["muon"]["param_groups"]
+        assert_same(found["muon"]["param_groups"], [{key: group[key] for key in group if key != "param_names"}])
+    assert "param_names" in notes(out, "dropped")
 
 
 def test_a_tensor_of_the_average_that_no_rule_places_is_refused(tmp_path):

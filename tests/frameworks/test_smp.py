@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 from cases import case
-from program import convert, notes, refusal, report
+from program import convert, notes, refusal, report, run
 from safetensors.torch import load_file
 from smp_partials import save_partials
 from transformers import AutoModelForCausalLM, GPT2Config
@@ -60,6 +60,7 @@ def test_sharded_optimizer_state_is_explained_and_the_model_offered(tmp_path):
         shutil.copy(path, f"{path}_1")
         path.rename(f"{path}_0")
     assert "shard_optimizer_state" in refusal(source, tmp_path / "out")
+    assert "shard_optimizer_state" in run("inspect", source).stderr
     TWO_BY_TWO.assert_model(load_file(convert(source, tmp_path / "out", "--only", "model") / "model.safetensors"))
 
 

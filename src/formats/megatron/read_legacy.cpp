@@ -162,16 +162,24 @@ class LegacyReader {
           slice.is_expert = name.expert.has_value();
           slice.is_shared = shares && (whole == embedding_name || whole == output_name);
         } else if (!name.expert && name.rest.starts_with("mlp.experts.")) {
-          if (!saved_.args.get("fp8").is_none()) saved_.checkpoint.notes.dropped("the FP8 scales of grouped experts");
-          set_aside(value, own.tree.tensors, Fate::dropped, source_.catalog());
+          drop_extra_state(value, own, "grouped experts");
         } else if (rank.tp == 0 && (name.expert || rank.ep == 0)) {
           saved_.checkpoint.main().extras.set(whole, own.tree.attach_to(saved_.checkpoint, value));
         } else {
-          if (!saved_.args.get("fp8").is_none())
-            saved_.checkpoint.notes.dropped("the FP8 scales of all ranks but the first of each stage");
-          set_aside(value, own.tree.tensors, Fate::dropped, source_.catalog());
+          drop_extra_state(value, own, "all ranks but the first of each stage");
         }
       }
+    }
+  }
+
+  /// Without FP8 it is empty, as a rule.
+  void drop_extra_state(const Value& value, const RankFile& own, std::string_view whose) {
+    set_aside(value, own.tree.tensors, Fate::dropped, source_.catalog());
+    const auto has_values = [&](const auto& entry) { return own.tree.tensors.at(entry.first).count() != 0; };
+    if (!saved_.args.get("fp8").is_none()) {
+      saved_.checkpoint.notes.dropped("the FP8 scales of {}", whose);
+    } else if (std::ranges::any_of(paths_of_tensors(value), has_values)) {
+      saved_.checkpoint.notes.dropped("the '_extra_state' of {}", whose);
     }
   }
 

@@ -81,9 +81,10 @@ class Reader {
     const ShardSet shards = open("optim/rank", split_optimizer);
     const SavedOptimizer saved(shards.common());
     const std::optional<std::vector<std::string>> names = saved.recorded_names();
-    if (!names)
-      throw file_error(shards.file(0).path,
-                       "expected 'param_names' in every parameter group; --only model leaves it out");
+    if (!names) {
+      checkpoint.main().optimizer().unsupported = "not all of its parameter groups have 'param_names'";
+      return;
+    }
     const TensorIndex model(checkpoint.main().tensors);
     size_t id = 0;
     for (size_t g = 0; g < saved.groups.size(); ++g) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
 #include "formats/per_rank/per_rank.hpp"
@@ -84,6 +86,11 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
         .shard = rank;
   }
   note_shard_state(layout.notes, checkpoint, degree);
+  const auto has_names = [](const ParameterGroup& group) { return group.options.has("param_names"); };
+  for (const Optimizer& optimizer : checkpoint.main().optimizers) {
+    if (std::ranges::any_of(optimizer.groups, has_names))
+      layout.notes.dropped("the 'param_names' of the optimizer's groups, which a loaded optimizer has by itself");
+  }
   return layout;
 }
 

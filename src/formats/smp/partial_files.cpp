@@ -24,6 +24,7 @@ struct RankParts {
   SavedDict optimizer;
   SavedDict masters;
   SavedDict rest;
+  bool has_sharded_state = false;
 };
 
 using Grid = std::map<std::pair<int64_t, int64_t>, RankParts>;
@@ -32,11 +33,7 @@ bool any_is_marked(Source& source, const SourceFiles& files) {
   return !source.filter(files, [](const Window& bytes) { return torch_archive_mentions(bytes, marker); }).empty();
 }
 
-[[noreturn]] void refuse_optimizer(const SourceFile& file, std::string_view why) {
-  throw file_error(file.path, "{}, so its state cannot be merged; use --only model", why);
-}
-
-void enter(RankParts& rank, const SavedDict& whole, const ReadOptions& options, bool is_sharded) {
+void enter(RankParts& rank, const SavedDict& whole, bool is_sharded) {
   const auto set = [&](SavedDict& part, const Value& dict) {
     if (part.file != nullptr)
       throw file_error(whole.file->path, "holds the same part as {}; name one checkpoint's files with a glob",
@@ -56,8 +53,7 @@ void enter(RankParts& rank, const SavedDict& whole, const ReadOptions& options, 
     const Value inner = dict.has("fp32_from_fp16") ? dict.get("optimizer_state_dict") : dict;
     const bool is_optimizer = inner.has("param_groups") && (inner.has(marker) || dict.has("fp32_from_fp16"));
     if ((is_optimizer || dict.has("fp32_from_fp16")) && (is_sharded || inner.get("state").is_sequence())) {
-      if (options.parts != Parts::model)
-        refuse_optimizer(*whole.file, "was saved with shard_optimizer_state, which records no names or offsets");
+      rank.has_sharded_state = true;
       continue;
     }
     if (dict.has("fp32_from_fp16")) set(rank.masters, dict);
@@ -130,11 +126,11 @@ Checkpoint read_rank(const RankParts& rank, const ReadOptions& options, Catalog&
                                                                                     {});
     });
   }
-  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known) {
-    if (options.parts != Parts::model)
-      refuse_optimizer(*rank.optimizer.file, "has ids that fit the stage's parameters in several ways, or in none");
-    checkpoint.main().optimizer() = {};
-  }
+  if (rank.has_sharded_state)
+    checkpoint.main().optimizer() = {.unsupported =
+                                         "it was saved with shard_optimizer_state, which records no names or offsets"};
+  if (checkpoint.main().optimizer().naming != Optimizer::Naming::known)
+    checkpoint.main().optimizer() = {.unsupported = "its ids fit a stage's parameters in several ways, or in none"};
   tie_copies(checkpoint, catalog);
   if (rank.masters.file != nullptr && !checkpoint.main().optimizer().tensors.empty())
     blame(rank.masters.file->path, [&] { take_masters(checkpoint, rank.masters, catalog); });
@@ -189,9 +185,8 @@ std::vector<std::vector<Checkpoint>> read_partials(Source& source, const std::ve
     for (const auto& [numbers, file] : series) {
       const auto tree = std::make_shared<const TensorTree>(tree_of(std::move(*archive++), source.catalog()));
       RankParts& rank = grid[{numbers[0], numbers.size() > 1 ? numbers[1] : 0}];
-      blame(file->path, [&, &from = file, is_sharded = numbers.size() == 3] {
-        enter(rank, {from, tree, tree->root}, options, is_sharded);
-      });
+      blame(file->path,
+            [&, &from = file, is_sharded = numbers.size() == 3] { enter(rank, {from, tree, tree->root}, is_sharded); });
     }
   }
   const auto any = [&](SavedDict RankParts::* part) {

@@ -58,6 +58,9 @@ void add_stage(Checkpoint& whole, Checkpoint stage, const Catalog& catalog) {
     throw input_error("has pipeline stages at the steps {} and {}; is a file from another save?", *step_of(whole),
                       *step_of(stage));
   }
+  for (const std::string& why : {whole.main().optimizer().unsupported, stage.main().optimizer().unsupported}) {
+    if (!why.empty()) whole.main().optimizer() = stage.main().optimizer() = {.unsupported = why};
+  }
   if (stage.main().optimizer().groups.size() != whole.main().optimizer().groups.size())
     throw input_error("has pipeline stages with different optimizer groups; are they from one run?");
   std::ranges::move(stage.main().tensors, std::back_inserter(whole.main().tensors));

@@ -62,20 +62,15 @@ std::vector<int64_t> least_counts(Source& source, const ShardSet& files, const s
   return least;
 }
 
-/// The shape of each id's state in one file; that of a scalar if it has none.
-std::vector<Dims> state_shapes(const SavedOptimizer& saved, const ShardSet& files) {
+/// The shape of each id's state in one file; that of a scalar if it has none. Nothing if one has several.
+std::optional<std::vector<Dims>> state_shapes(const SavedOptimizer& saved, const ShardSet& files) {
   std::vector<Dims> shapes(saved.parameters.size());
   for (size_t id = 0; id < shapes.size(); ++id) {
     if (saved.parameters[id].slots.is_none()) continue;
     for (const auto& [slot, value] : saved.parameters[id].slots.entries()) {
       if (!value.is_tensor() || files.view(0, value).shape.empty()) continue;
       const Dims& shape = files.view(0, value).shape;
-      if (!shapes[id].empty() && shapes[id] != shape) {
-        throw input_error(
-            "optimizer state {} of id {} has the shape {} beside {}; factored state cannot be cut anew, but --only "
-            "model leaves it out",
-            describe(slot), id, to_string(shape), to_string(shapes[id]));
-      }
+      if (!shapes[id].empty() && shapes[id] != shape) return std::nullopt;
       shapes[id] = shape;
     }
   }
@@ -120,7 +115,7 @@ std::optional<std::vector<size_t>> by_recorded_names(const SavedOptimizer& saved
 std::vector<size_t> choose_candidates(Checkpoint& checkpoint, Source& source, const ShardSet& files,
                                       const SavedOptimizer& saved, const std::vector<Candidate>& candidates,
                                       const ReadOptions& options) {
-  const std::vector<Dims> shapes = state_shapes(saved, files);
+  const std::vector<Dims> shapes = *state_shapes(saved, files);
   std::vector<int64_t> least(shapes.size());
   IdProblem problem = saved.id_problem();
   for (const auto& [sharded, shard_shape, repeats] : candidates) {
@@ -193,6 +188,10 @@ void take_slots(Checkpoint& checkpoint, Source& source, const ShardSet& files, c
 void take_optimizer(Checkpoint& checkpoint, Source& source, const ShardSet& files, std::vector<Candidate>& candidates,
                     const ReadOptions& options) {
   const SavedOptimizer saved(files.common().at("optimizer"));
+  if (!state_shapes(saved, files)) {
+    checkpoint.main().optimizer().unsupported = "its state is factored, and so cannot be cut anew";
+    return;
+  }
   const std::vector<size_t> chosen = choose_candidates(checkpoint, source, files, saved, candidates, options);
   Value groups = Value::list();
   Value param_names = Value::list();

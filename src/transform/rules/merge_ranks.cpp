@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "model/value_walk.hpp"
+#include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
 #include "pytorch/names.hpp"
 #include "pytorch/replicas.hpp"
@@ -146,7 +147,10 @@ void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut
   Value keys = Value::dict();
   for (Checkpoint& rank : ranks) {
     for (const auto& entry : rank.state.entries()) keys.set(entry.first, true);
-    if (&rank != &first) set_aside(Value::list(rank.shard_state), rank.attached, Fate::dropped, catalog);
+    if (&rank == &first || rank.shard_state.empty()) continue;
+    set_aside(Value::list(rank.shard_state), rank.attached, Fate::dropped, catalog);
+    note_dropped_entries(first.notes, "the state of single processes of all tensor-parallel ranks but the first",
+                         rank.shard_state.front());
   }
   std::vector<Checkpoint> rests(ranks.size());
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
