@@ -49,6 +49,7 @@ TRANSPOSED = "--rules $BENCH/sources/transpose.json"
 XLA = sample("--to xla-fsdp --shards 8")
 ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
+EXPERTS = "python $BENCH/sources/experts.py in $SIZE"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
 TENSOR_PARALLEL = "python $BENCH/sources/tensor_parallel.py in $SIZE "
@@ -141,6 +142,7 @@ ROWS = [
     ),
     Row(PLAIN, "SMP's full model to safetensors", sample(f"--to smp {MODEL}"), convert(""), CP, 0.8),
     Row(PLAIN, "torch to DCP, 8 shards", TORCH, convert("--to dcp --shards 8"), CP, 0.8),
+    Row(PLAIN, "DCP to hf, unstacking experts", EXPERTS, convert("--to hf"), CP, 0.8),
     durable("Durable, to torch", "--to torch", is_cold=False),
     durable("Durable, 8 shards to 4", "--shards 4", is_cold=False),
     durable("Durable and cold, to torch", "--to torch", is_cold=True),

@@ -48,15 +48,15 @@ if(TARGET nccl_headers)
   install(TARGETS reshard_nccl DESTINATION lib/reshard COMPONENT nccl)
 endif()
 
-# The families and the built-in rules are compiled in, as the rows of two arrays.
-foreach(folder data sets)
+# The families and the built-in rules are compiled in, as the rows of three arrays.
+foreach(folder architectures data sets)
   file(GLOB files CONFIGURE_DEPENDS family/${folder}/*.json)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
   set(rows "")
   foreach(path ${files})
     cmake_path(GET path STEM name)
     file(READ ${path} json)
-    string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"},\n")
+    string(APPEND rows "BuiltIn{\"${name}\", R\"json(${json})json\"sv},\n")
   endforeach()
   file(CONFIGURE OUTPUT generated/family_${folder}.inc CONTENT "@rows@" @ONLY)
 endforeach()

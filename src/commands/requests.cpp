@@ -6,6 +6,7 @@
 #include "codec/json.hpp"
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
+#include "family/transformers/alignment.hpp"
 #include "pipeline/steps.hpp"
 #include "pytorch/further_parts.hpp"
 #include "transform/rules/translation.hpp"
@@ -125,6 +126,7 @@ void transform_as_asked(const Call& call, Checkpoint& checkpoint, Catalog& catal
               family::rules_for(family::config_of(takes_other ? *other : checkpoint, catalog), {rules_of(call)}),
               Direction::forward, catalog);
   }
+  if (other != nullptr) family::align_for_comparison(checkpoint, *other, catalog);
   fold_into_state(checkpoint, catalog);
 }
 

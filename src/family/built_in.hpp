@@ -11,6 +11,7 @@ struct BuiltIn {
   std::string_view json;
 };
 
+[[nodiscard]] std::span<const BuiltIn> built_in_architectures();
 [[nodiscard]] std::span<const BuiltIn> built_in_families();
 [[nodiscard]] std::span<const BuiltIn> built_in_rule_sets();
 

@@ -3,144 +3,199 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "family/config.hpp"
-#include "transform/rules/sizes.hpp"
+#include "family/family.hpp"
+#include "family/ties.hpp"
+#include "family/transformers/forms.hpp"
+#include "transform/naming.hpp"
 
 namespace reshard::family {
 namespace {
 
-constexpr int64_t most_in_a_hole = 10'000;
-constexpr size_t most_tensors = 4'000'000;
-
-/// Whether a layer has experts, in the families where only some do.
-bool is_sparse_layer(const Value& config, int64_t layer) {
-  const Value dense = config.get("mlp_only_layers");
-  return (layer + 1) % size_from("decoder_sparse_step|1", config) == 0 &&
-         (!dense.is_sequence() || std::ranges::count(dense.items(), Value(layer)) == 0);
-}
-
-/// Every way to fill the pattern's holes. Nothing if the config does not tell how many there are.
-std::optional<std::vector<Captures>> fillings_of(const Pattern& pattern, const Value& layers, const Family& family,
-                                                 const Value& config) {
-  std::vector<Captures> all(1);
-  for (const auto& [hole, size] : family.entries("holes")) {
-    if (all.empty() || !pattern.holes().contains(hole.as_text())) continue;
-    const int64_t count = find_size(size, config).value_or(INT64_MAX);
-    if (count > most_in_a_hole || all.size() * count > most_tensors) return std::nullopt;
-    for (const Captures& outer : std::exchange(all, {})) {
-      for (int64_t number = 0; number < count; ++number) {
-        if (hole != "layer" || layers.is_none() || is_sparse_layer(config, number) == (layers == "sparse"))
-          all.emplace_back(outer).numbers[hole.as_text()] = number;
-      }
-    }
-  }
-  return all;
-}
-
-void check_shape(const Tensor& tensor, const Dims& shape, std::vector<std::string>& found) {
-  if (tensor.shape != shape)
-    found.push_back(
-        fmt::format("'{}' has the shape {}, not {}", tensor.name, to_string(tensor.shape), to_string(shape)));
-}
-
-std::vector<std::string> faults_in_family(const Family& family, const std::map<std::string, Dims>& shapes,
-                                          const Value& config, const std::vector<Tensor>& model, Notes& notes) {
-  const TensorIndex index(model);
-  const std::string& head = family.data.at("head").as_text();
-  std::string prefix = family.data.at("prefix").as_text();
-  const auto has_prefix = [&](const Tensor& tensor) { return tensor.name.starts_with(prefix); };
-  const auto is_of_base = [&](const Tensor& tensor) { return shapes.contains(tensor.name); };
-  if (std::ranges::none_of(model, has_prefix) && std::ranges::any_of(model, is_of_base)) prefix.clear();
-
+/// What differs, before it is put into words.
+struct Differences {
   std::vector<std::string> missing;
-  std::vector<std::string> found;
-  for (const auto& [name, shape] : shapes) {
-    if (const Tensor* tensor = index.find(prefix + name)) {
-      check_shape(*tensor, shape, found);
-    } else {
-      missing.push_back(prefix + name);
-    }
-  }
-  if (const Tensor* tensor = index.find(head)) {
-    check_shape(*tensor, shapes.at(family.data.at("embedding").as_text()), found);
-  } else if (has_language_head(config) == true && family.completed(config).get("tie_word_embeddings") != true) {
-    missing.push_back(head);
+  std::vector<std::string> extra;
+  std::vector<std::string> shapes;
+
+  void add_shape(const Tensor& tensor, const Lengths& lengths) {
+    std::vector<std::string> words;
+    for (const std::optional<int64_t>& length : lengths) words.push_back(length ? std::to_string(*length) : "any");
+    shapes.push_back(
+        fmt::format("'{}' has the shape {}, not [{}]", tensor.name, to_string(tensor.shape), join(words, ", ")));
   }
 
-  std::vector<std::string> unknown;
-  std::vector<std::string> heads;
-  for (const Tensor& tensor : model) {
-    const bool is_inside = has_prefix(tensor);
-    if (tensor.name == head || (is_inside && shapes.contains(tensor.name.substr(prefix.size()))) ||
-        matches_glob(family.data.at("ignored").as_text(), tensor.name))
-      continue;
-    (is_inside || !missing.empty() ? unknown : heads).push_back(tensor.name);
+  [[nodiscard]] Misfit in_words(std::string_view judge) const {
+    constexpr size_t most = 2;
+    Misfit misfit{{shapes.begin(), shapes.begin() + static_cast<int64_t>(std::min(shapes.size(), most))}};
+    if (shapes.size() > most) misfit.faults.push_back(fmt::format("{} more have other shapes", shapes.size() - most));
+    if (!missing.empty()) misfit.faults.push_back(fmt::format("the model lacks {}", list_some(missing, 2)));
+    if (!extra.empty()) misfit.faults.push_back(fmt::format("{} has no place for {}", judge, list_some(extra, 2)));
+    if (const std::string rename = suggest_rename(missing, extra); !rename.empty()) misfit.remedy = "try " + rename;
+    return misfit;
   }
-  if (!missing.empty()) found.push_back(fmt::format("the model lacks {}", list_some(missing, 2)));
-  if (!unknown.empty()) found.push_back(fmt::format("the config has no place for {}", list_some(unknown, 2)));
-  if (!heads.empty()) notes.unchecked("the config does not describe {}", list_some(heads));
+};
+
+/// Mistakes that would otherwise show as hundreds of names or shapes.
+std::optional<Misfit> common_mistake(const std::vector<Tensor>& model, const Value& usual) {
+  const auto is_of_adapter = [&](const Tensor& tensor) {
+    return matches_glob(usual.at("adapters").as_text(), tensor.name);
+  };
+  if (const auto adapter = std::ranges::find_if(model, is_of_adapter); adapter != model.end()) {
+    return Misfit{{fmt::format("'{}' belongs to a LoRA or another adapter, which is no model", adapter->name)},
+                  "merge it into its base model first, as peft's merge_and_unload does"};
+  }
+  const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Dims{0}; };
+  if (const auto count = std::ranges::count_if(model, is_empty); 2 * count > std::ssize(model)) {
+    return Misfit{
+        {fmt::format("'{}' and {} more are empty, as ZeRO-3 leaves a model that is saved without gathering it",
+                     std::ranges::find_if(model, is_empty)->name, count - 1)},
+        "convert DeepSpeed's own global_step folder instead"};
+  }
+  return std::nullopt;
+}
+
+/// A release may hold the heads of several classes, as BERT's does.
+void excuse_other_heads(const Fit& fit, const std::vector<Fit>& all, std::vector<std::string>& extra, Notes& notes) {
+  for (const Fit& other : all) {
+    std::vector<std::string> heads;
+    std::erase_if(extra, [&](const std::string& name) {
+      const bool is_head = !fit.reading.find(name) && other.reading.find(name);
+      if (is_head) heads.push_back(name);
+      return is_head;
+    });
+    if (!heads.empty())
+      notes.remark("a {} does not use {}, which a {} has", fit.architecture->name, list_some(heads, 2),
+                   other.architecture->name);
+  }
+}
+
+Differences differences_in(const Fit& fit, const std::vector<Tensor>& model, bool is_quantised) {
+  // A quantiser names and packs matrices in its own way.
+  const auto counts = [&](const Place& place) {
+    const std::optional<Lengths> shape = Architecture::shape_of(*place.entry, place.numbers);
+    return !is_quantised || (shape && shape->size() == 1 && place.entry->patterns[0].ends_with("weight"));
+  };
+  Differences found;
+  for (const Place& place : fit.missing) {
+    if (counts(place)) found.missing.push_back(fit.reading.form.name_of(*fit.architecture, place));
+  }
+  for (const size_t index : fit.misshapen) {
+    const Place place = fit.reading.places[index].value_or(Place());
+    if (counts(place))
+      found.add_shape(model[index], Architecture::shape_of(*place.entry, place.numbers).value_or(Lengths()));
+  }
+  for (const size_t index : is_quantised ? std::vector<size_t>() : fit.extra) found.extra.push_back(model[index].name);
   return found;
 }
 
-std::vector<std::string> faults_in_any_model(const Value& usual, const Value& config,
-                                             const std::vector<Tensor>& model) {
-  std::vector<std::string> found;
+Misfit misfit_by_table(const Fit& fit, const Value& config, const std::vector<Tensor>& model, Notes& notes) {
+  const bool has_quantiser = is_quantised(config, fit, model);
+  if (has_quantiser) notes.unchecked("the model is quantised, so its matrices cannot be checked against its config");
+  for (const auto& tower : fit.architecture->unknown_towers)
+    notes.unchecked("reshard does not know the model's part of the type '{}', so it cannot check that", tower.first);
+  Differences found = differences_in(fit, model, has_quantiser);
+  if (found.missing.empty() && found.extra.empty()) return found.in_words("the config");
+
+  const std::vector<Fit> all = Fit::all_of(config, model);
+  if (found.missing.empty()) {
+    excuse_other_heads(fit, all, found.extra, notes);
+    const auto is_inside = [&](const std::string& name) {
+      return name.starts_with(fit.architecture->prefix) || fit.reading.find(name);
+    };
+    if (fit.is_guessed && !found.extra.empty() && std::ranges::none_of(found.extra, is_inside))
+      notes.unchecked("the config does not describe {}", list_some(std::exchange(found.extra, {})));
+  }
+  Misfit misfit = found.in_words("the config");
+  if (const std::string wrapper = wrapper_in(*fit.architecture, model); !wrapper.empty()) {
+    misfit.faults = {
+        fmt::format("'{}' starts with '{}', the name of a wrapper", model[model.size() / 2].name, wrapper)};
+    misfit.remedy = fmt::format("try --rename '{}*=*'", wrapper);
+  } else if (all.front().count_of_faults() == 0 && !found.extra.empty()) {
+    misfit.remedy = fmt::format("the tensors fit a {}, so give a config with that in 'architectures'",
+                                all.front().architecture->name);
+  }
+  return misfit;
+}
+
+Misfit misfit_by_base(const Outline& base, const Value& config, const std::vector<Tensor>& model, const Value& any) {
+  const TensorIndex own(model);
+  const TensorIndex wanted(base.tensors);
+  const auto is_ignored = [&](const Tensor& tensor) { return matches_glob(any.at("ignored").as_text(), tensor.name); };
+  Differences found;
+  for (const Tensor& place : base.tensors) {
+    const Tensor* tensor = own.find(place.name);
+    if (tensor == nullptr && !is_ignored(place)) found.missing.push_back(place.name);
+    if (tensor != nullptr && base.has_shapes && tensor->shape != place.shape)
+      found.add_shape(*tensor, {place.shape.begin(), place.shape.end()});
+  }
+  const std::vector<Tie> ties = ties_by_base(base, config, model);
+  for (const Tensor& tensor : model) {
+    if (wanted.find(tensor.name) == nullptr && !is_ignored(tensor) &&
+        std::ranges::count(ties, tensor.name, &Tie::copy) == 0)
+      found.extra.push_back(tensor.name);
+  }
+  return found.in_words("the model in the folder of --config");
+}
+
+Misfit misfit_of_any_model(const Value& usual, const Value& config, const std::vector<Tensor>& model) {
+  Misfit misfit;
+  Differences found;
   int64_t layers = 0;
   for (const Tensor& tensor : model) {
     const std::vector<std::string> parts = split(tensor.name, '.');
     const auto list = std::ranges::find_if(
         parts, [&](const std::string& part) { return matches_glob(usual.at("layer_lists").as_text(), part); });
     if (parts.end() - list > 1) layers = std::max(layers, parse_count(list[1]).value_or(-1) % INT32_MAX + 1);
-    if (found.empty() && matches_glob(usual.at("wrappers").as_text(), tensor.name))
-      found.push_back(fmt::format("'{}' starts with the name of a wrapper", tensor.name));
+    if (misfit.faults.empty() && matches_glob(usual.at("wrappers").as_text(), tensor.name)) {
+      misfit = {{fmt::format("'{}' starts with the name of a wrapper", tensor.name)},
+                fmt::format("try --rename '{}.*=*'", parts.front())};
+    }
     const Value vocabulary = config.get("vocab_size");
     const bool is_embedding = matches_glob(usual.at("embeddings").as_text(), tensor.name);
-    if (is_embedding && vocabulary.is_integer() && tensor.shape.size() == 2)
-      check_shape(tensor, {vocabulary.as_integer(), tensor.shape[1]}, found);
+    if (is_embedding && vocabulary.is_integer() && tensor.shape.size() == 2 && vocabulary != tensor.shape[0])
+      found.add_shape(tensor, {vocabulary.as_integer(), tensor.shape[1]});
   }
+  std::ranges::move(found.shapes, std::back_inserter(misfit.faults));
   // Some models have further layers that transformers does not use, so only too few are a fault.
   const Value expected = config.get(config.has("n_layer") ? "n_layer" : "num_hidden_layers");
-  if (expected.is_integer() && layers != 0 && layers < expected.as_integer() && !config.has("num_hidden_groups")) {
-    found.push_back(fmt::format("the model has {}, not {}", counted(layers, "layer"), expected.as_integer()));
-  }
-  return found;
+  if (expected.is_integer() && layers != 0 && layers < expected.as_integer() && !config.has("num_hidden_groups"))
+    misfit.faults.push_back(fmt::format("the model has {}, not {}", counted(layers, "layer"), expected.as_integer()));
+  return misfit;
 }
 
 }  // namespace
 
-std::optional<std::map<std::string, Dims>> shapes_of(const Family& family, const Value& config) {
-  const Value all = family.completed(config);
-  const auto is_in_config = [&](const Value& key) { return is_set(all.get(key)); };
-  if (!family.data.has("tensors") || std::ranges::any_of(family.data.at("unknown_if").items(), is_in_config))
-    return std::nullopt;
-  std::map<std::string, Dims> shapes;
-  for (const auto& [title, block] : family.entries("tensors")) {
-    if (block.has("if") && !is_in_config(block.at("if"))) continue;
-    for (const auto& [name, sizes] : block.at("shapes").entries()) {
-      const Pattern pattern(name.as_text());
-      const std::optional<std::vector<Captures>> fillings = fillings_of(pattern, block.get("layers"), family, all);
-      Dims shape;
-      for (const Value& size : sizes.items()) shape.push_back(find_size(size, all).value_or(0));
-      if (!fillings || (!fillings->empty() && std::ranges::count(shape, 0) != 0)) return std::nullopt;
-      for (const Captures& filling : *fillings) shapes[pattern.fill(filling)] = shape;
-    }
-  }
-  return shapes;
+std::optional<Fit> known_fit(const Value& config, const std::vector<Tensor>& model) {
+  std::optional<Fit> fit = Fit::of(config, model);
+  if (!fit) return fit;
+  const auto is_unknown = [&](size_t index) { return !fit->reading.places[index]; };
+  const bool has_own_names = std::ranges::any_of(fit->extra, is_unknown) && !is_quantised(config, *fit, model) &&
+                             wrapper_in(*fit->architecture, model).empty();
+  const auto is_unsupported = [](const Place& place) {
+    return place.entry->packing != nullptr && place.entry->packing->rule.has("unsupported");
+  };
+  if (has_own_names && (config.has("auto_map") || std::ranges::any_of(fit->missing, is_unsupported))) fit.reset();
+  return fit;
 }
 
-std::vector<std::string> contradictions(const Value& config, const std::vector<Tensor>& model, Notes& notes) {
-  if (!config.get("model_type").is_text()) return {"the config has no model_type"};
-  const Family family = Family::of(config);
-  const Value& usual = family.data.at("usual_names");
-  // transformers 5 keeps a layer's experts in one tensor, and loads either form.
-  const auto is_fused = [&](const Tensor& tensor) {
-    return matches_glob(usual.at("fused_experts").as_text(), tensor.name);
-  };
-  if (const auto shapes = shapes_of(family, config); shapes && std::ranges::none_of(model, is_fused))
-    return faults_in_family(family, *shapes, config, model, notes);
-  notes.unchecked("not all names and shapes could be checked against a config of the type {}",
-                  describe(config.at("model_type")));
-  return faults_in_any_model(usual, config, model);
+Misfit misfit_of(const Value& config, const std::vector<Tensor>& model, const std::optional<Fit>& fit,
+                 const Outline& base, Notes& notes) {
+  if (!config.get("model_type").is_text()) return {{"the config has no model_type"}};
+  const Value any = Family::of({}).data;
+  Misfit misfit;
+  if (fit) {
+    misfit = misfit_by_table(*fit, config, model, notes);
+  } else if (!base.tensors.empty()) {
+    misfit = misfit_by_base(base, config, model, any);
+  } else {
+    notes.unchecked(
+        "reshard does not know {} of the type {}, so it cannot check the names and shapes; give the folder of its base "
+        "model with --config",
+        config.has("auto_map") ? "the code of this model" : "models", describe(config.at("model_type")));
+    misfit = misfit_of_any_model(any.at("usual_names"), config, model);
+  }
+  const bool is_proved = misfit.faults.empty() && (fit || !base.tensors.empty());
+  return is_proved ? misfit : common_mistake(model, any.at("usual_names")).value_or(misfit);
 }
 
 }  // namespace reshard::family

@@ -1,17 +1,22 @@
-/// Holds a model's tensors against its config. transformers checks little: a tensor that it does not find is
-/// initialised at random.
+/// Says in words how a model's tensors contradict its config. transformers checks little: a tensor that it does not
+/// find is initialised at random.
 #pragma once
 
-#include "family/family.hpp"
+#include "family/base_model.hpp"
+#include "family/transformers/fit.hpp"
 
 namespace reshard::family {
 
-/// By their names without the family's `prefix`. Nothing if the family's file has no shapes, or if the config leaves a
-/// size to its class or brings tensors of its own.
-[[nodiscard]] std::optional<std::map<std::string, Dims>> shapes_of(const Family& family, const Value& config);
+/// Nothing for a model that the table does not describe: a newer one, or one whose own code builds other tensors.
+[[nodiscard]] std::optional<Fit> known_fit(const Value& config, const std::vector<Tensor>& model);
 
-/// The ways in which the tensors contradict the config. Says in `notes` if it cannot check all names and shapes.
-[[nodiscard]] std::vector<std::string> contradictions(const Value& config, const std::vector<Tensor>& model,
-                                                      Notes& notes);
+struct Misfit {
+  std::vector<std::string> faults;
+  std::string remedy = "mend that with --rename, --exclude or --config";
+};
+
+/// Says in `notes` if it cannot check the model. `fit` is the model's `known_fit`, and `base` stands in for it.
+[[nodiscard]] Misfit misfit_of(const Value& config, const std::vector<Tensor>& model, const std::optional<Fit>& fit,
+                               const Outline& base, Notes& notes);
 
 }  // namespace reshard::family

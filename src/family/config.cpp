@@ -78,24 +78,4 @@ Value llama3_scaling(double factor) {
                       {"original_max_position_embeddings", 8192}});
 }
 
-std::vector<Tie> ties_of(const Value& config, const TensorIndex& model) {
-  std::vector<Tie> ties;
-  // Before transformers 5, a config left the key out where it was true.
-  if (!config.has("model_type") || config.get("tie_word_embeddings") == false || has_language_head(config) == false)
-    return ties;
-  for (const auto& [embedding, others] : Family::of(config).entries("ties")) {
-    if (!ties.empty() || model.find(embedding.as_text()) == nullptr) continue;
-    for (const std::string& other : others.as_texts()) ties.push_back({embedding.as_text(), other});
-  }
-  return ties;
-}
-
-bool may_be_tied(const std::string& a, const std::string& b) {
-  static const Value usual = Family::of({}).data.at("usual_names");
-  const auto is = [](const char* kind, const std::string& name) {
-    return matches_glob(usual.at(kind).as_text(), name);
-  };
-  return (is("tied_embeddings", a) && is("tied_heads", b)) || (is("tied_heads", a) && is("tied_embeddings", b));
-}
-
 }  // namespace reshard::family

@@ -24,14 +24,4 @@ void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog);
 [[nodiscard]] Value normalised_config(const Value& config);
 [[nodiscard]] Value llama3_scaling(double factor);
 
-struct Tie {
-  std::string embedding;
-  std::string other;
-};
-/// The names under which transformers will put the model's input embedding, beside its own.
-[[nodiscard]] std::vector<Tie> ties_of(const Value& config, const TensorIndex& model);
-
-/// Whether these are the names of an embedding and an output layer, in either order, which many families tie.
-[[nodiscard]] bool may_be_tied(const std::string& a, const std::string& b);
-
 }  // namespace reshard::family

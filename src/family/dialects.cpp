@@ -40,7 +40,6 @@ void keep_what_transformers_saves(Checkpoint& checkpoint, const Family& family) 
     const auto is_one = [&](const Tensor& tensor) { return matches_glob(entry.first.as_text(), tensor.name); };
     if (std::erase_if(checkpoint.main().tensors, is_one) != 0) checkpoint.notes.dropped("{}", entry.second.as_text());
   }
-  respell(checkpoint, family.data.get("spellings"));
 }
 
 void leave_dialect(Checkpoint& checkpoint, Dialect dialect, Catalog& catalog, bool is_lenient) {
@@ -64,20 +63,16 @@ Dialect dialect_of(const Checkpoint& checkpoint, const Value& config) {
   if (has_tensor(checkpoint, meta_embedding) && checkpoint.side_file(meta_params_name) != nullptr) return Dialect::meta;
   if (has_tensor(checkpoint, olmo_telltale) && (!config.has("model_type") || family.has(Dialect::olmo)))
     return Dialect::olmo;
-  for (const Dialect dialect : {Dialect::torchtitan, Dialect::fused}) {
-    const Value telltale = family.in(dialect).get("telltale");
-    const auto tells = [&](const Tensor& tensor) { return matches_glob(telltale.as_text(), tensor.name); };
-    if (telltale.is_text() && std::ranges::any_of(checkpoint.main().tensors, tells)) return dialect;
-  }
-  return Dialect::hub;
+  const Value telltale = family.in(Dialect::torchtitan).get("telltale");
+  return telltale.is_text() && has_tensor(checkpoint, telltale.as_text()) ? Dialect::torchtitan : Dialect::hub;
 }
 
 Value to_dialect(Checkpoint& checkpoint, Dialect wanted, Catalog& catalog, const DialectOptions& options) {
   if (wanted == Dialect::hub) {
     if (!options.keeps_wrapper) drop_wrapper(checkpoint);
-    // transformers loads fused experts too.
+
     const Dialect own = options.names_are_given ? Dialect::hub : dialect_of(checkpoint, config_of(checkpoint, catalog));
-    if (own != Dialect::fused) leave_dialect(checkpoint, own, catalog, options.is_lenient);
+    leave_dialect(checkpoint, own, catalog, options.is_lenient);
     keep_what_transformers_saves(checkpoint, Family::of(config_of(checkpoint, catalog)));
     return {};
   }

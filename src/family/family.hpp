@@ -12,7 +12,6 @@ namespace reshard::family {
 
 enum class Dialect : std::uint8_t {
   hub,
-  fused,  ///< transformers in memory, where the experts of a layer are one tensor.
   megatron,
   torchtitan,
   meta,

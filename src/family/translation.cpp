@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "family/check.hpp"
 #include "family/config.hpp"
+#include "family/transformers/forms.hpp"
 #include "transform/rules/translation.hpp"
 
 namespace reshard::family {
@@ -43,10 +44,10 @@ void from_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, con
   std::vector<Tensor>& model = checkpoint.main().tensors;
   std::erase_if(model,
                 [&](const Tensor& tensor) { return matches_glob(family.data.at("ignored").as_text(), tensor.name); });
-  const std::vector<std::string> faults = contradictions(config, model, checkpoint.notes);
-  if (!faults.empty())
-    throw input_error("contradicts {}: {}; mend that with --rename, --exclude or --config", config_name,
-                      faults.front());
+  const std::optional<Fit> fit = known_fit(config, model);
+  if (const Misfit misfit = misfit_of(config, model, fit, {}, checkpoint.notes); !misfit.faults.empty())
+    throw input_error("contradicts {}: {}; {}", config_name, join(misfit.faults, "; "), misfit.remedy);
+  if (fit) change_form(checkpoint, *fit->architecture, fit->reading, saved_form(*fit->architecture), catalog);
   complete_for_training(checkpoint, family, config);
   translate(checkpoint, family.rules(dialect, config), Direction::backward, catalog);
   note_rules(checkpoint.notes, family, dialect, framework);

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "family/base_model.hpp"
 #include "family/family.hpp"
 #include "model/checkpoint.hpp"
 #include "model/layout.hpp"
@@ -24,6 +25,10 @@ struct Target {
   Value rules;       ///< The user's split rules, as in `ReadOptions`.
   /// The framework's settings for the model, if they had to be made from `config.json` on the way to its dialect.
   Value model_settings;
+  family::Outline base;     ///< The model in the folder of `--config`.
+  bool keeps_form = false;  ///< The names are those of a model folder already: the source, or the template.
+  /// Collective. Reads and compares two tensors of one shape and dtype. Null if no data may be read.
+  std::function<bool(const Tensor&, const Tensor&)> are_equal;
 
   /// A setting that is a positive whole number, if it was given.
   [[nodiscard]] std::optional<int64_t> count(std::string_view setting) const;

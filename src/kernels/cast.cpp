@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "base/endian.hpp"
 
@@ -108,7 +109,34 @@ void cast(DType from, const char* source, DType to, char* target, int64_t count)
   }
 }
 
+template <class Bits>
+int64_t count_magnitude(const char* values, int64_t count, Bits magnitude) {
+  constexpr Bits no_sign = std::numeric_limits<Bits>::max() / 2;
+  constexpr int64_t batch = 0x8000;  // A counter as narrow as the values keeps the vectors full.
+  int64_t total = 0;
+  for (int64_t done = 0; done < count; done += batch) {
+    Bits found = 0;
+    for (int64_t i = done; i < std::min(count, done + batch); ++i)
+      found += static_cast<Bits>((load<Bits>(values + i * int64_t{sizeof(Bits)}) & no_sign) == magnitude);
+    total += static_cast<int64_t>(found);
+  }
+  return total;
+}
+
+int64_t count_infinities(DType dtype, const char* values, int64_t count) {
+  if (dtype == DType::float64) return count_magnitude<uint64_t>(values, count, uint64_t{0x7ff} << 52);
+  if (dtype == DType::float32) return count_magnitude<uint32_t>(values, count, infinity32);
+  return count_magnitude<uint16_t>(values, count, dtype == DType::float16 ? 0x7c00 : 0x7f80);
+}
+
 }  // namespace
+
+int64_t count_overflows(DType from, const char* source, DType to, const char* target, int64_t count) {
+  if (is_float8(from) || from == DType::float16 || item_bytes(to) > item_bytes(from)) return 0;
+  int64_t infinite = 0;
+  run_with(best_isa(), [&](auto /*vector_bytes*/) { infinite = count_infinities(to, target, count); });
+  return infinite == 0 ? 0 : infinite - count_infinities(from, source, count);
+}
 
 void cast_elements(DType from, const char* source, DType to, char* target, int64_t count, Isa isa) {
   ensure((is_castable(from) || is_float8(from)) && is_castable(to) && from != to, "a cast between two floating types");

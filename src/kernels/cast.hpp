@@ -11,4 +11,7 @@ namespace reshard {
 /// The buffers need no alignment and must not overlap.
 void cast_elements(DType from, const char* source, DType to, char* target, int64_t count, Isa isa = best_isa());
 
+/// How many of the finite values of such a cast have become infinite.
+[[nodiscard]] int64_t count_overflows(DType from, const char* source, DType to, const char* target, int64_t count);
+
 }  // namespace reshard

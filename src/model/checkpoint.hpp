@@ -75,6 +75,7 @@ struct SideFile {
   Tensor content;                ///< Its bytes, named as the file is.
   std::optional<int> shard;      ///< Set if it belongs to one training process, as `rng_state_3.pth` does.
   bool describes_model = false;  ///< Such as a tokenizer, as opposed to the state of the training.
+  bool is_other = false;         ///< It is not known by its name, and goes along because it lay in a model folder.
 };
 
 struct Checkpoint {

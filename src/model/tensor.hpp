@@ -70,6 +70,7 @@ struct Tensor {
   DType dtype = DType::uint8;
   Dims shape;
   std::string tied_to;          ///< The earlier model tensor that this is another name for, if any.
+  bool is_implied = false;      ///< A model folder leaves this name out, since the model ties it.
   bool plain_number = false;    ///< A scalar that the framework keeps as a Python number, not as a tensor.
   bool is_padded = false;       ///< Its last rows are padding, and so depend on the number of ranks.
   uint8_t sweep_axis = 0;       ///< The axis that is cut most finely; set by `finish`.

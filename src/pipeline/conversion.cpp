@@ -8,6 +8,9 @@
 #include "family/config.hpp"
 #include "family/dialects.hpp"
 #include "family/rule_sets.hpp"
+#include "family/ties.hpp"
+#include "family/transformers/alignment.hpp"
+#include "formats/hf/hf.hpp"
 #include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
@@ -108,12 +111,14 @@ Opened open_template(Inputs& inputs, const OutputRequest& request) {
   return like;
 }
 
-void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path) {
-  if (path.empty()) return;
+/// An export takes all of a model folder but its weights, whose outline is returned.
+family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path, bool is_for_export) {
+  if (path.empty()) return {};
   Source source(inputs, {path});
   Checkpoint given;
   if (source.is_folder()) {
     take_side_files(given, source);
+    if (is_for_export) take_other_files(given, source);
   } else if (source.files().size() == 1) {
     add_side_file(given, source, *source.files().front(), "config.json");
   }
@@ -123,11 +128,13 @@ void take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path
     std::erase_if(checkpoint.side_files, [&](const SideFile& old) { return old.content.name == file.content.name; });
     checkpoint.side_files.push_back(std::move(file));
   }
+  return is_for_export && source.is_folder() ? hf::outline_of(source) : family::Outline();
 }
 
 void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs) {
-  take_config(like.checkpoint, inputs, request.config);
+  take_config(like.checkpoint, inputs, request.config, false);
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
+  family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
   arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog);
 }
 
@@ -162,7 +169,11 @@ void check_request(const OutputRequest& request, const Format& format, const Che
 void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& format) {
   const bool is_sharded = format.kind == Format::Kind::sharded;
   int had_shards = 0;
-  for (const SideFile& side : checkpoint.side_files) {
+  std::vector<const SideFile*> in_order;
+  for (const SideFile& side : checkpoint.side_files) in_order.push_back(&side);
+  std::ranges::stable_sort(in_order, {}, &SideFile::is_other);
+  for (const SideFile* one : in_order) {
+    const SideFile& side = *one;
     const Tensor& content = side.content;
     had_shards = std::max(had_shards, side.shard.value_or(-1) + 1);
     if (is_sharded && side.shard >= layout.shards) continue;
@@ -236,6 +247,7 @@ void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& f
               .folder = layout.folder,
               .notes = checkpoint.notes};
   manifest.notes.add(layout.notes);
+  conversion.fingerprint_without_other_files = fingerprint.without_other_files;
   conversion.has_unchecked_data = fingerprint.unchecked_bytes != 0;
   if (conversion.has_unchecked_data)
     manifest.notes.unchecked("the source stores no checksum for {} of its data",
@@ -265,7 +277,14 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
-    take_config(checkpoint, inputs, request.config);
+    target.base = take_config(checkpoint, inputs, request.config, &format == &hf::format);
+    target.keeps_form = like.source || (checkpoint.format == format.name && conversion.source &&
+                                        manifest_of(*conversion.source) == nullptr && request.rules.is_none() &&
+                                        selection.rename.empty());
+    if (!request.is_dry)
+      target.are_equal = [&](const Tensor& a, const Tensor& b) {
+        return have_equal_values(workspace, checkpoint, a, b);
+      };
     apply_rules(checkpoint, format, target);
     if (like.source) arrange(checkpoint, like, request, selection.parts, inputs);
     check_request(request, format, checkpoint);

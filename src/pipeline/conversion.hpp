@@ -56,6 +56,7 @@ struct Conversion {
   std::vector<Place> places;
   /// For a copy: the permissions of its files and folders, by their names.
   std::vector<std::pair<std::string, int>> modes;
+  std::string fingerprint_without_other_files;
   bool has_unchecked_data = false;
   bool is_sharded = false;  ///< A training job loads it, maybe from the nodes' own disks.
   SourceFiles copied_from;  ///< For a copy, parallel to the layout's files. A copy gets no manifest of its own.

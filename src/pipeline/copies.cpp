@@ -157,6 +157,10 @@ void compare_unproved_copies(Workspace& workspace, Checkpoint& checkpoint, bool 
   require_supported_optimizer(checkpoint);
 }
 
+bool have_equal_values(Workspace& workspace, const Checkpoint& checkpoint, const Tensor& a, const Tensor& b) {
+  return count_differences(workspace, checkpoint, {{Region::whole(a), Region::whole(b)}}).front() == 0;
+}
+
 RegionPair pair_of_copy(const Tensor& tensor, const Piece& copy, std::deque<Tensor>& kept) {
   const Box box = copy.box();
   kept.push_back({.name = tensor.name,

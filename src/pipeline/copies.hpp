@@ -17,6 +17,10 @@ void judge_copies(Checkpoint& checkpoint, Inputs& inputs, bool takes_first);
 /// Collective. Reads and compares the copies of which the checksums cannot tell, such as those inside flat buffers.
 void compare_unproved_copies(Workspace& workspace, Checkpoint& checkpoint, bool takes_first);
 
+/// Collective. Reads and compares two of the checkpoint's tensors, which have one shape and dtype.
+[[nodiscard]] bool have_equal_values(Workspace& workspace, const Checkpoint& checkpoint, const Tensor& a,
+                                     const Tensor& b);
+
 /// A copy beside the same box of its tensor, for a scan. It points into `kept`.
 [[nodiscard]] RegionPair pair_of_copy(const Tensor& tensor, const Piece& copy, std::deque<Tensor>& kept);
 

@@ -38,9 +38,17 @@ bool is_finished(const DestinationView& view, const Manifest& earlier, const Con
     const bool has_size = found.size == file.size || conversion.checkpoint.has_further_parts();
     return found.name == file.name && has_size && (is_elsewhere || is_whole);
   };
+  // A model folder's other files come last.
+  std::span<const Manifest::File> files = wanted.files;
+  const bool lacks_others = earlier.fingerprint == conversion.fingerprint_without_other_files;
+  const auto is_other = [&](const Manifest::File& file) {
+    const SideFile* side = conversion.checkpoint.side_file(file.name);
+    return side != nullptr && side->is_other;
+  };
+  while (lacks_others && !files.empty() && is_other(files.back())) files = files.first(files.size() - 1);
   return earlier.format == wanted.format && earlier.shards == wanted.shards &&
-         earlier.fingerprint == wanted.fingerprint && earlier.options == wanted.options &&
-         std::ranges::equal(earlier.files, wanted.files, is_there);
+         (earlier.fingerprint == wanted.fingerprint || lacks_others) && earlier.options == wanted.options &&
+         std::ranges::equal(earlier.files, files, is_there);
 }
 
 }  // namespace

@@ -1,10 +1,35 @@
 #include "pipeline/file_crcs.hpp"
 
+#include <set>
+
 #include "base/checksums.hpp"
+#include "base/text.hpp"
 #include "pipeline/damage.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
+namespace {
+
+void note_overflows(const std::vector<Overflow>& overflows, const Checkpoint& checkpoint, Notes& notes) {
+  if (overflows.empty()) return;
+  std::map<std::pair<RecordId, int64_t>, const Tensor*> by_start;
+  for (const Tensor& tensor : checkpoint.main().tensors) {
+    for (const Piece& piece : tensor.pieces) by_start.emplace(std::pair(piece.record, piece.offset_bytes), &tensor);
+  }
+  std::set<std::string> names;
+  int64_t count = 0;
+  for (const Overflow& overflow : overflows) {
+    count += overflow.count;
+    const auto after = by_start.upper_bound({overflow.record, overflow.offset_bytes});
+    if (after != by_start.begin() && std::prev(after)->first.first == overflow.record)
+      names.insert(std::prev(after)->second->name);
+  }
+  notes.dropped("{} that overflowed in the cast and became infinite{}; a dtype with a wider range keeps them",
+                counted(count, "value"),
+                names.empty() ? "" : ", in " + list_some(std::vector(names.begin(), names.end())));
+}
+
+}  // namespace
 
 std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome) {
   Workspace& workspace = site.workspace;
@@ -20,6 +45,7 @@ std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, 
       explain_damage(executor.check_records(Executor::Scope::used), workspace.inputs, {&conversion.checkpoint});
   if (!damage.empty()) throw Error(damage.front());
 
+  note_overflows(executor.overflows(), conversion.checkpoint, outcome.notes);
   workspace.laps.end("check");
   outcome.transport = routing.transport();
   outcome.bytes_sent += executor.traffic().sent;

@@ -1,6 +1,7 @@
 #include "pipeline/fingerprint.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/checksums.hpp"
 #include "model/value_walk.hpp"
@@ -11,7 +12,7 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
   Fingerprint fingerprint;
   uint64_t hash = hash_of(checkpoint.format, hash_of(checkpoint.shards, 0));
   const auto mix = [&](const auto& part) { hash = hash_of(part, hash); };
-  checkpoint.for_each_tensor([&](const Tensor& tensor) {
+  const auto mix_tensor = [&](const Tensor& tensor) {
     mix(tensor.key());
     mix(tensor.tied_to);
     for (const Piece* in_order : tensor.pieces_in_order()) {
@@ -35,6 +36,13 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
         fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
       }
     }
+  };
+  std::set<const Tensor*> others;
+  for (const SideFile& file : checkpoint.side_files) {
+    if (file.is_other) others.insert(&file.content);
+  }
+  checkpoint.for_each_tensor([&](const Tensor& tensor) {
+    if (!tensor.is_implied && !others.contains(&tensor)) mix_tensor(tensor);
   });
   std::vector<Value> trees{checkpoint.main().extras,
                            checkpoint.state,
@@ -46,6 +54,8 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
     trees.push_back(Value::tuple({group.options, Value::list_of(group.parameters)}));
   }
   mix(static_cast<int64_t>(hash_tree(Value::list(trees))));
+  fingerprint.without_other_files = fmt::format("{:016x}", hash);
+  for (const Tensor* content : others) mix_tensor(*content);
   fingerprint.text = fmt::format("{:016x}", hash);
   return fingerprint;
 }

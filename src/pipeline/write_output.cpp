@@ -29,7 +29,7 @@ std::vector<bool> files_left_to_convert(const Site& site, const Occupancy& occup
   bool is_done = !site.destination.overwrite && !occupancy.finished_crcs.empty();
   if (site.conversion.has_unchecked_data && site.anywhere(is_done)) {
     const std::vector<uint32_t> crcs = crcs_as_planned(site, is_done ? site.is_here : none, outcome);
-    for (size_t file = 0; is_done && file < crcs.size(); ++file)
+    for (size_t file = 0; is_done && file < occupancy.finished_crcs.size(); ++file)
       is_done = !site.is_here[file] || crcs[file] == occupancy.finished_crcs[file];
   }
   return is_done ? none : site.is_here;

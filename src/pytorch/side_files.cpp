@@ -2,10 +2,27 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/text.hpp"
+#include "storage/path.hpp"
 
 namespace reshard {
+namespace {
+
+constexpr const char* weights_or_state =
+    "@(*.@(safetensors|bin|pt|pth|ckpt|h5|msgpack|onnx*|gguf|ggml|ot|tflite|mlmodel|npy|npz|distcp|pkl|nemo|tar|tgz|"
+    "engine|pb)|*.index?(.*).json|.metadata)";
+constexpr const char* of_the_run =
+    "@(.*|__pycache__|*reshard.json|latest*|zero_to_*.py|*.@(log|out|err)|log?(s)|wandb|runs|tensorboard|events.out.*)";
+
+bool is_known(Source& source, const SourceFile& file) {
+  const bool is_in_folder = !parent_of(file.name).empty();
+  return (source.wrote(file) && source.manifest()->find(file.name)->side) ||
+         is_side_file(is_in_folder ? parent_of(file.name) + "/" : file.name);
+}
+
+}  // namespace
 
 void add_side_file(Checkpoint& checkpoint, Source& source, const SourceFile& file, std::string name) {
   source.use(file);
@@ -25,11 +42,45 @@ void set_side_text(Checkpoint& checkpoint, Catalog& catalog, const std::string& 
 }
 
 void take_side_files(Checkpoint& checkpoint, Source& source) {
-  for (const SourceFile* file : source.files()) {
-    if (source.is_used(*file)) continue;
-    const bool listed = source.wrote(*file) && source.manifest()->find(file->name)->side;
-    if (checkpoint.side_file(file->name) == nullptr && (listed || is_side_file(file->name))) {
+  std::set<std::string> folders{""};
+  for (const std::string& folder : source.is_folder() ? source.folders() : std::vector<std::string>()) {
+    if (is_side_file(folder + "/")) folders.insert(folder);
+  }
+  for (const Manifest::File& file : source.manifest() ? source.manifest()->files : std::vector<Manifest::File>()) {
+    if (file.side && source.is_folder() && source.find(file.name) != nullptr) folders.insert(parent_of(file.name));
+  }
+  for (const std::string& folder : folders) {
+    for (const SourceFile* file : source.files(folder)) {
+      if (!source.is_used(*file) && checkpoint.side_file(file->name) == nullptr && is_known(source, *file))
+        add_side_file(checkpoint, source, *file, file->name);
+    }
+  }
+}
+
+void take_other_files(Checkpoint& checkpoint, Source& source) {
+  const auto is_weights = [](const SourceFile* file) {
+    constexpr int64_t most_bytes = 256 * mib;
+    return file->size > most_bytes || matches_glob(weights_or_state, base_name(file->name));
+  };
+  std::vector<std::string> folders(source.is_folder() ? 1 : 0);
+  for (size_t next = 0; next < folders.size(); ++next) {
+    const std::string folder = folders[next];
+    const SourceFiles files = source.files(folder);
+    // Such a folder is another export of the model, or a checkpoint.
+    if (!folder.empty() && std::ranges::any_of(files, is_weights)) continue;
+    for (const SourceFile* file : files) {
+      if (source.is_used(*file) || is_known(source, *file) || is_weights(file) || !source.can_read(file->path) ||
+          matches_glob(of_the_run, base_name(file->name)))
+        continue;
       add_side_file(checkpoint, source, *file, file->name);
+      checkpoint.side_files.back().is_other = true;
+      checkpoint.side_files.back().shard.reset();
+    }
+    constexpr int64_t deepest = 2;  // Links may form a loop.
+    for (const std::string& inner : source.folders(folder)) {
+      if (!matches_glob(of_the_run, base_name(inner)) && !step_in_name(base_name(inner)) &&
+          std::ranges::count(inner, '/') < deepest)
+        folders.push_back(inner);
     }
   }
 }

@@ -104,6 +104,15 @@ void Executor::run(Job& job) {
   });
 }
 
+std::vector<Overflow> Executor::overflows() const {
+  std::vector<Overflow> mine;
+  for (const Worker& worker : workers_) mine.insert(mine.end(), worker.overflows.begin(), worker.overflows.end());
+  std::vector<Overflow> all;
+  for (const std::vector<Overflow>& of_rank : gather(inputs_.group, mine))
+    all.insert(all.end(), of_rank.begin(), of_rank.end());
+  return all;
+}
+
 void Executor::add_readings(std::span<const Reading> readings) {
   for (const Reading& reading : readings) workers_.front().reading_log.add(reading);
 }

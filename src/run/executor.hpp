@@ -57,6 +57,9 @@ class Executor {
   /// records that fail, in order and the same on every rank. Throws if a file has been changed meanwhile.
   [[nodiscard]] std::vector<BadRecord> check_records(Scope scope);
 
+  /// Collective. Those of all ranks.
+  [[nodiscard]] std::vector<Overflow> overflows() const;
+
   [[nodiscard]] const Traffic& traffic() const { return traffic_; }
 
  private:

@@ -58,26 +58,31 @@ void transpose(Loops loops, int64_t item, const char* source, char* target) {
 
 }  // namespace
 
-void place(const Transfer& transfer, char* packed, char* block, Buffer& spare) {
+int64_t place(const Transfer& transfer, char* packed, char* block, Buffer& spare) {
   if (transfer.signs != Signs{}) flip_signs(transfer, packed);
   const int64_t item = item_bytes(transfer.wanted);
   const bool casts = transfer.stored != transfer.wanted;
   char* target = block + transfer.target_offset;
+  int64_t overflows = 0;
+  const auto cast = [&](const char* from, char* to, int64_t count) {
+    cast_elements(transfer.stored, from, transfer.wanted, to, count);
+    overflows += count_overflows(transfer.stored, from, transfer.wanted, to, count);
+  };
   if (transfer.loops.back().target_stride == item) {
     const Loops loops = packed_loops(transfer, item_bytes(transfer.stored));
     const int64_t run = loops.back().count;
     run_loops({loops.data(), loops.size() - 1}, packed, target, [&](const char* from, char* to) {
       if (casts) {
-        cast_elements(transfer.stored, from, transfer.wanted, to, run);
+        cast(from, to, run);
       } else {
         std::memcpy(to, from, run * item);
       }
     });
-    return;
+    return overflows;
   }
-  if (casts)
-    cast_elements(transfer.stored, packed, transfer.wanted, spare.at_least(transfer.count() * item), transfer.count());
+  if (casts) cast(packed, spare.at_least(transfer.count() * item), transfer.count());
   transpose(packed_loops(transfer, item), item, casts ? spare.data() : packed, target);
+  return overflows;
 }
 
 }  // namespace reshard

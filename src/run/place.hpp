@@ -7,6 +7,7 @@
 namespace reshard {
 
 /// Casts, scatters and transposes as the transfer says. It may change `packed`, and use `spare`.
-void place(const Transfer& transfer, char* packed, char* block, Buffer& spare);
+/// Returns how many values the cast has made infinite.
+int64_t place(const Transfer& transfer, char* packed, char* block, Buffer& spare);
 
 }  // namespace reshard

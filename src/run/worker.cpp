@@ -29,7 +29,7 @@ void Worker::fill(std::span<const Transfer> transfers, char* target, BlockChecks
 
   for (size_t i = 0; i < transfers.size(); ++i) {
     if (!transfers[i].lands_as_packed()) {
-      place(transfers[i], reads[i].into, target, spare_);
+      place_and_count(transfers[i], reads[i].into, target);
     } else if (const auto crc = reads[i].crc) {
       checksums.crcs.push_back(at_target(transfers[i], *crc));
     }
@@ -45,7 +45,12 @@ void Worker::take_in(const Transfer& transfer, char* arrived, char* target, Bloc
       if (transfer.lands_as_packed()) checksums.crcs.push_back(at_target(transfer, reading.crc));
     }
   }
-  place(transfer, arrived, target, spare_);
+  place_and_count(transfer, arrived, target);
+}
+
+void Worker::place_and_count(const Transfer& transfer, char* packed, char* target) {
+  if (const int64_t count = place(transfer, packed, target, spare_); count != 0)
+    overflows.push_back({transfer.record, transfer.source_offset, count});
 }
 
 void Worker::finish(Job& job, size_t task, std::span<char> bytes, BlockChecksums checksums) {

@@ -9,6 +9,14 @@
 
 namespace reshard {
 
+/// Values that a cast has made infinite, by where their transfer began.
+struct Overflow {
+  RecordId record = 0;
+  int64_t offset_bytes = 0;
+  int64_t count = 0;
+  auto fields() { return std::tie(record, offset_bytes, count); }
+};
+
 class Worker {
  public:
   Worker(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
@@ -25,7 +33,11 @@ class Worker {
   Buffer block;
   ReadingLog reading_log;  ///< Of the tasks that it has finished.
 
+  std::vector<Overflow> overflows;
+
  private:
+  void place_and_count(const Transfer& transfer, char* packed, char* target);
+
   const Catalog& catalog_;
   Buffer packed_;
   Buffer spare_;

@@ -1,6 +1,7 @@
 #include "transform/naming.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "base/text.hpp"
@@ -130,6 +131,37 @@ void change_names(Checkpoint& checkpoint, const std::function<std::optional<std:
       optimizer.other_slots = with_changed_keys(optimizer.other_slots, names);
     }
   }
+}
+
+std::string suggest_rename(const std::vector<std::string>& missing, const std::vector<std::string>& extra) {
+  using Names = std::vector<std::string>;
+  const std::set<std::string> wanted(missing.begin(), missing.end());
+  std::string best;
+  int64_t most = std::ssize(extra) / 2;
+  size_t most_shared = 0;
+  // Each try is a pass over all names, so only the first few with the longest common ending so far get one.
+  constexpr int most_tries = 16;
+  int tries_left = most_tries;
+  for (const std::string& name : extra.empty() ? Names() : missing) {
+    Names from = split(extra.front(), '.');
+    Names to = split(name, '.');
+    if (from.back() != to.back()) continue;
+    size_t shared = 0;
+    for (; !from.empty() && !to.empty() && from.back() == to.back(); to.pop_back(), ++shared) from.pop_back();
+    if (shared > most_shared) tries_left = most_tries;
+    most_shared = std::max(most_shared, shared);
+    if (tries_left-- <= 0) continue;
+    const auto prefix = [](const Names& parts) { return parts.empty() ? "" : join(parts, ".") + "."; };
+    const std::string old_prefix = prefix(from);
+    const std::string new_prefix = prefix(to);
+    const auto fixed = std::ranges::count_if(extra, [&](const std::string& own) {
+      return own.starts_with(old_prefix) && wanted.contains(new_prefix + own.substr(old_prefix.size()));
+    });
+    if (fixed <= most) continue;
+    most = fixed;
+    best = fmt::format("--rename '{}*={}*'", old_prefix, new_prefix);
+  }
+  return best;
 }
 
 }  // namespace reshard

@@ -33,4 +33,9 @@ class Renaming {
 /// names become one.
 void change_names(Checkpoint& checkpoint, const std::function<std::optional<std::string>(const std::string&)>& change);
 
+/// The option `--rename` with a change of prefix that would turn most of `extra` into `missing`. Empty if there is
+/// none.
+[[nodiscard]] std::string suggest_rename(const std::vector<std::string>& missing,
+                                         const std::vector<std::string>& extra);
+
 }  // namespace reshard

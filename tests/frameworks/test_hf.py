@@ -85,7 +85,7 @@ def test_a_cast_is_what_from_pretrained_then_loads(tmp_path):
         ({"vocab_size": 1000}, [], "model.embed_tokens.weight"),
         ({}, ["--rename", "*=module.*"], "module.model"),
         ({"tie_word_embeddings": False}, ["--exclude", "lm_head.*"], "lm_head.weight"),
-        ({"model_type": "phi3", "num_hidden_layers": 9}, [], "2 layers"),
+        ({"model_type": "of_next_year", "num_hidden_layers": 9}, [], "2 layers"),
     ],
 )
 def test_tensors_that_contradict_the_config_are_refused(change, options, expected, tmp_path):

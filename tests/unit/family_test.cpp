@@ -3,6 +3,7 @@
 #include "family/check.hpp"
 #include "family/config.hpp"
 #include "family/dialects.hpp"
+#include "family/transformers/forms.hpp"
 #include "support/checks.hpp"
 #include "support/tensors.hpp"
 
@@ -21,16 +22,46 @@ Value small_config(std::string_view type) {
   return config;
 }
 
+/// As transformers has it in memory.
 SmallModel model_of_type(std::string_view type) {
   const Value config = small_config(type);
-  const Family family = Family::of(config);
   SmallModel model;
-  for (const auto& [name, shape] : family::shapes_of(family, config).value_or(std::map<std::string, Dims>()))
-    model.add(family.data.at("prefix").as_text() + name, shape);
-  model.add(family.data.at("head").as_text(), {6, 8});
+  const auto architecture = std::make_shared<const family::Architecture>(
+      family::table_of(type), Family::of(config).data.at("class").as_text(), config);
+  for (const family::Place& place : family::Fit(architecture, config, {}).missing) {
+    Dims shape;
+    for (const std::optional<int64_t>& length :
+         family::Architecture::shape_of(*place.entry, place.numbers).value_or(family::Lengths()))
+      shape.push_back(length.value_or(0));
+    model.add(family::Form().name_of(*architecture, place), shape);
+  }
   model.add_optimizer();
   family::set_config(model.checkpoint, config, model.catalog);
   return model;
+}
+
+void take_saved_form(SmallModel& model, std::string_view type) {
+  if (const auto fit = family::Fit::of(small_config(type), model.checkpoint.main().tensors))
+    change_form(model.checkpoint, *fit->architecture, fit->reading, saved_form(*fit->architecture), model.catalog);
+}
+
+std::vector<std::string> faults_of(std::string_view type, const std::vector<Tensor>& tensors) {
+  Notes notes;
+  return misfit_of(small_config(type), tensors, family::known_fit(small_config(type), tensors), {}, notes).faults;
+}
+
+TEST(Family, every_class_of_the_table_can_be_read_and_evaluated) {
+  size_t classes = 0;
+  for (const family::BuiltIn& file : family::built_in_architectures()) {
+    const Value table = family::table_of(file.name);
+    for (const auto& [name, entry] : Family::entries_of(table.get("classes"))) {
+      const auto architecture = std::make_shared<const family::Architecture>(table, name.as_text(), Value::dict());
+      EXPECT_FALSE(architecture->entries.empty()) << name.as_text();
+      for (const family::Entry& one : architecture->entries) std::ignore = family::Architecture::shape_of(one, Dims(8));
+      ++classes;
+    }
+  }
+  EXPECT_GT(classes, 1500);
 }
 
 TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
@@ -40,29 +71,26 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
   for (const family::BuiltIn& file : family::built_in_families()) {
     SCOPED_TRACE(file.name);
     const Value own = parse_json(file.json);
-    expect_known(own,
-                 {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "holes", "tensors",
-                  "unknown_if", "ignored", "ties", "usual_names", "not_saved", "spellings", "dialects"});
-    for (const auto& [title, block] : Family::entries_of(own.get("tensors")))
-      expect_known(block, {"if", "layers", "shapes"});
-    expect_known(own.get("dialects"), {"fused", "megatron", "torchtitan", "meta", "olmo", "smp"});
+    expect_known(own, {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "ignored",
+                       "ties", "usual_names", "unfusing", "not_saved", "dialects"});
+    expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "smp"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
       expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "may_matter",
                              "harmless", "config", "settings", "defaults", "has_no_place_for", "spellings"});
     }
   }
-  for (const Dialect dialect :
-       {Dialect::fused, Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::smp}) {
+  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::smp}) {
     for (const Family& family : Family::all_with(dialect))
       EXPECT_FALSE(family.rules(dialect, small_config(family.name)).all().empty()) << family.name;
   }
 }
 
 TEST(Family, each_goes_to_its_dialects_and_back_bit_for_bit) {
-  for (const Dialect dialect : {Dialect::fused, Dialect::megatron, Dialect::torchtitan}) {
+  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan}) {
     for (const Family& family : Family::all_with(dialect)) {
       SCOPED_TRACE(fmt::format("{} in {}", family.name, name_of(dialect)));
       SmallModel model = model_of_type(family.name);
+      take_saved_form(model, family.name);
       const auto before = model.all();
       family::to_dialect(model.checkpoint, dialect, model.catalog);
       EXPECT_EQ(family::dialect_of(model.checkpoint, small_config(family.name)), dialect);
@@ -74,8 +102,9 @@ TEST(Family, each_goes_to_its_dialects_and_back_bit_for_bit) {
 
 TEST(Family, mixtrals_fused_experts_have_the_gate_above_the_up_projection) {
   SmallModel model = model_of_type("mixtral");
+  const auto stacked = model.all();
+  take_saved_form(model, "mixtral");
   const auto separate = model.all();
-  family::to_dialect(model.checkpoint, Dialect::fused, model.catalog);
   for (const char* slot : {"", ".exp_avg"}) {
     Numbers expected;
     for (int expert = 0; expert < 11; ++expert) {
@@ -85,7 +114,7 @@ TEST(Family, mixtrals_fused_experts_have_the_gate_above_the_up_projection) {
         std::ranges::copy(separate.at(key).second, std::back_inserter(expected));
       }
     }
-    EXPECT_EQ(model.all().at(fmt::format("model.layers.1.mlp.experts.gate_up_proj{}", slot)),
+    EXPECT_EQ(stacked.at(fmt::format("model.layers.1.mlp.experts.gate_up_proj{}", slot)),
               std::pair(Dims{11, 6, 8}, expected));
   }
 }
@@ -93,12 +122,10 @@ TEST(Family, mixtrals_fused_experts_have_the_gate_above_the_up_projection) {
 TEST(Family, the_check_names_what_is_missing_and_what_is_unknown) {
   SmallModel model = model_of_type("qwen3");
   std::vector<Tensor>& tensors = model.checkpoint.main().tensors;
-  Notes notes;
-  EXPECT_THAT(family::contradictions(small_config("qwen3"), tensors, notes), testing::IsEmpty());
-  EXPECT_THAT(family::contradictions(small_config("llama"), tensors, notes),
-              ElementsAre(AllOf(HasSubstr("no place"), HasSubstr("k_norm"))));
+  EXPECT_THAT(faults_of("qwen3", tensors), testing::IsEmpty());
+  EXPECT_THAT(faults_of("llama", tensors), ElementsAre(AllOf(HasSubstr("no place"), HasSubstr("k_norm"))));
   tensors.erase(tensors.begin());
-  EXPECT_THAT(family::contradictions(small_config("qwen3"), tensors, notes), ElementsAre(HasSubstr("embed_tokens")));
+  EXPECT_THAT(faults_of("qwen3", tensors), ElementsAre(HasSubstr("embed_tokens")));
 }
 
 TEST(Family, a_file_without_a_class_is_no_model_type) { EXPECT_EQ(Family::of(small_config("decoder")).name, "any"); }

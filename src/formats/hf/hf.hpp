@@ -2,7 +2,7 @@
 ///
 ///     config.json
 ///     model.safetensors, or model-00001-of-00004.safetensors ... with model.safetensors.index.json
-///     or the same as pytorch_model.bin
+///     or the same as pytorch_model.bin, or with a variant: model.safetensors.index.fp16.json
 ///
 /// An index is {"metadata": {"total_size": bytes}, "weight_map": {name: file}}. A tied weight is stored once.
 #pragma once
@@ -16,6 +16,7 @@ namespace reshard::hf {
 inline constexpr std::array settings{
     Setting{"max-shard-size", "SIZE", "of each weights file; 5GB by default"},
     Setting{"keep-dtype", "", "keep the stored dtype, even if the job trained in another"},
+    Setting{"keep-names", "", "name the tensors as transformers has them in memory, not as it saves them"},
     Setting{"allow-mismatch", "", "write the folder even if the config is missing or contradicts the tensors"}};
 
 extern const Format format;
@@ -23,8 +24,15 @@ extern const Format format;
 [[nodiscard]] bool detect(Source& source, const ReadOptions& options);
 [[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);
 
-/// Casts to the training dtype, and makes the config say which dtype the tensors have.
+/// What the headers of a model folder say, or its index where files are absent. It is empty if there is neither.
+[[nodiscard]] family::Outline outline_of(Source& source);
+
+/// Checks the tensors against the config, casts them to the training dtype, gives them the form in which transformers
+/// saves them, and makes the config tell the truth about them.
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
+
+/// That of most floating values. A model may keep some tensors in float32.
+[[nodiscard]] std::optional<DType> main_dtype(const std::vector<Tensor>& model);
 
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 

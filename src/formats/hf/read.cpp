@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "codec/json.hpp"
 #include "family/config.hpp"
+#include "family/ties.hpp"
 #include "formats/hf/hf.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "pytorch/side_files.hpp"
@@ -45,6 +46,13 @@ const SourceFile* first_file(Source& source) {
       return is_hf ? file : nullptr;
     }
     if (const SourceFile* index = source.find(name + ".index.json")) return index;
+  }
+  for (const char* glob : {"model.safetensors.index.*.json", "pytorch_model.bin.index.*.json"}) {
+    SourceFiles variants = source.files();
+    std::erase_if(variants, [&](const SourceFile* file) { return !matches_glob(glob, file->name); });
+    if (variants.size() > 1)
+      throw input_error("holds several variants ({}); name the files of one", list_some(names_of(variants)));
+    if (!variants.empty()) return variants.front();
   }
   return nullptr;
 }
@@ -94,18 +102,13 @@ TensorTree read_weights(Source& source, const Weights& weights) {
   return tree;
 }
 
-void restore_ties(Checkpoint& checkpoint, const Value& config) {
-  std::vector<Tensor> aliases;
-  const TensorIndex index(checkpoint.main().tensors);
-  for (const family::Tie& tie : family::ties_of(config, index)) {
-    if (index.find(tie.other) != nullptr ||
-        (family::has_language_head(config) != true && config.get("tie_word_embeddings") != true))
-      continue;
-    Tensor& alias = aliases.emplace_back(*index.find(tie.embedding));
-    alias.name = tie.other;
-    if (alias.tied_to.empty()) alias.tied_to = tie.embedding;
-  }
-  std::ranges::move(aliases, std::back_inserter(checkpoint.main().tensors));
+void restore_ties(std::vector<Tensor>& model, const Value& config) {
+  const size_t stored = model.size();
+  family::restore_ties(model, family::ties_of(config, model));
+  // Fingerprints count the usual ties, and no others.
+  const std::vector<family::Tie> usual = family::usual_ties(config, model);
+  for (Tensor& tensor : std::span(model).subspan(stored))
+    tensor.is_implied = std::ranges::count(usual, tensor.name, &family::Tie::copy) == 0;
 }
 
 }  // namespace
@@ -123,10 +126,9 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   if (const SourceFile* file = source.find(std::string(family::config_name))) {
     add_side_file(checkpoint, source, *file, file->name);
     // For a folder of our own, the manifest knows the ties.
-    if (!style.is_final) restore_ties(checkpoint, family::config_of(checkpoint, source.catalog()));
+    if (!style.is_final) restore_ties(checkpoint.main().tensors, family::config_of(checkpoint, source.catalog()));
   }
-  if (options.as_template && !checkpoint.main().tensors.empty() && is_castable(checkpoint.main().tensors.front().dtype))
-    checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
+  if (options.as_template) checkpoint.training_dtype = main_dtype(checkpoint.main().tensors);
   // Trainer saves this beside the model. safetensors sorts the names, which loses the order that its ids count through.
   for (const char* name : of_all_trainers(&Trainer::optimizer_files)) {
     const SourceFile* file = source.find(name);
@@ -137,7 +139,38 @@ Checkpoint read(Source& source, const ReadOptions& options) {
           optimizer.root, options);
     });
   }
+  if (!options.as_template) take_other_files(checkpoint, source);
   return checkpoint;
+}
+
+family::Outline outline_of(Source& source) {
+  family::Outline outline;
+  const SourceFile* first = nullptr;
+  // The weights are often absent, or only pointers of Git LFS.
+  const auto read_if_sound = [](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!is_bad_input(error)) throw;
+    }
+  };
+  read_if_sound([&] {
+    first = first_file(source);
+    if (first == nullptr) return;
+    const TensorTree tree = read_weights(source, find_weights(source, Parts::model));
+    std::vector<Tensor> tensors;
+    for (const auto& [name, value] : tree.root.entries())
+      tensors.push_back({.name = name.as_text(),
+                         .dtype = tree.tensors.at(value.as_tensor()).dtype,
+                         .shape = tree.tensors.at(value.as_tensor()).shape});
+    outline = {std::move(tensors), true};
+  });
+  if (outline.has_shapes || first == nullptr || !first->name.ends_with(".json")) return outline;
+  blame(first->path, [&] {
+    const Value index = parse_json(source.read(*first));
+    for (const auto& entry : index.at("weight_map").entries()) outline.tensors.push_back({entry.first.as_text()});
+  });
+  return outline;
 }
 
 const Format format{.name = "hf",

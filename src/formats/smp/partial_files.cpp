@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "family/config.hpp"
+#include "family/ties.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/state_dict_reader.hpp"
 

@@ -6,6 +6,7 @@
 #include "pytorch/replicas.hpp"
 #include "pytorch/tensor_tree.hpp"
 #include "transform/like/template_fit.hpp"
+#include "transform/naming.hpp"
 
 namespace reshard {
 namespace {
@@ -52,39 +53,6 @@ class Twins {
   std::multimap<uint64_t, const Tensor*> by_content_;
 };
 
-/// A change of prefix that would turn most of `extra` into `missing`.
-std::string suggest_rename(const Names& missing, const Names& extra) {
-  const std::set<std::string> wanted(missing.begin(), missing.end());
-  std::string best;
-  int64_t most = std::ssize(extra) / 2;
-  size_t most_shared = 0;
-  // Each try is a pass over all names, so only the first few with the longest common ending so far get one.
-  constexpr int most_tries = 16;
-  int tries_left = most_tries;
-  for (const std::string& name : extra.empty() ? Names() : missing) {
-    Names from = split(extra.front(), '.');
-    Names to = split(name, '.');
-    if (from.back() != to.back()) continue;
-    size_t shared = 0;
-    for (; !from.empty() && !to.empty() && from.back() == to.back(); to.pop_back(), ++shared) from.pop_back();
-    if (shared > most_shared) tries_left = most_tries;
-    most_shared = std::max(most_shared, shared);
-    if (tries_left-- <= 0) continue;
-    const auto prefix = [](const Names& parts) { return parts.empty() ? "" : join(parts, ".") + "."; };
-    const std::string old_prefix = prefix(from);
-    const std::string new_prefix = prefix(to);
-    const auto fixed = std::ranges::count_if(extra, [&](const std::string& own) {
-      return own.starts_with(old_prefix) && wanted.contains(new_prefix + own.substr(old_prefix.size()));
-    });
-    if (fixed <= most) continue;
-    most = fixed;
-    best = fmt::format("; try --rename '{}*={}*'", old_prefix, new_prefix);
-  }
-  return best.empty()
-             ? "; --rename and --exclude change the source's names, and --reset takes a tensor from the template"
-             : best;
-}
-
 }  // namespace
 
 void TemplateFit::carry_model(MayBeTied may_be_tied) {
@@ -119,6 +87,7 @@ void TemplateFit::carry_model(MayBeTied may_be_tied) {
     }
     Tensor& tensor = model.emplace_back(*value);
     std::tie(tensor.name, tensor.tied_to) = std::tie(place.name, place.tied_to);
+    tensor.is_implied = false;
     widen(tensor, place.dtype);
     if (value == &place) checkpoint.main().working_copies.clear();
   }
@@ -131,8 +100,14 @@ void TemplateFit::carry_model(MayBeTied may_be_tied) {
   }
   if (!missing.empty()) faults.push_back(fmt::format("only the template has {}", list_some(missing)));
   if (!extra.empty()) faults.push_back(fmt::format("only the source has {}", list_some(extra)));
-  if (!faults.empty())
-    throw input_error("does not match the template: {}{}", join(faults, "; "), suggest_rename(missing, extra));
+  if (!faults.empty()) {
+    const std::string rename = suggest_rename(missing, extra);
+    throw input_error(
+        "does not match the template: {}; {}", join(faults, "; "),
+        rename.empty()
+            ? "--rename and --exclude change the source's names, and --reset takes a tensor from the template"
+            : "try " + rename);
+  }
   checkpoint.main().tensors = std::move(model);
 
   Value extras = adopt(like.main().extras);
