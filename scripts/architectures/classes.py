@@ -94,6 +94,9 @@ class ClassDescriber:
         tie: Json = {"copy": copy, "of": original}
         if copy == original:
             tie["cycle"] = self.learner.count({(index, ()): cycle for index, cycle in cycles.items()})
+        if copy != original and {len(ties) for ties in seen.values()} == {1} and any(len(copies[i]) > 1 for i in seen):
+            tie["only_first"] = True
+            copies = {index: names[:1] for index, names in copies.items()}
         targets: dict[Point, bool] = {}
         for index in copies.keys() & originals.keys():
             cycle = cycles.get(index) or self.learner.value(tie.get("cycle", len(originals[index])), (index, ()))

@@ -16,7 +16,7 @@ EXPERTS = re.compile(r"(?!.*(shared|zero)).*(_experts|expert_num)")
 PER_LAYER = re.compile("layer|block|type|pattern|intermediate_size|heads|limit")
 # No tensor depends on these.
 DULL = re.compile(
-    r"_.*|.*(dropout|drop|_eps|epsilon|token_ids?|token_index|initializer_\w+|_std|theta|loss\w*|drop_path\w*)"
+    r"_(?!remove).*|.*(dropout|drop|_eps|epsilon|token_ids?|token_index|initializer_\w+|_std|theta|loss\w*|drop_path\w*)"
     r"|model_type|architectures|transformers_version|dtype|return_dict|output_(attentions|hidden_states|router_logits)"
     r"|use_cache|problem_type|chunk_size_feed_forward|label2id|per_layer_config|sub_configs|attribute_map"
 )
@@ -151,7 +151,7 @@ def other_values(path: str, value: Any) -> list[list[Any]]:
         return [[None]]
     if isinstance(value, list):
         return [[None], *([one] for one in other_lists(value))]
-    return [[True], [False], [48, 2, 1], [[1]], [{}]] if value is None else [[None]]
+    return [[True], [False], [48, 2, 1, 64, 128], [[1]], [{}]] if value is None else [[None]]
 
 
 def other_lists(items: list[Any]) -> Iterator[list[Any]]:

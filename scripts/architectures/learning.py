@@ -23,6 +23,7 @@ from .watching import Observation
 HOLES = "ijklmnop"
 MOST_ATOMS_TO_PAIR = 80
 MOST_BRANCHES = 4
+LEAST_SUSPECT = 5  # A smaller factor is most likely one of the code itself.
 LONGEST_BRANCH = 160  # In letters. Longer comparisons round numbers of channels, and would take minutes to try.
 
 Point = tuple[int, tuple[int, ...]]  # An observation by its position, and the numbers in a name's holes.
@@ -57,6 +58,7 @@ class Learner:
         self.plain_counts += [["len", path] for path, value in paths.items() if isinstance(value, list | dict)]
         self.lists = [path for path, value in paths.items() if isinstance(value, list)]
         self.sizes: dict[str, Formula] = {}
+        self.fixed: dict[frozenset[int], set[int]] = {}
 
     def value(self, formula: Formula, point: Point) -> Any:
         return evaluate(formula, self.observations[point[0]].settings, dict(zip(HOLES, point[1], strict=False)))
@@ -93,7 +95,7 @@ class Learner:
         general = [one for formula in self.loop_counts for one in generalisations(formula, holes)]
         general += [["at", path, f"{{{hole}}}"] for path in self.lists for hole in holes]
         if len(set(targets.values())) == 1:
-            return self.fitting(self.loop_counts, targets) or next(iter(targets.values()))
+            return self.fitting(self.loop_counts, targets) or self.trusted(next(iter(targets.values())), targets)
         candidates = [*plain, *distinct(general), *(f"{{{hole}}}" for hole in holes)]
         near = [[sign, one, step] for sign, step in (("-", 1), ("+", 1), ("*", 2), ("//", 2)) for one in candidates]
         if (found := self.fitting([*candidates, *near], targets)) is not None:
@@ -106,11 +108,27 @@ class Learner:
                 return ["if", ["is", key, None], None, found]
         return None
 
+    def trusted(self, formula: Formula, points: dict[Point, Any], least: int = 2) -> Formula:
+        """None if a number in it may have come from a key that never had another value at these points."""
+        if isinstance(formula, list):
+            is_sound = all(self.trusted(part, points, LEAST_SUSPECT) == part for part in operands(formula))
+            return formula if is_sound else None
+        if type(formula) is not int or formula < least:
+            return formula
+        indices = frozenset(index for index, _ in points)
+        if indices not in self.fixed:
+            values = [{repr(self.value(key, (index, ()))) for index in indices} for key in self.plain_counts]
+            self.fixed[indices] = {int(text) for (text, *others) in values if not others and text.isdigit()} - {0, 1}
+        is_suspect = any(
+            formula % value == 0 if value >= LEAST_SUSPECT else formula == value for value in self.fixed[indices]
+        )
+        return None if is_suspect else formula
+
     def size(self, traced: dict[Point, Formula]) -> Formula:
         """One formula for those that a length had at each point."""
         first = next(iter(traced.values()))
         if all(formula == first for formula in traced.values()):
-            return first
+            return self.trusted(first, traced)
         key = repr(traced)
         if key not in self.sizes:
             self.sizes[key] = self.merged(traced)
@@ -265,6 +283,15 @@ class Search:
             if others_are_whole:
                 return negation(conjunction(others))
         parts, _ = self.cover([atom for atom in self.atoms if keys_in(atom[0])], self.true, self.false)
+        # What is left stays unknown, but for where a flag alone settles it.
+        left = self.false & ~self.atom(conjunction(parts[:1]))[2]
+        for formula, true, _ in self.atoms:
+            if (
+                isinstance(formula if isinstance(formula, str) else negation(formula), str)
+                and true & self.true
+                and not true & left
+            ):
+                return conjunction([*parts[:1], ["if", formula, True, None]])
         return conjunction([*parts[:1], None])
 
     def choices(self) -> Iterator[list[Atom]]:

@@ -81,7 +81,9 @@ def describe_config(config_class: Any, keys: set[str], observations: list[Observ
         holder = dict(sub_configs(built(config_class, settings) or config_class)).get(start and f"{start}.")
         if holder is not None and not isinstance(holder, type):
             prefix = start and f"{start}."
-            aliases |= {prefix + old: path for old, new in holder.attribute_map.items() if prefix + new == path}
+            aliases |= {
+                prefix + old: path for old, new in holder.attribute_map.items() if prefix + new == path and old != new
+            }
             older |= {prefix + key for key in older_keys_of(holder)}
         if path == "id2label":
             older.add("num_labels")

@@ -19,6 +19,7 @@ from .configs import Edit
 from .formulas import Formula, Settings, keys_in, setting
 
 MOST_MODULES = 20_000
+TENSORS_FOR_PAIRS = 12_000  # For one class, pairs of edits are tried until so many have been built.
 ARGUMENTS = "_arguments"  # Under this key, the settings have arguments of the model's class.
 
 
@@ -109,6 +110,7 @@ class Experience:
 
     lines: set[tuple[str, str]] = field(default_factory=set)
     idle_edits: set[str] = field(default_factory=set)
+    busy_edits: set[str] = field(default_factory=set)  # They did something to one class, whatever they did to others.
 
 
 class Explorer:
@@ -121,6 +123,7 @@ class Explorer:
         self.kinds: set[str] = set()
         self.size_edits: list[Edit] = []
         self.other_edits: list[Edit] = []
+        self.single_edits: list[tuple[Edit, Observation]] = []  # Those of the first config, with their results.
         self.random = random.Random(0)
         self.is_quick = True
         self.saving = saving.Saving()
@@ -155,8 +158,9 @@ class Explorer:
                 if child.kinds() - self.kinds and depth < 3:
                     queue.append((child, depth + 1))
                 self.kinds |= child.kinds()
+        self.seen += self.pairs_of_edits(start, [parent for parent, depth in queue if depth])
         for parent, depth in queue:
-            self.combine(parent, self.size_edits, 1 if depth else 4, 0.5)
+            self.combine(parent, self.size_edits, 1 if depth else 4, 1 if depth else 0.5)
         if len(self.other_edits) > 1:
             self.combine(start, self.other_edits, min(len(self.other_edits) - 1, 16), 0.35)
         for name, parameter in inspect.signature(self.model_class.__init__).parameters.items():
@@ -190,20 +194,69 @@ class Explorer:
             for values in self.values_for(key, parent)[key in doubled :]:
                 for value in values:
                     label = f"{parent.edited_key} {key} {value!r}"
-                    if label + " fails" in self.experience.idle_edits and key not in untried:
-                        continue
-                    if label in self.experience.idle_edits and key not in untried:
+                    is_known = key not in untried and label not in self.experience.busy_edits
+                    if is_known and label in self.experience.idle_edits:
                         break
+                    if is_known and label + " fails" in self.experience.idle_edits:
+                        continue
                     child = self.try_edit(parent, key, value)
                     if child is None:
                         self.experience.idle_edits.add(label + " fails")
                         continue
+                    if takes_all:
+                        self.single_edits.append(((key, value), child))
                     if child.is_like(parent):
                         self.experience.idle_edits.add(label)
                     else:
+                        self.experience.busy_edits.add(label)
                         (self.size_edits if child.has_names_of(parent) else self.other_edits).append((key, value))
                     yield child
                     break
+        if takes_all:
+            yield from self.flips_with_help(parent, sorted(keys))
+
+    def flips_with_help(self, start: Observation, keys: list[str]) -> Iterator[Observation]:
+        """A flag may need another, as cross-attention needs a decoder."""
+        flags = [key for key in keys if isinstance(setting(start.settings, key), bool)]
+
+        def is_flipped(key: str) -> bool:
+            return f" {key} {not setting(start.settings, key)} fails" not in self.experience.idle_edits
+
+        for key in (key for key in flags if not is_flipped(key)):
+            for other in filter(is_flipped, flags):
+                label = f"{key} with {other} fails"
+                if label in self.experience.idle_edits or key.rpartition(".")[0] != other.rpartition(".")[0]:
+                    continue
+                helper = self.try_edit(start, other, not setting(start.settings, other))
+                child = helper and self.try_edit(helper, key, not setting(start.settings, key))
+                if helper and child:
+                    yield from (helper, child)
+                    break
+                self.experience.idle_edits.add(label)
+
+    def pairs_of_edits(self, start: Observation, parents: list[Observation]) -> Iterator[Observation]:
+        """Tensors that one edit brings may depend on what another changes. If they do not, no other class tries it."""
+        singles = [
+            (edit, one)
+            for edit, one in self.single_edits
+            if one.shapes.keys() != start.shapes.keys() or (edit[1] is not None and not one.has_names_of(start))
+        ]
+        pairs = [(parent, *single) for parent in parents for single in singles if single[0][0] != parent.edited_key]
+        for parent, (key, value), alone in self.random.sample(
+            pairs, min(len(pairs), TENSORS_FOR_PAIRS // (len(start.shapes) + 60))
+        ):
+            label = f"{parent.edited_key} {setting(parent.settings, parent.edited_key)!r} and {key} {value!r}"
+            if label in self.experience.idle_edits:
+                continue
+            child = self.try_edit(parent, key, value)
+            changes = [
+                {name for name in a.formulas.keys() | b.formulas.keys() if a.formulas.get(name) != b.formulas.get(name)}
+                for a, b in ((start, alone), (parent, child or parent))
+            ]
+            if child is None or changes[0] == changes[1]:
+                self.experience.idle_edits.add(label)
+            if child is not None:
+                yield child
 
     def double_together(self, parent: Observation, keys: list[str], doubled: set[str]) -> Iterator[Observation]:
         """One build then stands for many. A group is halved if it fails, or if more than sizes change."""

@@ -248,8 +248,8 @@ void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& f
               .notes = checkpoint.notes};
   manifest.notes.add(layout.notes);
   conversion.fingerprint_without_other_files = fingerprint.without_other_files;
-  conversion.has_unchecked_data = fingerprint.unchecked_bytes != 0;
-  if (conversion.has_unchecked_data)
+  conversion.has_unchecked_data = fingerprint.is_partial;
+  if (fingerprint.unchecked_bytes != 0)
     manifest.notes.unchecked("the source stores no checksum for {} of its data",
                              format_size(fingerprint.unchecked_bytes));
   const std::vector<int64_t> sizes = measure(workspace, layout);

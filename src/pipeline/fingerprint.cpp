@@ -1,7 +1,7 @@
 #include "pipeline/fingerprint.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/checksums.hpp"
 #include "model/value_walk.hpp"
@@ -12,6 +12,8 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
   Fingerprint fingerprint;
   uint64_t hash = hash_of(checkpoint.format, hash_of(checkpoint.shards, 0));
   const auto mix = [&](const auto& part) { hash = hash_of(part, hash); };
+  std::map<const Tensor*, const SideFile*> side_files;
+  for (const SideFile& file : checkpoint.side_files) side_files[&file.content] = &file;
   const auto mix_tensor = [&](const Tensor& tensor) {
     mix(tensor.key());
     mix(tensor.tied_to);
@@ -32,17 +34,14 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
         for (const RecordId input : inputs) mix(int64_t{catalog.records[input].crc});
         is_checked = std::ranges::all_of(inputs, [&](RecordId input) { return catalog.records[input].crc != 0; });
       }
-      if (!is_checked && tensor.tied_to.empty()) {
-        fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
-      }
+      if (is_checked || !tensor.tied_to.empty()) continue;
+      fingerprint.is_partial = true;
+      if (!side_files.contains(&tensor)) fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);
     }
   };
-  std::set<const Tensor*> others;
-  for (const SideFile& file : checkpoint.side_files) {
-    if (file.is_other) others.insert(&file.content);
-  }
   checkpoint.for_each_tensor([&](const Tensor& tensor) {
-    if (!tensor.is_implied && !others.contains(&tensor)) mix_tensor(tensor);
+    const auto side = side_files.find(&tensor);
+    if (!tensor.is_implied && (side == side_files.end() || !side->second->is_other)) mix_tensor(tensor);
   });
   std::vector<Value> trees{checkpoint.main().extras,
                            checkpoint.state,
@@ -55,7 +54,9 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
   }
   mix(static_cast<int64_t>(hash_tree(Value::list(trees))));
   fingerprint.without_other_files = fmt::format("{:016x}", hash);
-  for (const Tensor* content : others) mix_tensor(*content);
+  for (const SideFile& file : checkpoint.side_files) {
+    if (file.is_other) mix_tensor(file.content);
+  }
   fingerprint.text = fmt::format("{:016x}", hash);
   return fingerprint;
 }

@@ -9,6 +9,7 @@ namespace reshard {
 
 struct Fingerprint {
   std::string without_other_files;  ///< As a release had it that left those of a model folder behind.
+  bool is_partial = false;          ///< Some bytes have no checksum, if only those of a large side file.
   std::string text;
   int64_t unchecked_bytes = 0;  ///< Of tensors that have no checksum, and whose values therefore do not count in it.
 };

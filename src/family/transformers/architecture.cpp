@@ -146,7 +146,8 @@ class Architecture::Builder {
   void add_tie(const Value& tie) {
     const std::string& copy = tie.at("copy").as_text();
     if (is_replaced(copy)) return;
-    all_.ties.push_back({find(copy), find(tie.at("of").as_text()), formulas_.get(), tie.at("if"), tie.get("cycle")});
+    all_.ties.push_back({find(copy), find(tie.at("of").as_text()), formulas_.get(), tie.at("if"), tie.get("cycle"),
+                         tie.has("only_first")});
     if (all_.ties.back().original == nullptr || (tie.has("cycle") && tie.at("cycle").is_none()))
       find(copy)->is_optional = true;
   }

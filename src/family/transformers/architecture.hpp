@@ -57,6 +57,7 @@ struct TieRule {
   const Formulas* formulas;
   Value condition;
   Value cycle;
+  bool is_only_first;  ///< Of the copies.
 };
 
 class Architecture {

@@ -125,7 +125,7 @@ class Fitter {
     const std::optional<int64_t> cycle =
         rule.copy == rule.original ? rule.formulas->size(rule.cycle) : std::ssize(originals);
     if (!cycle || *cycle < 1 || (rule.condition.is_none() && rule.copy->is_optional)) return;
-    for (size_t at = 0; at < copies.size(); ++at) {
+    for (size_t at = 0; at < copies.size() && (at == 0 || !rule.is_only_first); ++at) {
       Slot& copy = copies[at];
       Slot& original = originals[at % *cycle];
       if (&copy == &original) continue;

@@ -117,13 +117,18 @@ std::optional<const Value*> Formulas::written(const std::string& path) const {
   return place;
 }
 
-std::optional<Value> Formulas::setting(const std::string& path) const {
+std::optional<Value> Formulas::setting(std::string path) const {
   if (const size_t dot = path.find('.'); dot != std::string::npos && towers_.contains(path.substr(0, dot)))
     return towers_.at(path.substr(0, dot))->value(path.substr(dot + 1));
   const Value aliases = table_.get("aliases");
-  if (aliases.has(path)) return setting(aliases.at(path).as_text());
+  if (aliases.has(path)) path = aliases.at(path).as_text();
   const std::optional<const Value*> own = written(path);
   if (!own) return std::nullopt;
+  const size_t last = path.rfind('.') + 1;
+  const Value* by_layer = written(path.substr(0, last) + "per_layer_config").value_or(nullptr);
+  const auto overrides = [&](const Value::Entry& layer) { return layer.second.has(path.substr(last)); };
+  if (by_layer != nullptr && by_layer->is_dict() && std::ranges::any_of(by_layer->entries(), overrides))
+    return std::nullopt;
   const Value* found = *own;
   for (const auto& [alias, key] : Family::entries_of(aliases)) {
     const Value* other = key == path ? written(alias.as_text()).value_or(nullptr) : nullptr;

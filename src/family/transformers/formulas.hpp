@@ -33,7 +33,7 @@ class Formulas {
   [[nodiscard]] std::optional<bool> holds(const Value& formula, const Dims& numbers = {}) const;
 
  private:
-  [[nodiscard]] std::optional<Value> setting(const std::string& path) const;
+  [[nodiscard]] std::optional<Value> setting(std::string path) const;
   /// Null if the dict that would hold the key lacks it. Nothing if there is no such dict.
   [[nodiscard]] std::optional<const Value*> written(const std::string& path) const;
 

@@ -35,14 +35,17 @@ void imply_ties(Checkpoint& checkpoint, const std::vector<Tie>& ties, const Targ
     if (!are_equal && target.are_equal) are_equal = original.dtype == copy.dtype && target.are_equal(original, copy);
     if (are_equal == true) {
       implied.insert(tie.copy);
-      copy.tied_to = tie.original;
       by_name.at(tie.original)->tied_to.clear();
+      copy = original;
+      std::tie(copy.name, copy.tied_to) = std::tie(tie.copy, tie.original);
     } else if (are_equal == false && tie.is_chosen && misfit.faults.empty()) {
       misfit = {{fmt::format("tie_word_embeddings is true, but '{}' differs from '{}'", tie.copy, tie.original)},
                 "give a config in which it is false with --config"};
     }
   }
   for (Tensor& tensor : model) tensor.is_implied = implied.contains(tensor.name);
+  // The first name of a weight is the one that is stored.
+  std::ranges::stable_partition(model, std::not_fn(&Tensor::is_implied));
 }
 
 void drop_unsaved(Checkpoint& checkpoint, const Fit& fit) {
