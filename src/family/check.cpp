@@ -1,6 +1,7 @@
 #include "family/check.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
 #include "family/family.hpp"
@@ -57,6 +58,7 @@ std::optional<Misfit> common_mistake(const std::vector<Tensor>& model, const Val
 /// A release may hold the heads of several classes, as BERT's does.
 void excuse_other_heads(const Fit& fit, const std::vector<Fit>& all, std::vector<std::string>& extra, Notes& notes) {
   for (const Fit& other : all) {
+    if (!other.misshapen.empty()) continue;
     std::vector<std::string> heads;
     std::erase_if(extra, [&](const std::string& name) {
       const bool is_head = !fit.reading.find(name) && other.reading.find(name);
@@ -70,19 +72,23 @@ void excuse_other_heads(const Fit& fit, const std::vector<Fit>& all, std::vector
 }
 
 Differences differences_in(const Fit& fit, const std::vector<Tensor>& model, bool is_quantised) {
-  // A quantiser names and packs matrices in its own way.
-  const auto counts = [&](const Place& place) {
-    const std::optional<Lengths> shape = Architecture::shape_of(*place.entry, place.numbers);
-    return !is_quantised || (shape && shape->size() == 1 && place.entry->patterns[0].ends_with("weight"));
-  };
+  // A quantiser names and packs the tensors of a module in its own way.
+  std::set<std::string, std::less<>> modules;
+  for (const Tensor& tensor : is_quantised ? std::span(model) : std::span<const Tensor>()) {
+    for (size_t dot = tensor.name.find('.'); dot != std::string::npos; dot = tensor.name.find('.', dot + 1))
+      modules.insert(tensor.name.substr(0, dot));
+  }
   Differences found;
   for (const Place& place : fit.missing) {
-    if (counts(place)) found.missing.push_back(fit.reading.form.name_of(*fit.architecture, place));
+    std::string name = fit.reading.form.name_of(*fit.architecture, place);
+    const bool is_stack = !place.entry->is_piece && place.entry->packing != nullptr;
+    if (!modules.contains(name.substr(0, name.rfind('.'))) && !(is_quantised && is_stack))
+      found.missing.push_back(std::move(name));
   }
   for (const size_t index : fit.misshapen) {
     const Place place = fit.reading.places[index].value_or(Place());
-    if (counts(place))
-      found.add_shape(model[index], Architecture::shape_of(*place.entry, place.numbers).value_or(Lengths()));
+    const Lengths lengths = Architecture::shape_of(*place.entry, place.numbers).value_or(Lengths());
+    if (!is_quantised || lengths.size() == 1) found.add_shape(model[index], lengths);
   }
   for (const size_t index : is_quantised ? std::vector<size_t>() : fit.extra) found.extra.push_back(model[index].name);
   return found;
@@ -93,6 +99,8 @@ Misfit misfit_by_table(const Fit& fit, const Value& config, const std::vector<Te
   if (has_quantiser) notes.unchecked("the model is quantised, so its matrices cannot be checked against its config");
   for (const auto& tower : fit.architecture->unknown_towers)
     notes.unchecked("reshard does not know the model's part of the type '{}', so it cannot check that", tower.first);
+  if (has_quantiser && fit.extra.empty() && fit.misshapen.empty())
+    notes.unchecked("the model has matrices of 8 bits, but no scales for them");
   Differences found = differences_in(fit, model, has_quantiser);
   if (found.missing.empty() && found.extra.empty()) return found.in_words("the config");
 
@@ -110,8 +118,8 @@ Misfit misfit_by_table(const Fit& fit, const Value& config, const std::vector<Te
     misfit.faults = {
         fmt::format("'{}' starts with '{}', the name of a wrapper", model[model.size() / 2].name, wrapper)};
     misfit.remedy = fmt::format("try --rename '{}*=*'", wrapper);
-  } else if (all.front().count_of_faults() == 0 && !found.extra.empty()) {
-    misfit.remedy = fmt::format("the tensors fit a {}, so give a config with that in 'architectures'",
+  } else if (all.front().missing.empty() && all.front().extra.empty() && !found.extra.empty()) {
+    misfit.remedy = fmt::format("the names fit a {}, so give the config that such a model has saved",
                                 all.front().architecture->name);
   }
   return misfit;
@@ -157,7 +165,9 @@ Misfit misfit_of_any_model(const Value& usual, const Value& config, const std::v
   }
   std::ranges::move(found.shapes, std::back_inserter(misfit.faults));
   // Some models have further layers that transformers does not use, so only too few are a fault.
-  const Value expected = config.get(config.has("n_layer") ? "n_layer" : "num_hidden_layers");
+  const Value expected = config.get(config.has("n_layer")      ? "n_layer"
+                                    : config.has("num_layers") ? "num_layers"
+                                                               : "num_hidden_layers");
   if (expected.is_integer() && layers != 0 && layers < expected.as_integer() && !config.has("num_hidden_groups"))
     misfit.faults.push_back(fmt::format("the model has {}, not {}", counted(layers, "layer"), expected.as_integer()));
   return misfit;
@@ -171,6 +181,13 @@ std::optional<Fit> known_fit(const Value& config, const std::vector<Tensor>& mod
   const auto is_unknown = [&](size_t index) { return !fit->reading.places[index]; };
   const bool has_own_names = std::ranges::any_of(fit->extra, is_unknown) && !is_quantised(config, *fit, model) &&
                              wrapper_in(*fit->architecture, model).empty();
+  if (matches_glob(Family::of({}).data.at("changed_since_the_table").as_text(), config.at("model_type").as_text())) {
+    const Value version = config.get("transformers_version");
+    const bool is_newer = version.is_text() && natural_less(version_of_table(), version.as_text());
+    if (is_newer || !fit->misshapen.empty() ||
+        (!fit->extra.empty() && !fit->missing.empty() && wrapper_in(*fit->architecture, model).empty()))
+      return std::nullopt;
+  }
   const auto is_unsupported = [](const Place& place) {
     return place.entry->packing != nullptr && place.entry->packing->rule.has("unsupported");
   };

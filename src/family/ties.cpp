@@ -11,7 +11,9 @@ namespace reshard::family {
 
 std::vector<Tie> ties_of(const Value& config, const std::vector<Tensor>& model) {
   const std::optional<Fit> fit = known_fit(config, model);
-  return fit ? fit->ties : usual_ties(config, model);
+  if (!fit) return usual_ties(config, model);
+  const bool is_only_base = !fit->missing.empty() && (fit->reading.form.style & style::other_prefix) != 0;
+  return is_only_base ? std::vector<Tie>() : fit->ties;
 }
 
 std::vector<Tie> usual_ties(const Value& config, const std::vector<Tensor>& model) {

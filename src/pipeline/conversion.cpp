@@ -118,24 +118,26 @@ family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::s
   Checkpoint given;
   if (source.is_folder()) {
     take_side_files(given, source);
-    if (is_for_export) take_other_files(given, source);
+    if (is_for_export) take_other_files(given, source, checkpoint.notes);
   } else if (source.files().size() == 1) {
     add_side_file(given, source, *source.files().front(), "config.json");
   }
   if (given.side_file("config.json") == nullptr) throw file_error(path, "expected a config.json, or a folder with one");
   for (SideFile& file : given.side_files) {
-    if (!file.describes_model) continue;
+    // transformers would take a folder with that file for an adapter.
+    if (!file.describes_model || (is_for_export && file.content.name == "adapter_config.json")) continue;
     std::erase_if(checkpoint.side_files, [&](const SideFile& old) { return old.content.name == file.content.name; });
     checkpoint.side_files.push_back(std::move(file));
   }
   return is_for_export && source.is_folder() ? hf::outline_of(source) : family::Outline();
 }
 
-void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs) {
+void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs,
+             const Target& target) {
   take_config(like.checkpoint, inputs, request.config, false);
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
-  arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog);
+  arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog, target.are_equal);
 }
 
 void store_further_parts(Checkpoint& checkpoint, const Catalog& catalog) {
@@ -286,7 +288,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
         return have_equal_values(workspace, checkpoint, a, b);
       };
     apply_rules(checkpoint, format, target);
-    if (like.source) arrange(checkpoint, like, request, selection.parts, inputs);
+    if (like.source) arrange(checkpoint, like, request, selection.parts, inputs, target);
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, inputs.catalog);
 

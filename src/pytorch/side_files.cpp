@@ -13,6 +13,8 @@ namespace {
 constexpr const char* weights_or_state =
     "@(*.@(safetensors|bin|pt|pth|ckpt|h5|msgpack|onnx*|gguf|ggml|ot|tflite|mlmodel|npy|npz|distcp|pkl|nemo|tar|tgz|"
     "engine|pb)|*.index?(.*).json|.metadata)";
+constexpr const char* other_exports =
+    "@(*.@(safetensors|pt|pth|ckpt|h5|onnx|gguf|tflite|mlmodel|distcp|pb)|*model*.bin|weight.bin)";
 constexpr const char* of_the_run =
     "@(.*|__pycache__|*reshard.json|latest*|zero_to_*.py|*.@(log|out|err)|log?(s)|wandb|runs|tensorboard|events.out.*)";
 
@@ -57,21 +59,30 @@ void take_side_files(Checkpoint& checkpoint, Source& source) {
   }
 }
 
-void take_other_files(Checkpoint& checkpoint, Source& source) {
-  const auto is_weights = [](const SourceFile* file) {
-    constexpr int64_t most_bytes = 256 * mib;
-    return file->size > most_bytes || matches_glob(weights_or_state, base_name(file->name));
+void take_other_files(Checkpoint& checkpoint, Source& source, Notes& notes) {
+  const auto is_large = [](const SourceFile* file) { return file->size > 256 * mib; };
+  const auto is_of_other_export = [&](const SourceFile* file) {
+    return is_large(file) || matches_glob(other_exports, base_name(file->name));
   };
+  std::vector<std::string> left;
   std::vector<std::string> folders(source.is_folder() ? 1 : 0);
   for (size_t next = 0; next < folders.size(); ++next) {
     const std::string folder = folders[next];
     const SourceFiles files = source.files(folder);
-    // Such a folder is another export of the model, or a checkpoint.
-    if (!folder.empty() && std::ranges::any_of(files, is_weights)) continue;
+    // sentence-transformers numbers the folders of its further modules.
+    if (!folder.empty() && !matches_glob("+([0-9])_*", folder) && std::ranges::any_of(files, is_of_other_export)) {
+      left.push_back(folder + "/");
+      continue;
+    }
     for (const SourceFile* file : files) {
-      if (source.is_used(*file) || is_known(source, *file) || is_weights(file) || !source.can_read(file->path) ||
+      if (source.is_used(*file) || is_known(source, *file) || !source.can_read(file->path) ||
           matches_glob(of_the_run, base_name(file->name)))
         continue;
+      if (is_large(file) || (folder.empty() && matches_glob(weights_or_state, file->name))) {
+        if (matches_glob("!(model*|pytorch_model*|optimizer*).@(pt|pth|bin|safetensors)", file->name))
+          left.push_back(file->name);
+        continue;
+      }
       add_side_file(checkpoint, source, *file, file->name);
       checkpoint.side_files.back().is_other = true;
       checkpoint.side_files.back().shard.reset();
@@ -83,6 +94,7 @@ void take_other_files(Checkpoint& checkpoint, Source& source) {
         folders.push_back(inner);
     }
   }
+  if (!left.empty()) notes.dropped("{} of the model's folder, which reshard takes for other weights", list_some(left));
 }
 
 }  // namespace reshard

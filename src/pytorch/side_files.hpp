@@ -16,8 +16,9 @@ void set_side_text(Checkpoint& checkpoint, Catalog& catalog, const std::string& 
 /// Adds those of the source's top files that no reader has used, and that are known by name or listed in its manifest.
 void take_side_files(Checkpoint& checkpoint, Source& source);
 
-/// Adds all the rest of a model folder that is neither weights nor the state of a training.
-void take_other_files(Checkpoint& checkpoint, Source& source);
+/// Adds all the rest of a model folder that is neither weights nor the state of a training. `notes` names what it
+/// leaves that the model might need.
+void take_other_files(Checkpoint& checkpoint, Source& source, Notes& notes);
 
 /// Smaller ones are read with the metadata, so that they can be parsed and count in the fingerprint.
 [[nodiscard]] inline int64_t largest_side_file_in_memory(const std::string& name) {

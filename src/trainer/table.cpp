@@ -17,7 +17,7 @@ std::span<const Trainer> all_trainers() {
        .part_folders = {"optim", "rank_+([0-9])"}},
       {.name = "transformers' Trainer",
        .model_files = {"config.json", "generation_config.json", "adapter_config.json", "*processor_config.json",
-                       "configuration_*.py", "modeling_*.py", "tokenization_*.py"},
+                       "configuration_*.py", "modeling_*.py", "tokenization_*.py", "spk_dict.pt"},
        .tokenizer_files = {"tokenizer*.json",
                            "*.model",
                            "*.tiktoken",

@@ -160,7 +160,7 @@ def test_all_but_weights_and_training_state_goes_along(tmp_path):
         "source.spm",
         "rotary_helpers.py",
         "README.md",
-        "1_Pooling/a.json",
+        "2_Dense/model.safetensors",
     ]
     unwanted = ["original/params.txt", "original/consolidated.00.pth", "tf_model.h5", ".git/HEAD", "trainer_state.json"]
     for name in wanted + unwanted:
@@ -246,3 +246,45 @@ def test_moments_are_stacked_with_their_weights(tmp_path):
     dcp.load(found, checkpoint_id=out, no_dist=True)
     torch.testing.assert_close(found["model"], expected["model"])
     torch.testing.assert_close(found["optim"]["state"], expected["optim"]["state"])
+
+
+def test_a_tied_template_does_not_swallow_a_head_of_its_own(tmp_path):
+    model, stock = saved("LlamaForCausalLM", tmp_path)
+    template = pickled(model.state_dict() | {"lm_head.weight": model.model.embed_tokens.weight.data}, tmp_path)
+    assert "which the template ties it to" in refusal(stock, tmp_path / "out", "--like", template)
+
+
+def test_a_classifier_needs_a_config_with_its_labels(tmp_path):
+    model, stock = saved("BertForSequenceClassification", tmp_path, num_labels=3)
+    edit_config(stock, architectures=["BertModel"], id2label="absent", label2id="absent")
+    assert "fit a BertFor" in refused(model.state_dict(), stock / "config.json", tmp_path)
+
+
+def test_a_release_of_a_base_model_under_the_name_of_another_class_is_accepted(tmp_path):
+    model, stock = saved("MPNetModel", tmp_path)
+    edit_config(stock, architectures=["MPNetForMaskedLM"])
+    assert_equal(stored(convert(stock, tmp_path / "again", "--to", "hf")), stored(stock))
+    assert_equal(stored(export(model.state_dict(), stock, tmp_path)), stored(stock))
+
+
+def test_another_decoder_may_need_no_projection(tmp_path):
+    decoder = {"model_type": "trocr", "d_model": 32, "cross_attention_hidden_size": 48}
+    model, stock = saved("VisionEncoderDecoderModel", tmp_path, encoder={"model_type": "vit"}, decoder=decoder)
+    assert_equal(stored(export(model.state_dict(), stock / "config.json", tmp_path)), stored(stock))
+
+
+def test_a_quantised_model_must_have_each_module_and_fits_no_plain_job(tmp_path):
+    model, stock = saved("LlamaForCausalLM", tmp_path)
+    state, name = dict(model.state_dict()), "model.layers.0.mlp.up_proj.weight"
+    template = save_dcp(state, tmp_path / "template")
+    state |= {name: state[name].to(torch.float8_e4m3fn), name + "_scale_inv": torch.ones(1)}
+    edit_config(stock, quantization_config={"quant_method": "fp8"})
+    out = export(state, stock / "config.json", tmp_path)
+    assert "lacks 'lm_head.weight'" in refusal(out, tmp_path / "other", "--to", "hf", "--exclude", "lm_head.*")
+    assert "is quantised" in refusal(out, tmp_path / "other", "--like", template, "--exclude", "*_inv")
+
+
+def test_a_type_that_a_later_release_has_changed_is_left_unchecked(tmp_path):
+    model, stock = saved("LongcatFlashForCausalLM", tmp_path)
+    edit_config(stock, transformers_version="5.27.1")
+    assert "longcat_flash" in notes(export(model.state_dict(), stock / "config.json", tmp_path), "unchecked")

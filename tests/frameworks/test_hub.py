@@ -9,7 +9,7 @@ import torch.distributed.checkpoint as dcp
 import transformers
 from huggingface_hub import snapshot_download
 from jobs import run_job
-from program import convert, notes
+from program import convert, notes, run
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
@@ -62,6 +62,8 @@ def test_a_release_goes_into_a_job_and_back(name, tmp_path):
         atol=1e-4,
         rtol=1e-4,
     )
+
+    run("verify", release, start)
 
     out = convert(tmp_path / "step", tmp_path / "out", "--to", "hf", "--config", release)
     model, problems = model_class.from_pretrained(out, output_loading_info=True)

@@ -72,7 +72,7 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
     SCOPED_TRACE(file.name);
     const Value own = parse_json(file.json);
     expect_known(own, {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "ignored",
-                       "ties", "usual_names", "unfusing", "not_saved", "dialects"});
+                       "ties", "usual_names", "unfusing", "changed_since_the_table", "not_saved", "dialects"});
     expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "smp"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
       expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "may_matter",

@@ -63,11 +63,12 @@ void add_unsaved(Checkpoint& checkpoint, const Checkpoint& like, const Fit& want
 }
 
 /// Masks, layers for predicting several tokens, and the heads of the type's other classes.
-void drop_unused(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<Fit>& fits) {
+void drop_unused(Checkpoint& checkpoint, const Checkpoint& like, std::span<const Fit> fits) {
   const TensorIndex wanted(like.main().tensors);
   const Architecture& architecture = *fits.front().architecture;
   const Reading own(architecture, checkpoint.main().tensors);
   std::set<std::string> unused;
+  std::vector<std::string> stored;
   for (const Tensor& tensor : checkpoint.main().tensors) {
     const std::string& name = tensor.name;
     const auto has_place = [&](const Fit& fit) {
@@ -76,24 +77,41 @@ void drop_unused(Checkpoint& checkpoint, const Checkpoint& like, const std::vect
     const std::optional<Place> place = own.find(name);
     const bool is_of_other_class = !place && std::ranges::any_of(fits, has_place);
     if (!is_of_other_class && !architecture.ignores(name)) continue;
-    if (wanted.find(place ? fits.front().reading.form.name_of(architecture, *place) : name) == nullptr)
-      unused.insert(name);
+    if (wanted.find(place ? fits.front().reading.form.name_of(architecture, *place) : name) != nullptr) continue;
+    unused.insert(name);
+    if (tensor.tied_to.empty()) stored.push_back(name);
   }
   if (unused.empty()) return;
-  checkpoint.notes.dropped("{}, which a {} does not use", list_some(std::vector(unused.begin(), unused.end())),
-                           architecture.name);
+  if (!stored.empty()) checkpoint.notes.dropped("{}, which a {} does not use", list_some(stored), architecture.name);
   change_names(checkpoint,
                [&](const std::string& name) { return unused.contains(name) ? std::nullopt : std::optional(name); });
 }
 
-/// Returns the fits of the other model, or none if there is nothing to go by.
-std::vector<Fit> fits_of_other(const Checkpoint& checkpoint, const Checkpoint& other, const Value& config) {
+/// Returns the fits of the other model, or none if there is nothing to go by. If that model is only the text model of
+/// `config`, this becomes its config.
+std::vector<Fit> fits_of_other(const Checkpoint& checkpoint, const Checkpoint& other, Value& config) {
   const std::vector<Tensor>& model = other.main().tensors;
   if (model.empty() || has_same_outline(checkpoint.main().tensors, model)) return {};
   std::vector<Fit> fits = Fit::all_of(config, model);
+  if (!fits.empty() && fits.front().count_of_faults() != 0) {
+    std::vector<Fit> of_text = Fit::all_of(config.get("text_config"), model);
+    if (!of_text.empty() && of_text.front().count_of_faults() == 0)
+      std::tie(fits, config) = std::tuple(std::move(of_text), config.at("text_config"));
+  }
   const bool is_usable =
       !fits.empty() && 2 * fits.front().extra.size() < model.size() && !is_quantised(config, fits.front(), model);
   return is_usable ? fits : std::vector<Fit>();
+}
+
+void refuse_quantised(const Checkpoint& checkpoint, const Checkpoint& like, const Value& config) {
+  const auto is_narrow = [](const Tensor& tensor) { return tensor.shape.size() > 1 && !is_castable(tensor.dtype); };
+  const std::vector<Tensor>& model = checkpoint.main().tensors;
+  const auto narrow = std::ranges::find_if(model, is_narrow);
+  if (!config.get("quantization_config").is_dict() || narrow == model.end() ||
+      std::ranges::any_of(like.main().tensors, is_narrow))
+    return;
+  throw input_error("is quantised, with '{}' in {}, but the template is not; dequantise it first", narrow->name,
+                    name_of(narrow->dtype));
 }
 
 void take_form(Checkpoint& checkpoint, const Checkpoint& other, const Fit& wanted, const Value& config, bool wraps,
@@ -116,7 +134,8 @@ void take_form(Checkpoint& checkpoint, const Checkpoint& other, const Fit& wante
 }  // namespace
 
 void align_with_template(Checkpoint& checkpoint, const Checkpoint& like, Catalog& catalog) {
-  const Value config = config_of_either(checkpoint, like, catalog);
+  Value config = config_of_either(checkpoint, like, catalog);
+  refuse_quantised(checkpoint, like, config);
   const std::vector<Fit> fits = fits_of_other(checkpoint, like, config);
   if (fits.empty()) return;
   const bool is_model_folder = checkpoint.format == "hf";
@@ -126,10 +145,11 @@ void align_with_template(Checkpoint& checkpoint, const Checkpoint& like, Catalog
 }
 
 void align_for_comparison(Checkpoint& checkpoint, const Checkpoint& other, Catalog& catalog) {
-  if (checkpoint.format != "hf" && other.format != "hf") return;
-  const Value config = config_of_either(other, checkpoint, catalog);
+  Value config = config_of_either(other, checkpoint, catalog);
   if (const std::vector<Fit> fits = fits_of_other(checkpoint, other, config); !fits.empty()) {
-    take_form(checkpoint, other, fits.front(), config, checkpoint.format == "hf", catalog);
+    const bool is_import = checkpoint.format == "hf" && other.format != "hf";
+    drop_unused(checkpoint, other, std::span(fits).first(is_import ? fits.size() : 1));
+    take_form(checkpoint, other, fits.front(), config, is_import, catalog);
     for (const Place& place : fits.front().left_out) {
       const std::string name = fits.front().reading.form.name_of(*fits.front().architecture, place);
       if (!place.entry->is_saved)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "codec/json.hpp"
 #include "family/family.hpp"
 
 namespace reshard::family {
@@ -105,6 +106,7 @@ class Architecture::Builder {
     const Value type = config.get("model_type");
     if (!type.is_text() || type == tower.at("type")) return;
     replaced_.push_back(at);
+    replaced_keys_.push_back(tower.at("config").as_text());
     Patterns start = patterns_for(at);
     std::copy_n(start.begin(), 2, start.begin() + 2);
     const Value table = table_of(type);
@@ -119,6 +121,11 @@ class Architecture::Builder {
 
   void add_block(const Value& data) {
     Block block{items_of(data.get("counts")), data.has("if") ? data.at("if") : true};
+    // Another tower may have keys that decide it too.
+    const auto is_mentioned = [&](const std::string& key) {
+      return contains(to_json(block.condition), '"' + key + '.');
+    };
+    if (std::ranges::any_of(replaced_keys_, is_mentioned)) block.condition = {};
     for (const auto& [short_name, shape] : data.at("shapes").entries()) {
       if (const std::string full = in_full(short_name); !is_replaced(full))
         block.entries.push_back(&all_.entries.emplace_back(Entry{patterns_for(full), formulas_.get(), shape}));
@@ -164,6 +171,7 @@ class Architecture::Builder {
   std::shared_ptr<Formulas> formulas_;
   Patterns start_;
   std::vector<std::string> replaced_;
+  std::vector<std::string> replaced_keys_;
 };
 
 Architecture::Architecture(const Value& table, std::string class_name, const Value& config)
@@ -172,6 +180,12 @@ Architecture::Architecture(const Value& table, std::string class_name, const Val
   if (own.has("prefix")) prefix = own.at("prefix").as_text();
   is_base = own.has("is_base");
   Builder(*this, table, name, config, {});
+  // Many releases lack these. No task's head reads them, or transformers computes them.
+  for (Entry& entry : entries) {
+    const std::string& pattern = entry.patterns[0];
+    entry.is_optional = entry.is_optional || pattern.ends_with("masked_spec_embed") || pattern.ends_with(".inv_freq") ||
+                        (contains(pattern, "pooler.dense.") && !contains(name, "For"));
+  }
 
   // Releases have layers for predicting several tokens, after those that transformers builds.
   const Value text = config.get("text_config").is_dict() ? config.at("text_config") : config;

@@ -64,6 +64,12 @@ Value table_of(const Value& model_type) {
   return table.has("same_as") ? table_of(table.at("same_as")) : table.has("classes") ? table : Value();
 }
 
+std::string version_of_table() {
+  return parse_json(std::ranges::find(built_in_architectures(), "_about", &BuiltIn::name)->json)
+      .at("transformers")
+      .as_text();
+}
+
 std::optional<Value> Formulas::value(const Value& formula, const Dims& numbers) const {
   if (formula.is_none()) return std::nullopt;
   if (formula.is_text()) {
@@ -141,6 +147,7 @@ std::optional<Value> Formulas::setting(std::string path) const {
   if (table_.has("older_keys") && !path.ends_with("tie_word_embeddings") &&
       std::ranges::any_of(table_.at("older_keys").items(), is_there))
     return std::nullopt;
+  if (path == "id2label") return Value::dict({{"0", "LABEL_0"}, {"1", "LABEL_1"}});
   const Value defaults = table_.get("defaults");
   return defaults.has(path) ? std::optional(defaults.at(path)) : std::nullopt;
 }

@@ -19,6 +19,9 @@ namespace reshard::family {
 /// The file of a model type in `architectures/`, or None.
 [[nodiscard]] Value table_of(const Value& model_type);
 
+/// That of the transformers which made the table.
+[[nodiscard]] std::string version_of_table();
+
 /// All results are nothing where the config does not tell them.
 class Formulas {
  public:

@@ -119,6 +119,22 @@ void mend_config(Checkpoint& checkpoint, const Value& config, bool is_plain, Cat
   if (text != *given) set_side_text(checkpoint, catalog, std::string(family::config_name), text);
 }
 
+/// Some releases hold a base model, under the config of the class that it was trained in.
+std::optional<Fit> fit_for_export(Checkpoint& checkpoint, const Value& config, const Target& target) {
+  const std::vector<Tensor>& model = checkpoint.main().tensors;
+  std::optional<Fit> fit = family::known_fit(config, model);
+  if (!fit || fit->missing.empty() || (fit->reading.form.style & family::style::other_prefix) == 0) return fit;
+  Fit best = std::move(Fit::all_of(config, model).front());
+  const auto is_whole_in_base = [&](const Fit& one) {
+    return Fit(one.architecture, config, target.base.tensors).missing.empty();
+  };
+  const bool is_released_so = target.keeps_form || (is_whole_in_base(best) && !is_whole_in_base(*fit));
+  if (best.count_of_faults() != 0 || !best.reading.form.wrapper.empty() || !is_released_so) return fit;
+  checkpoint.notes.remark("the tensors are those of a {}, though the config names a {}", best.architecture->name,
+                          fit->architecture->name);
+  return best;
+}
+
 void settle(const family::Misfit& misfit, const Target& target, Notes& notes) {
   if (misfit.faults.empty()) return;
   if (!target.settings.has("allow-mismatch")) {
@@ -145,7 +161,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
   const Value config = target.settings.has("allow-mismatch") ? family::config_of(checkpoint, target.catalog)
                                                              : family::needed_config(checkpoint, target.catalog, "hf");
   std::vector<Tensor>& model = checkpoint.main().tensors;
-  std::optional<Fit> fit = family::known_fit(config, model);
+  std::optional<Fit> fit = fit_for_export(checkpoint, config, target);
   const bool follows_base = !fit && !target.base.tensors.empty();
   if (follows_base && !target.settings.has("keep-names")) take_names_of(checkpoint, target.base, target.catalog);
   family::Misfit misfit = config.is_none() ? family::Misfit{{"there is no config"}}

@@ -139,7 +139,9 @@ Checkpoint read(Source& source, const ReadOptions& options) {
           optimizer.root, options);
     });
   }
-  if (!options.as_template) take_other_files(checkpoint, source);
+  Notes unheard;  // The ledger names what is left of a whole checkpoint.
+  if (!options.as_template)
+    take_other_files(checkpoint, source, options.parts == Parts::model ? checkpoint.notes : unheard);
   return checkpoint;
 }
 

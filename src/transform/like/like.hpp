@@ -11,9 +11,12 @@ namespace reshard {
 /// Whether the families tie weights of these names. Some formats store a tied weight twice, and say nothing of it.
 using MayBeTied = bool (*)(const std::string&, const std::string&);
 
+/// Reads and compares two tensors of one shape and dtype.
+using AreEqual = std::function<bool(const Tensor&, const Tensor&)>;
+
 /// Gives `checkpoint` the order, groups, state tree and `native` of `like`. Throws if their tensors or groups differ,
 /// and if anything cannot be carried over that `resets` does not name.
 void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
-                  MayBeTied may_be_tied, Catalog& catalog);
+                  MayBeTied may_be_tied, Catalog& catalog, const AreEqual& are_equal = {});
 
 }  // namespace reshard

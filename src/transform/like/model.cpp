@@ -55,7 +55,11 @@ class Twins {
 
 }  // namespace
 
-void TemplateFit::carry_model(MayBeTied may_be_tied) {
+void TemplateFit::carry_model(MayBeTied may_be_tied, const AreEqual& are_equal) {
+  const auto differ = [&](const Tensor& a, const Tensor& b) {
+    if (const std::optional<bool> known = have_equal_content(a, b, catalog)) return !*known;
+    return are_equal && a.shape == b.shape && a.dtype == b.dtype && !are_equal(a, b);
+  };
   const TensorIndex own(checkpoint.main().tensors);
   const TensorIndex wanted(like.main().tensors);
   const Twins twins_in_template(like.main().tensors, own, may_be_tied, catalog);
@@ -82,7 +86,7 @@ void TemplateFit::carry_model(MayBeTied may_be_tied) {
       faults.push_back(
           fmt::format("'{}' has the shape {}, not {}", place.name, to_string(value->shape), to_string(place.shape)));
     const Tensor* first = place.tied_to.empty() ? nullptr : own.find(place.tied_to);
-    if (first != nullptr && value != &place && have_equal_content(*first, *value, catalog) == false) {
+    if (first != nullptr && value != &place && differ(*first, *value)) {
       faults.push_back(fmt::format("'{}' differs from '{}', which the template ties it to", place.name, place.tied_to));
     }
     Tensor& tensor = model.emplace_back(*value);
@@ -102,11 +106,11 @@ void TemplateFit::carry_model(MayBeTied may_be_tied) {
   if (!extra.empty()) faults.push_back(fmt::format("only the source has {}", list_some(extra)));
   if (!faults.empty()) {
     const std::string rename = suggest_rename(missing, extra);
-    throw input_error(
-        "does not match the template: {}; {}", join(faults, "; "),
-        rename.empty()
-            ? "--rename and --exclude change the source's names, and --reset takes a tensor from the template"
-            : "try " + rename);
+    throw input_error("does not match the template: {}; {}", join(faults, "; "),
+                      rename.empty()
+                          ? "--config lets reshard rearrange a model of transformers, --rename and --exclude change "
+                            "the source's names, and --reset takes a tensor from the template"
+                          : "try " + rename);
   }
   checkpoint.main().tensors = std::move(model);
 

@@ -40,7 +40,7 @@ struct TemplateFit {
 
   /// They are carried with the state, tensor by tensor.
   void check_further_models();
-  void carry_model(MayBeTied may_be_tied);
+  void carry_model(MayBeTied may_be_tied, const AreEqual& are_equal);
   void carry_optimizer();
   void carry_state();
   void carry_side_files();
