@@ -69,6 +69,7 @@ REPAIRS: dict[str, Settings] = {
     "qwen4_exp_text": INDEXER,
     "reformer": {"is_decoder": True},
     "speech-encoder-decoder": {"encoder": {"model_type": "wav2vec2"}, "decoder": DECODER},
+    "videomae": {"image_size": 32, "num_frames": 2},  # It computes a table of all its positions in Python.
     "vision-encoder-decoder": {"encoder": {"model_type": "vit"}, "decoder": DECODER},
     "vision-text-dual-encoder": {"vision_config": {"model_type": "vit"}, "text_config": TOWER},
     "wav2vec2-bert": {"vocab_size": 32},

@@ -153,6 +153,9 @@ class Learner:
             if (found := self.fitting(candidates, traced)) is not None:
                 return found
             kinds = {point: repr(formula) for point, formula in traced.items()}
+        for key in sorted({formula for formula in traced.values() if isinstance(formula, str)}):
+            if all(self.value(key, point) == self.value(formula, point) for point, formula in traced.items()):
+                return key  # A flag in place of a number leaves no trace.
         if len(set(kinds.values())) > MOST_BRANCHES:
             return None
         for kind in dict.fromkeys(kinds.values()):

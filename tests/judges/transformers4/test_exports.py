@@ -13,8 +13,9 @@ EXPERTS = ["MixtralForCausalLM", "Qwen3MoeForCausalLM", "DeepseekV3ForCausalLM"]
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
-    subprocess.run([ROOT / "scripts/judge", "transformers", "--store", folder], check=True)
-    return folder
+    command = [ROOT / "scripts/judge", "transformers", "-q", "-k", "for_version_4", "--basetemp", folder]
+    subprocess.run([*command, "-o", "tmp_path_retention_policy=all"], check=True)
+    return folder / "models0"
 
 
 def logits(name, folder):

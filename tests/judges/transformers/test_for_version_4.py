@@ -1,11 +1,8 @@
-"""Saves four models as a job has them and as `save_pretrained` writes them, into the folder that is given."""
-
-import sys
-from pathlib import Path
+"""Four models, as a job has them and as `save_pretrained` writes them. The judge `transformers4` loads them too."""
 
 import torch
 import transformers
-from tiny_models import save_dcp
+from tiny_models import hold_against
 
 TEXT = {
     "vocab_size": 64,
@@ -34,11 +31,14 @@ MODELS = {
     },
 }
 
-for name, settings in MODELS.items():
-    folder, model_class = Path(sys.argv[1]) / name, getattr(transformers, name)
-    torch.manual_seed(0)
-    model = model_class(model_class.config_class(**settings))
-    for tensor in model.state_dict().values():
-        tensor.normal_(std=0.2)
-    model.save_pretrained(folder / "stock")
-    save_dcp(model.state_dict(), folder / "job")
+
+def test_they_go_both_ways(tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    for name, settings in MODELS.items():
+        folder, model_class = models / name, getattr(transformers, name)
+        torch.manual_seed(0)
+        model = model_class(model_class.config_class(**settings))
+        for tensor in model.state_dict().values():
+            tensor.normal_(std=0.2)
+        model.save_pretrained(folder / "stock")
+        hold_against(model, folder / "stock", folder, 0)
