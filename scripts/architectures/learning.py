@@ -154,7 +154,9 @@ class Learner:
                 return found
             kinds = {point: repr(formula) for point, formula in traced.items()}
         for key in sorted({formula for formula in traced.values() if isinstance(formula, str)}):
-            if all(self.value(key, point) == self.value(formula, point) for point, formula in traced.items()):
+            if all(
+                one == key or (one in (0, 1) and self.value(key, point) is bool(one)) for point, one in traced.items()
+            ):
                 return key  # A flag in place of a number leaves no trace.
         if len(set(kinds.values())) > MOST_BRANCHES:
             return None

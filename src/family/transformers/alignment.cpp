@@ -120,6 +120,11 @@ void take_form(Checkpoint& checkpoint, const Checkpoint& other, const Fit& wante
   const std::vector<Tensor>& model = checkpoint.main().tensors;
   const Fit own(wanted.architecture, config, model, wrapper_in(architecture, model));
   if (is_quantised(config, own, model)) return;
+  for (const Place& place : wraps && !own.extra.empty() ? own.missing : std::vector<Place>()) {
+    if (const Packing* packing = place.entry->packing; packing != nullptr && packing->rule.has("unsupported"))
+      throw input_error("is a {}, which is unsupported: transformers loads its experts through {}", architecture.name,
+                        packing->rule.at("unsupported").as_text());
+  }
   Form form = wanted.reading.form;
   if (!wraps) form.wrapper = own.reading.form.wrapper;
   if (change_form(checkpoint, architecture, own.reading, form, catalog))
