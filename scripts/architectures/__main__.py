@@ -30,7 +30,7 @@ def classes_by_type() -> dict[str, list[Any]]:
             one = getattr(transformers, name)
         except (ImportError, AttributeError):
             continue
-        if isinstance(one, type) and issubclass(one, transformers.PreTrainedModel) and one.config_class:
+        if transformers.PreTrainedModel in getattr(one, "__mro__", ()) and one.config_class:
             found.setdefault(one.config_class.model_type, []).append(one)
     return {model_type: classes for model_type, classes in sorted(found.items()) if model_type}
 

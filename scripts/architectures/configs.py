@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from .formulas import Settings, setting
 
@@ -77,7 +77,7 @@ REPAIRS: dict[str, Settings] = {
 }
 
 
-def is_count(value: object) -> bool:
+def is_count(value: object) -> TypeGuard[int]:
     return type(value) is int
 
 

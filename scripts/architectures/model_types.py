@@ -73,7 +73,9 @@ def older_keys_of(config: Any) -> set[str]:
 
 
 def describe_config(config_class: Any, keys: set[str], observations: list[Observation]) -> Json:
-    defaults, aliases, older = {}, {}, set()
+    defaults: Settings = {}
+    aliases: dict[str, str] = {}
+    older: set[str] = set()
     for path in sorted(keys):
         start = path.rpartition(".")[0]
         settings = next((one.settings for one in observations if not start or setting(one.settings, start)), {})

@@ -73,7 +73,12 @@ class TracedText(Traced, str):
         frame = sys._getframe(1)
         if is_model_code(frame):
             for table in [*(frame.f_globals.get(name) for name in frame.f_code.co_names), *frame.f_code.co_consts]:
-                if type(table) in (dict, frozenset) and len(table) <= 8 and str.__str__(self) in table:
+                if (
+                    table is not None
+                    and type(table) in (dict, frozenset)
+                    and len(table) <= 8
+                    and str.__str__(self) in table
+                ):
                     self.could_be(table)
         return str.__hash__(self)
 
@@ -94,7 +99,9 @@ def traced(value: Any, formula: Formula) -> Any:
 
 
 def plain(value: Any) -> Any:
-    return int.__int__(value) if isinstance(value, TracedInt) else value.real if isinstance(value, Traced) else value
+    if isinstance(value, TracedInt):
+        return int.__int__(value)
+    return value.real if isinstance(value, TracedFloat) else value
 
 
 def formula_of(value: Any) -> Formula:

@@ -56,6 +56,8 @@ struct Writer {
   std::span<const Setting> settings;
   /// Given the name of the checkpoint's folder and those of its files. Nothing, or null, for a link named `latest`.
   std::optional<RunPointers> (*run_pointers)(const std::string&, std::span<const std::string>) = nullptr;
+  /// For a format of model folders. It reads `Target::base`, and the other files of that folder then go along.
+  family::Outline (*outline_of)(Source&) = nullptr;
 };
 
 struct Format {

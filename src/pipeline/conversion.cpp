@@ -10,7 +10,6 @@
 #include "family/rule_sets.hpp"
 #include "family/ties.hpp"
 #include "family/transformers/alignment.hpp"
-#include "formats/hf/hf.hpp"
 #include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pytorch/dropped.hpp"
@@ -112,8 +111,9 @@ Opened open_template(Inputs& inputs, const OutputRequest& request) {
 }
 
 /// An export takes all of a model folder but its weights, whose outline is returned.
-family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path, bool is_for_export) {
+family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path, const Writer& writer) {
   if (path.empty()) return {};
+  const bool is_for_export = writer.outline_of != nullptr;
   Source source(inputs, {path});
   Checkpoint given;
   if (source.is_folder()) {
@@ -129,12 +129,12 @@ family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::s
     std::erase_if(checkpoint.side_files, [&](const SideFile& old) { return old.content.name == file.content.name; });
     checkpoint.side_files.push_back(std::move(file));
   }
-  return is_for_export && source.is_folder() ? hf::outline_of(source) : family::Outline();
+  return is_for_export && source.is_folder() ? writer.outline_of(source) : family::Outline();
 }
 
 void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs,
              const Target& target) {
-  take_config(like.checkpoint, inputs, request.config, false);
+  take_config(like.checkpoint, inputs, request.config, {});
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
   arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog, target.are_equal);
@@ -279,7 +279,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
-    target.base = take_config(checkpoint, inputs, request.config, &format == &hf::format);
+    target.base = take_config(checkpoint, inputs, request.config, format.writer);
     target.keeps_form = like.source || (checkpoint.format == format.name && conversion.source &&
                                         manifest_of(*conversion.source) == nullptr && request.rules.is_none() &&
                                         selection.rename.empty());

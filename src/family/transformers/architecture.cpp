@@ -64,13 +64,15 @@ class Architecture::Builder {
         table_(table),
         own_(table.at("classes").at(class_name)),
         formulas_(std::make_shared<Formulas>(table, config)),
-        start_(std::move(start)) {
+        start_(std::move(start)) {}
+
+  void add_class(const Value& config) {
     all_.formulas_.push_back(formulas_);
     for (const auto& [at, tower] : Family::entries_of(own_.get("towers")))
       add_tower(at.as_text(), tower, config.get(tower.at("config")));
-    for (const Value& index : own_.at("blocks").items()) add_block(table.at("blocks").item(index.as_integer()));
+    for (const Value& index : own_.at("blocks").items()) add_block(table_.at("blocks").item(index.as_integer()));
     for (const Value& index : items_of(own_.get("packings")))
-      add_packing(table.at("packings").item(index.as_integer()));
+      add_packing(table_.at("packings").item(index.as_integer()));
     for (const Value& tie : items_of(own_.get("ties"))) add_tie(tie);
     for (const Value& glob : items_of(own_.get("ignored"))) all_.ignored_.push_back(glob.as_text());
     mark("optional", &Entry::is_optional, true);
@@ -112,7 +114,7 @@ class Architecture::Builder {
     const Value table = table_of(type);
     formulas_->set_tower(tower.at("config").as_text(), std::make_shared<Formulas>(table, config));
     if (const Value class_name = table.get("roles").get(tower.at("role")); class_name.is_text()) {
-      Builder(all_, table, class_name.as_text(), config, start);
+      Builder(all_, table, class_name.as_text(), config, start).add_class(config);
       return;
     }
     for (std::string& pattern : start) pattern += '*';
@@ -179,7 +181,7 @@ Architecture::Architecture(const Value& table, std::string class_name, const Val
   const Value& own = table.at("classes").at(name);
   if (own.has("prefix")) prefix = own.at("prefix").as_text();
   is_base = own.has("is_base");
-  Builder(*this, table, name, config, {});
+  Builder(*this, table, name, config, {}).add_class(config);
   // Many releases lack these. No task's head reads them, or transformers computes them.
   for (Entry& entry : entries) {
     const std::string& pattern = entry.patterns[0];

@@ -180,7 +180,7 @@ const Format format{.name = "hf",
                     .kind = Format::Kind::model,
                     .detect = detect,
                     .read = read,
-                    .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings},
+                    .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings, .outline_of = outline_of},
                     .dialect = family::Dialect::hub,
                     .companions = "optimizer.@(pt|bin|safetensors) adapter_config.json"};
 
