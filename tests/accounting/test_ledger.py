@@ -85,8 +85,11 @@ def test_an_unknown_file_is_named_wherever_it_lies(stored, tmp_path):
     (folder / "planted.state").write_text("1")
     (folder / "more").mkdir()
     (folder / "more/state.json").write_text("1")
-    dropped = notes(convert(source if source.is_dir() else source.parent, tmp_path / "out"), "dropped")
-    assert "planted.state" in dropped and "more/" in dropped
+    out = convert(source if source.is_dir() else source.parent, tmp_path / "out")
+    if stored.facts["format"] == "hf":  # All of a model folder goes along.
+        assert (out / "planted.state").exists() and (out / "more/state.json").exists()
+    else:
+        assert "planted.state" in notes(out, "dropped") and "more/" in notes(out, "dropped")
 
 
 @pytest.mark.parametrize("stored", OF_EACH_FORMAT, ids=str)

@@ -27,6 +27,13 @@ RELEASES = {
 }
 
 
+def bytes_of_tensors(folder):
+    """Without the header, whose length depends on the order of the tensors."""
+    with (folder / "model.safetensors").open("rb") as file:
+        header = int.from_bytes(file.read(8), "little")
+        return file.seek(0, 2) - 8 - header
+
+
 def new_job(model_class, release):
     """With other values, but tied as the release is."""
     model = model_class.from_pretrained(release).eval()
@@ -69,7 +76,7 @@ def test_a_release_goes_into_a_job_and_back(name, tmp_path):
     model, problems = model_class.from_pretrained(out, output_loading_info=True)
     assert not any(problems.values()) and not notes(out, "unchecked")
     assert torch.equal(model.eval()(**inputs).logits, expected)
-    assert (out / "model.safetensors").stat().st_size <= (release / "model.safetensors").stat().st_size
+    assert bytes_of_tensors(out) <= bytes_of_tensors(release)
     assert (
         transformers.AutoTokenizer.from_pretrained(out)("a b").input_ids
         == transformers.AutoTokenizer.from_pretrained(release)("a b").input_ids
