@@ -15,6 +15,9 @@ def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     command = [ROOT / "scripts/judge", "transformers", "-q", "-k", "for_version_4", "--basetemp", folder]
     subprocess.run([*command, "-o", "tmp_path_retention_policy=all"], check=True)
+    # Version 5 saves this key under a name that version 4 does not read. The releases on the Hub have the old one.
+    config = folder / "models0/Qwen3MoeForCausalLM/stock/config.json"
+    config.write_text(config.read_text().replace("num_local_experts", "num_experts"))
     return folder / "models0"
 
 
