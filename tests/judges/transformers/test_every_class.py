@@ -24,8 +24,8 @@ LEAST_USABLE = 250
 
 
 def judge(name, seed, folder):
-    model_class = getattr(transformers, name)
     try:
+        model_class = getattr(transformers, name)
         defaults = default_settings(model_class.config_class)
     except Exception as error:  # It needs a library, or a part that it has no default for.
         raise UnusableError from error
