@@ -1,9 +1,13 @@
 #include "codec/yaml.hpp"
 
+#include <algorithm>
 #include <charconv>
+#include <map>
 
 #include <yaml-cpp/yaml.h>
 
+#include "base/text.hpp"
+#include "codec/json.hpp"
 #include "model/value_walk.hpp"
 
 namespace reshard {
@@ -49,7 +53,43 @@ struct Converter {
   }
 };
 
+/// By their lines: the key's column, the key, and the new value.
+using Edits = std::map<size_t, std::tuple<size_t, std::string, Value>, std::greater<>>;
+
+void find_edits(const YAML::Node& map, const std::vector<std::string>& path, size_t depth, const Value& value,
+                Edits& edits) {
+  for (const auto& child : map.IsMap() ? map : YAML::Node()) {
+    if (child.first.Scalar() != path[depth]) continue;
+    if (depth + 1 < path.size()) {
+      find_edits(child.second, path, depth + 1, value, edits);
+    } else if (Converter()(child.second) != value) {
+      if (map.Style() == YAML::EmitterStyle::Flow)
+        throw input_error("expected '{}' on a line of its own, found it between braces; save the file in block style",
+                          join(path, "."));
+      edits[child.first.Mark().line] = {child.first.Mark().column, path[depth], value};
+    }
+  }
+}
+
 }  // namespace
+
+std::string edit_yaml(std::string_view text, const Value& changes) {
+  const YAML::Node root = YAML::Load(std::string(text));
+  Edits edits;
+  for (const auto& [path, value] : changes.entries()) find_edits(root, split(path.as_text(), '.'), 0, value, edits);
+  std::vector<std::string> lines = split(text, '\n');
+  for (const auto& [number, edit] : edits) {
+    const auto& [column, key, value] = edit;
+    const auto line = lines.begin() + static_cast<int64_t>(number);
+    const auto is_of_value = [at = column](const std::string& next) {
+      const size_t indent = next.find_first_not_of(" \r");
+      return indent != std::string::npos && (indent > at || (indent == at && next[indent] == '-'));
+    };
+    *line = fmt::format("{}{}: {}", line->substr(0, column), key, to_json(value));
+    lines.erase(line + 1, std::find_if_not(line + 1, lines.end(), is_of_value));
+  }
+  return join(lines, "\n");
+}
 
 Value parse_yaml(std::string_view text) {
   try {

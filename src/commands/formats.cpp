@@ -1,8 +1,27 @@
+#include <map>
+
+#include "base/text.hpp"
 #include "commands/command.hpp"
 #include "formats/format.hpp"
 
 namespace reshard::cli {
 namespace {
+
+/// For each family, the frameworks other than transformers whose names reshard knows.
+Value list_families(std::vector<std::vector<std::string>>& rows) {
+  using enum family::Dialect;
+  std::map<std::string, std::vector<std::string>> frameworks;
+  for (const family::Dialect dialect : {megatron, torchtitan, meta, olmo, olmo_core, smp}) {
+    for (const family::Family& one : family::Family::all_with(dialect))
+      frameworks[one.name].emplace_back(name_of(dialect));
+  }
+  Value families = Value::list();
+  for (const auto& [type, names] : frameworks) {
+    families.push_back(Value::dict({{"model_type", type}, {"frameworks", Value::list_of(names)}}));
+    rows.push_back({type, join(names, ", ")});
+  }
+  return families;
+}
 
 Exit run_formats(const Call& call) {
   if (!call.arguments.operands().empty()) throw usage_error("formats takes no operand");
@@ -18,7 +37,10 @@ Exit run_formats(const Call& call) {
                                    {"summary", format.summary}}));
     rows.push_back({std::string(format.name), "yes", writes ? "yes" : "no", std::string(format.summary)});
   }
-  call.console.answer(Value::dict({{"formats", formats}}), table(rows));
+  std::vector<std::vector<std::string>> family_rows{{"MODEL TYPE", "FRAMEWORKS BESIDE TRANSFORMERS"}};
+  const Value families = list_families(family_rows);
+  call.console.answer(Value::dict({{"formats", formats}, {"families", families}}),
+                      table(rows) + "\n" + table(family_rows));
   return Exit::done;
 }
 
@@ -27,7 +49,9 @@ Exit run_formats(const Call& call) {
 Command formats_command() {
   return {.name = "formats",
           .summary = "list what can be read and written",
-          .details = "These are the names that --from and --to take.",
+          .details =
+              "These are the names that --from and --to take, and the models whose tensors can be renamed between "
+              "frameworks.",
           .examples = {"reshard formats --json"},
           .run = run_formats};
 }

@@ -6,20 +6,56 @@
 #include "codec/json.hpp"
 #include "family/family.hpp"
 #include "pytorch/side_files.hpp"
+#include "transform/rules/sizes.hpp"
 
 namespace reshard::family {
 namespace {
 
+/// Models whose layers differ have those of each kind under its name.
+Value rope_parameters_of(const Value& config, const char* kind = "full_attention") {
+  const Value given = config.get("rope_parameters");
+  return given.has(kind) ? given.at(kind) : given;
+}
+
 Value rope_scaling_of(const Value& config) {
-  const Value given = config.get(config.get("rope_scaling").is_dict() ? "rope_scaling" : "rope_parameters");
+  const Value given = config.get("rope_scaling").is_dict() ? config.at("rope_scaling") : rope_parameters_of(config);
   const Value type = given.get(given.has("rope_type") ? "rope_type" : "type");
   if (type.is_none() || type == "default") return {};
-  Value scaling =
-      Value::dict({{"rope_type", type}, {"factor", given.has("factor") ? given.at("factor").as_number() : 1}});
+  const auto number = [&](const char* key, double otherwise) {
+    return given.get(key).is_none() ? otherwise : given.at(key).as_number();
+  };
+  if (type == "yarn" && given.get("attention_factor").is_none()) {
+    const double all_dim = number("mscale_all_dim", 0);
+    const Value original = given.get("original_max_position_embeddings");
+    return Yarn{number("factor", 1),
+                original.is_none() ? config.get("max_position_embeddings") : original,
+                number("beta_fast", 32),
+                number("beta_slow", 1),
+                all_dim == 0 ? 1 : number("mscale", 0),
+                all_dim,
+                given.get("truncate") != false}
+        .as_scaling();
+  }
+  Value scaling = Value::dict({{"rope_type", type}, {"factor", number("factor", 1)}});
   if (type != "llama3") return scaling;
   for (const char* key : {"low_freq_factor", "high_freq_factor"}) scaling.set(key, given.at(key).as_number());
   scaling.set("original_max_position_embeddings", given.at("original_max_position_embeddings"));
   return scaling;
+}
+
+/// How many groups of experts there are and how many a token may use, or None if that is no limit.
+Value group_limit_of(const Value& config) {
+  const bool is_limited = config.get("topk_group").is_integer() && config.get("topk_group") != config.get("n_group") &&
+                          config.get("topk_method") != "greedy";
+  return is_limited ? Value::list({config.get("n_group"), config.at("topk_group")}) : Value();
+}
+
+/// Each `sliding_window_pattern`th layer sees all tokens.
+Value layer_types_of(const Value& config) {
+  const std::optional<int64_t> period = find_size("sliding_window_pattern", config);
+  if (config.get("layer_types").is_sequence() || !period) return config.get("layer_types");
+  return layer_types(find_size("num_hidden_layers", config).value_or(0),
+                     [&](int64_t layer) { return (layer + 1) % *period != 0; });
 }
 
 }  // namespace
@@ -63,11 +99,41 @@ Value normalised_config(const Value& config) {
   const Family family = Family::of(config);
   Value all = family.completed(config);
   if (all.get("num_key_value_heads").is_none()) all.set("num_key_value_heads", all.get("num_attention_heads"));
-  for (const Value& place : {family.data.at("defaults"), config, config.get("rope_parameters")}) {
-    if (place.get("rope_theta").is_number()) all.set("rope_theta", place.at("rope_theta").as_number());
+  for (const Value& place : {family.data.at("defaults"), config, rope_parameters_of(config)}) {
+    for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+      if (place.get(key).is_number()) all.set(key, place.at(key).as_number());
+    }
   }
-  all.set("rope_scaling", rope_scaling_of(config));
+  if (config.get("rope_parameters").has("sliding_attention"))
+    all.set("rope_local_base_freq", rope_parameters_of(config, "sliding_attention").get("rope_theta"));
+  const bool says_nothing = !config.has("rope_scaling") && !config.has("rope_parameters");
+  all.set("rope_scaling", rope_scaling_of(says_nothing ? all : config));
+  all.set("n_group and topk_group", group_limit_of(all));
+  all.set("layer_types", layer_types_of(all));
   return all;
+}
+
+Value Yarn::as_scaling() const {
+  if (factor == 1) return {};
+  Value scaling = Value::dict({{"rope_type", "yarn"},
+                               {"factor", factor},
+                               {"original_max_position_embeddings", original_positions},
+                               {"beta_fast", beta_fast},
+                               {"beta_slow", beta_slow}});
+  if (mscale_all_dim != 0) {
+    scaling.set("mscale", mscale);
+    scaling.set("mscale_all_dim", mscale_all_dim);
+  }
+  if (!truncates) scaling.set("truncate", false);
+  return scaling;
+}
+
+Value layer_types(int64_t layers, const std::function<bool(int64_t)>& has_window) {
+  constexpr int64_t most_layers = 1 << 16;
+  Value types = Value::list();
+  for (int64_t layer = 0; layer < std::min(layers, most_layers); ++layer)
+    types.push_back(has_window(layer) ? "sliding_attention" : "full_attention");
+  return types;
 }
 
 Value llama3_scaling(double factor) {

@@ -23,5 +23,19 @@ void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog);
 /// `rope_theta`, and its `rope_scaling` is None, or a dict of `rope_type` and its numbers.
 [[nodiscard]] Value normalised_config(const Value& config);
 [[nodiscard]] Value llama3_scaling(double factor);
+[[nodiscard]] Value layer_types(int64_t layers, const std::function<bool(int64_t)>& has_window);
+
+struct Yarn {
+  double factor;
+  Value original_positions;
+  double beta_fast;
+  double beta_slow;
+  double mscale;
+  double mscale_all_dim;
+  bool truncates;
+
+  /// None if it changes nothing.
+  [[nodiscard]] Value as_scaling() const;
+};
 
 }  // namespace reshard::family

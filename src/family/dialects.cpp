@@ -7,6 +7,8 @@
 #include "family/megatron.hpp"
 #include "family/meta.hpp"
 #include "family/olmo.hpp"
+#include "family/olmo_core.hpp"
+#include "family/torchtitan.hpp"
 #include "family/translation.hpp"
 #include "transform/naming.hpp"
 #include "transform/rules/translation.hpp"
@@ -42,17 +44,12 @@ void keep_what_transformers_saves(Checkpoint& checkpoint, const Family& family) 
   }
 }
 
-void leave_dialect(Checkpoint& checkpoint, Dialect dialect, Catalog& catalog, bool is_lenient) {
-  if (dialect == Dialect::megatron) {
-    from_megatron(checkpoint, catalog, is_lenient);
-  } else if (dialect == Dialect::meta) {
-    from_meta(checkpoint, catalog);
-  } else if (dialect == Dialect::olmo) {
-    from_olmo(checkpoint, catalog, is_lenient);
-  } else if (dialect != Dialect::hub) {
-    const Value config = config_of(checkpoint, catalog);
-    to_hub(checkpoint, Family::of(config), dialect, config, catalog);
-  }
+void leave_dialect(Checkpoint& checkpoint, Dialect dialect, Catalog& catalog, const DialectOptions& options) {
+  if (dialect == Dialect::megatron) from_megatron(checkpoint, catalog, options.is_lenient);
+  if (dialect == Dialect::torchtitan) from_torchtitan(checkpoint, catalog, options);
+  if (dialect == Dialect::meta) from_meta(checkpoint, catalog);
+  if (dialect == Dialect::olmo) from_olmo(checkpoint, catalog, options.is_lenient);
+  if (dialect == Dialect::olmo_core) from_olmo_core(checkpoint, catalog, options.is_lenient);
 }
 
 }  // namespace
@@ -63,8 +60,9 @@ Dialect dialect_of(const Checkpoint& checkpoint, const Value& config) {
   if (has_tensor(checkpoint, meta_embedding) && checkpoint.side_file(meta_params_name) != nullptr) return Dialect::meta;
   if (has_tensor(checkpoint, olmo_telltale) && (!config.has("model_type") || family.has(Dialect::olmo)))
     return Dialect::olmo;
-  const Value telltale = family.in(Dialect::torchtitan).get("telltale");
-  return telltale.is_text() && has_tensor(checkpoint, telltale.as_text()) ? Dialect::torchtitan : Dialect::hub;
+  if (has_tensor(checkpoint, olmo_core_telltale) && (!config.has("model_type") || family.has(Dialect::olmo_core)))
+    return Dialect::olmo_core;
+  return family.has(Dialect::torchtitan) && has_names_of_torchtitan(checkpoint) ? Dialect::torchtitan : Dialect::hub;
 }
 
 Value to_dialect(Checkpoint& checkpoint, Dialect wanted, Catalog& catalog, const DialectOptions& options) {
@@ -72,13 +70,14 @@ Value to_dialect(Checkpoint& checkpoint, Dialect wanted, Catalog& catalog, const
     if (!options.keeps_wrapper) drop_wrapper(checkpoint);
 
     const Dialect own = options.names_are_given ? Dialect::hub : dialect_of(checkpoint, config_of(checkpoint, catalog));
-    leave_dialect(checkpoint, own, catalog, options.is_lenient);
+    leave_dialect(checkpoint, own, catalog, options);
     keep_what_transformers_saves(checkpoint, Family::of(config_of(checkpoint, catalog)));
     return {};
   }
   const Dialect own = dialect_of(checkpoint, config_of(checkpoint, catalog));
-  const bool has_names = own == wanted || (wanted == Dialect::meta && has_tensor(checkpoint, meta_embedding));
-  if (!has_names) leave_dialect(checkpoint, own, catalog, false);
+  const bool has_names = own == wanted || (wanted == Dialect::meta && has_tensor(checkpoint, meta_embedding) &&
+                                           !has_tensor(checkpoint, "lm_head.weight"));
+  if (!has_names) leave_dialect(checkpoint, own, catalog, {.are_equal = options.are_equal});
   if (wanted == Dialect::megatron) return to_megatron(checkpoint, has_names, catalog);
   if (wanted == Dialect::meta) return to_meta(checkpoint, has_names, catalog);
   const Value config = needed_config(checkpoint, catalog, name_of(wanted));

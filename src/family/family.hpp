@@ -16,6 +16,7 @@ enum class Dialect : std::uint8_t {
   torchtitan,
   meta,
   olmo,
+  olmo_core,
   smp,
 };
 

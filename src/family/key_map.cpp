@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "family/config.hpp"
 #include "transform/rules/sizes.hpp"
 
 namespace reshard::family {
@@ -20,6 +21,7 @@ Value value_for(const Value& entry, const Value& facts) {
        entry.has("from") ? split(entry.at("from").as_text(), '|') : std::vector<std::string>()) {
     if (value.is_none()) value = facts.get(key);
   }
+  if (const auto size = entry.has("size") ? find_size(entry.at("size"), facts) : std::nullopt) value = *size;
   if (value.is_none()) value = entry.get("or");
   if (entry.get("as") == "real") return value.as_number();
   if (entry.get("as") == "flag") return is_set(value);
@@ -61,6 +63,39 @@ std::optional<std::string> unmet_need(const Value& needs, const Value& facts) {
       return fmt::format("{}: {}", key.as_text(), describe(found));
   }
   return std::nullopt;
+}
+
+std::optional<std::string> unknown_setting(const Value& dialect, const Value& settings) {
+  const auto is_in = [&](const char* list, const std::string& key) {
+    const std::vector<std::string> globs = dialect.has(list) ? dialect.at(list).as_texts() : std::vector<std::string>();
+    return std::ranges::any_of(globs, [&](const std::string& glob) { return matches_glob(glob, key); });
+  };
+  for (const auto& [key, value] : settings.entries()) {
+    if (!key.is_text() || !is_set(value) || dialect.at("needs").has(key) || dialect.get("settings").has(key)) continue;
+    if (is_in("may_matter", key.as_text()) && !is_in("harmless", key.as_text()) && !is_in("understood", key.as_text()))
+      return fmt::format("{}: {}", key.as_text(), describe(value));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> disagreement(const Value& dialect, const Value& given, const Value& made) {
+  const Value theirs = normalised_config(given);
+  const Value ours = normalised_config(made);
+  for (const auto& entry : dialect.at("must_agree").entries()) {
+    const Value& key = entry.first;
+    if (ours.has(key) && !are_equal(theirs.get(key), ours.at(key)))
+      return fmt::format("{} is {}, but the job had {}", key.as_text(), describe(theirs.get(key)),
+                         describe(ours.at(key)));
+  }
+  return std::nullopt;
+}
+
+Value with_defaults(const Value& dialect, const Value& settings) {
+  Value all = settings.shallow_copy();
+  for (const auto& [key, value] : Family::entries_of(dialect.get("defaults"))) {
+    if (all.get(key).is_none()) all.set(key, value);
+  }
+  return all;
 }
 
 bool are_equal(const Value& a, const Value& b) {

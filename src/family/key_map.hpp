@@ -16,6 +16,11 @@ namespace reshard::family {
 
 /// The first of `facts` that has a value which `needs` does not list, as in "swiglu: False".
 [[nodiscard]] std::optional<std::string> unmet_need(const Value& needs, const Value& facts);
+/// Likewise a setting that is on, that may change what the model computes, and that the dialect does not know.
+[[nodiscard]] std::optional<std::string> unknown_setting(const Value& dialect, const Value& settings);
+/// Where a config disagrees with the one that a job's settings make, in something that no shape would show.
+[[nodiscard]] std::optional<std::string> disagreement(const Value& dialect, const Value& given, const Value& made);
+[[nodiscard]] Value with_defaults(const Value& dialect, const Value& settings);
 /// 1 and 1.0 are the same setting.
 [[nodiscard]] bool are_equal(const Value& a, const Value& b);
 /// `dict` with more entries, or other values.

@@ -9,6 +9,9 @@ namespace reshard::family {
 inline constexpr const char* megatron_embedding = "embedding.word_embeddings.weight";
 inline constexpr const char* megatron_output = "output_layer.weight";
 
+/// The config that a checkpoint's `args` stand for. If one is `given`, it is that, and throws if they contradict it.
+/// None if it `is_lenient` and transformers has no such model.
+[[nodiscard]] Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient, Notes& notes);
 /// Cuts the vocabulary's padding, and makes a config.json from the `args` if there is none.
 void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient);
 /// Returns the `args` that the config stands for, or None for a checkpoint that has Megatron's names and `args`.

@@ -14,10 +14,7 @@ Value facts_of_olmo(const Value& model, const Family& family, const Checkpoint& 
       with_entries(model, {{"embedding_rows", length_of_matrix(checkpoint, "transformer.wte.weight", 0)},
                            {"mlp_width", length_of_matrix(checkpoint, "transformer.blocks.0.ff_out.weight", 1)}});
   if (model.get("n_kv_heads").is_none() && model.get("multi_query_attention") == true) facts.set("n_kv_heads", 1);
-  for (const auto& [key, value] : Family::entries_of(family.in(Dialect::olmo).get("defaults"))) {
-    if (facts.get(key).is_none()) facts.set(key, value);
-  }
-  return facts;
+  return with_defaults(family.in(Dialect::olmo), facts);
 }
 
 }  // namespace

@@ -9,11 +9,14 @@ namespace reshard::family {
 
 bool is_rule_set(std::string_view name) { return std::ranges::count(built_in_rule_sets(), name, &BuiltIn::name) != 0; }
 
+std::string_view rule_set(std::string_view name) {
+  return std::ranges::find(built_in_rule_sets(), name, &BuiltIn::name)->json;
+}
+
 void add_rules(Rules& rules, const std::vector<Value>& files) {
   for (const Value& file : files) {
     if (file.is_text() && is_rule_set(file.as_text())) {
-      rules.add(parse_json(std::ranges::find(built_in_rule_sets(), file.as_text(), &BuiltIn::name)->json),
-                file.as_text());
+      rules.add(parse_json(rule_set(file.as_text())), file.as_text());
     } else {
       rules.add(file);
     }

@@ -6,6 +6,8 @@
 #include "family/check.hpp"
 #include "family/config.hpp"
 #include "family/transformers/forms.hpp"
+#include "transform/naming.hpp"
+#include "transform/rules/sizes.hpp"
 #include "transform/rules/translation.hpp"
 
 namespace reshard::family {
@@ -15,6 +17,44 @@ void note_rules(Notes& notes, const Family& family, Dialect dialect, std::string
   const Value last = family.in(dialect).at("rules").items().back();
   notes.remark("the tensors are renamed for {} by the built-in rules '{}'", framework,
                last.is_text() ? last.as_text() : family.name);
+}
+
+/// The hub numbers the layers of multi-token prediction on from the others, and the frameworks count them apart.
+void renumber_further_layers(Checkpoint& checkpoint, const Value& dialect, const Value& config, Direction direction) {
+  std::vector<std::pair<Pattern, Pattern>> patterns;
+  for (const auto& [apart, among] : Family::entries_of(dialect.get("further_layers"))) {
+    auto& pair = patterns.emplace_back(apart.as_text(), among.as_text());
+    if (direction == Direction::backward) std::swap(pair.first, pair.second);
+  }
+  const int64_t count = find_size("num_nextn_predict_layers", config).value_or(0);
+  if (patterns.empty() || count == 0) return;
+  const int64_t layers = size_from("num_hidden_layers", config);
+  change_names(checkpoint, [&](const std::string& name) {
+    for (const auto& [from, to] : patterns) {
+      std::optional<Captures> captures = from.match(name);
+      if (!captures) continue;
+      int64_t& layer = captures->numbers.at("layer");
+      const int64_t apart = direction == Direction::forward ? layer : layer - layers;
+      if (apart < 0 || apart >= count) return name;
+      layer = direction == Direction::forward ? checked_add(layers, apart) : apart;
+      return to.fill(*captures);
+    }
+    return name;
+  });
+}
+
+void drop_shared_copies(Checkpoint& checkpoint, const Family& family, std::string_view framework) {
+  if (!family.data.has("shared_copies")) return;
+  std::vector<std::string> copies;
+  std::erase_if(checkpoint.main().tensors, [&](const Tensor& tensor) {
+    const bool is_copy =
+        !contains(tensor.name, ".experts.") && matches_glob(family.data.at("shared_copies").as_text(), tensor.name);
+    if (is_copy) copies.push_back(tensor.name);
+    return is_copy;
+  });
+  if (!copies.empty())
+    checkpoint.notes.dropped("{}, since {} uses the model's own embedding and head there", list_some(copies),
+                             framework);
 }
 
 void complete_for_training(Checkpoint& checkpoint, const Family& family, const Value& config) {
@@ -35,6 +75,7 @@ void complete_for_training(Checkpoint& checkpoint, const Family& family, const V
 }  // namespace
 
 void to_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config, Catalog& catalog) {
+  renumber_further_layers(checkpoint, family.in(dialect), family.completed(config), Direction::forward);
   translate(checkpoint, family.rules(dialect, config), Direction::forward, catalog);
   note_rules(checkpoint.notes, family, dialect, "transformers");
 }
@@ -45,11 +86,15 @@ void from_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, con
   std::erase_if(model,
                 [&](const Tensor& tensor) { return matches_glob(family.data.at("ignored").as_text(), tensor.name); });
   const std::optional<Fit> fit = known_fit(config, model);
+  if (fit && is_quantised(config, *fit, model))
+    throw input_error("is quantised, and {} has no place for its scales; dequantise it first", framework);
   if (const Misfit misfit = misfit_of(config, model, fit, {}, checkpoint.notes); !misfit.faults.empty())
     throw input_error("contradicts {}: {}; {}", config_name, join(misfit.faults, "; "), misfit.remedy);
   if (fit) change_form(checkpoint, *fit->architecture, fit->reading, saved_form(*fit->architecture), catalog);
   complete_for_training(checkpoint, family, config);
+  drop_shared_copies(checkpoint, family, framework);
   translate(checkpoint, family.rules(dialect, config), Direction::backward, catalog);
+  renumber_further_layers(checkpoint, family.in(dialect), family.completed(config), Direction::backward);
   note_rules(checkpoint.notes, family, dialect, framework);
 }
 

@@ -74,6 +74,8 @@ struct Layout {
   /// The checkpoint's own folder in the destination, if that is a run folder. It holds the manifest, and all but side
   /// files.
   std::string folder;
+  /// The side files that are among `files` under other names.
+  std::vector<std::string> placed_side_files;
   /// What a loader expects beside the files in a new destination. None is part of the manifest.
   std::vector<Pointer> pointers;
   /// The files have the step in their names, so that several steps can lie in one folder.

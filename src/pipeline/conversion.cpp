@@ -6,7 +6,9 @@
 #include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "family/config.hpp"
+#include "family/crossing.hpp"
 #include "family/dialects.hpp"
+#include "family/olmo_core.hpp"
 #include "family/rule_sets.hpp"
 #include "family/ties.hpp"
 #include "family/transformers/alignment.hpp"
@@ -86,15 +88,16 @@ void apply_rules(Checkpoint& checkpoint, const Format& format, const Target& tar
 }
 
 /// Returns the framework's settings for the model, if they had to be made.
-Value translate_for(const Format& format, Checkpoint& checkpoint, const OutputRequest& request, Catalog& catalog) {
+Value translate_for(const Format& format, Checkpoint& checkpoint, const OutputRequest& request, const Target& target) {
   if (!format.dialect) return {};
   const Format* own = find_format(checkpoint.format);
   // Where the source has slices under a framework's names, the user's rules may be there only to place a tensor.
   const bool only_places = own != nullptr && own->holds_slices && own->dialect;
-  return family::to_dialect(checkpoint, *format.dialect, catalog,
+  return family::to_dialect(checkpoint, *format.dialect, target.catalog,
                             {.is_lenient = request.settings.has("allow-mismatch"),
                              .names_are_given = !request.rules.is_none() && !only_places,
-                             .keeps_wrapper = !request.selection.rename.empty()});
+                             .keeps_wrapper = !request.selection.rename.empty(),
+                             .are_equal = target.are_equal});
 }
 
 Opened open_template(Inputs& inputs, const OutputRequest& request) {
@@ -136,8 +139,12 @@ void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request,
              const Target& target) {
   take_config(like.checkpoint, inputs, request.config, {});
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
+  const bool is_foreign =
+      family::cross_to_dialect_of(checkpoint, like.checkpoint, inputs.catalog,
+                                  {.keeps_wrapper = !request.selection.rename.empty(), .are_equal = target.are_equal});
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
-  arrange_like(checkpoint, like.checkpoint, request.resets, family::may_be_tied, inputs.catalog, target.are_equal);
+  arrange_like(checkpoint, like.checkpoint, {request.resets, family::may_be_tied, target.are_equal, is_foreign},
+               inputs.catalog);
 }
 
 void store_further_parts(Checkpoint& checkpoint, const Catalog& catalog) {
@@ -178,7 +185,8 @@ void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& 
     const SideFile& side = *one;
     const Tensor& content = side.content;
     had_shards = std::max(had_shards, side.shard.value_or(-1) + 1);
-    if (is_sharded && side.shard >= layout.shards) continue;
+    if ((is_sharded && side.shard >= layout.shards) || std::ranges::count(layout.placed_side_files, content.name) != 0)
+      continue;
     if (std::ranges::find(layout.files, content.name, &OutputFile::name) != layout.files.end()) continue;
     OutputFile& file = layout.files.emplace_back(file_of_tensor(content));
     file.shard = is_sharded ? side.shard : std::nullopt;
@@ -279,6 +287,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     const Selection selection = selection_for(format, request.selection, checkpoint);
     select(selection, checkpoint);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
+    family::keep_experiment(checkpoint, inputs.catalog);
     target.base = take_config(checkpoint, inputs, request.config, format.writer);
     target.keeps_form = like.source || (checkpoint.format == format.name && conversion.source &&
                                         manifest_of(*conversion.source) == nullptr && request.rules.is_none() &&
@@ -292,7 +301,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, inputs.catalog);
 
-    target.model_settings = translate_for(format, checkpoint, request, inputs.catalog);
+    target.model_settings = translate_for(format, checkpoint, request, target);
     store_further_parts(checkpoint, inputs.catalog);
     if (format.writer.prepare != nullptr) format.writer.prepare(checkpoint, target, request.selection);
     lay_out(conversion, format, target, request);

@@ -76,7 +76,8 @@ class Walk {
 
   bool take_as_pointer(const SourceFile& file) {
     if (file.size > 4 * kib) return false;
-    if (is_known_as(&Trainer::text_pointers, base_name(file.name))) {
+    if (is_known_as(&Trainer::text_pointers, base_name(file.name)) ||
+        is_known_as(&Trainer::copy_pointers, base_name(file.name))) {
       pointers.push_back({file.name, source_.read(file)});
       return true;
     }

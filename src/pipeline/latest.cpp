@@ -10,11 +10,14 @@
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
 #include "trainer/names.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
 
 bool is_latest(const Pointer& pointer) { return pointer.name.starts_with("latest") && parent_of(pointer.name).empty(); }
+
+bool is_copy(const Pointer& pointer) { return is_known_as(&Trainer::copy_pointers, base_name(pointer.name)); }
 
 /// The pointers of one folder.
 class Pointers {
@@ -28,7 +31,8 @@ class Pointers {
   /// False if they are to stay, since they would go back.
   bool check() const {
     for (const Pointer& pointer : pointers_) {
-      const std::optional<std::string> old = moves_ && is_latest(pointer) ? target_now(pointer) : std::nullopt;
+      const std::optional<std::string> old =
+          moves_ && is_latest(pointer) && !is_copy(pointer) ? target_now(pointer) : std::nullopt;
       if (!old || old == pointer.target || site_.destination.allows_rewind) continue;
       const std::optional<Error> refusal = objection_to(pointer, *old);
       if (refusal && !site_.destination.skips_rewind) throw Error(*refusal);
@@ -48,6 +52,7 @@ class Pointers {
       if (check()) {
         for (const Pointer& pointer : pending(staying = {})) write(pointer, join_path(root, "pointer"));
         remove_other_ranks();
+        remove_old_copies();
       }
     } catch (const Error&) {
       failure = std::current_exception();
@@ -74,7 +79,8 @@ class Pointers {
     if (auto link = storage_.link_target(path)) return link;
     const std::optional<FolderEntry> entry = storage_.look_up(path);
     if (!entry) return std::nullopt;
-    if (entry->is_folder || entry->size > 4 * kib || (pointer.is_link && storage_.traits(path).has_links))
+    if (entry->is_folder || entry->size > (is_copy(pointer) ? 64 : 4) * kib ||
+        (pointer.is_link && storage_.traits(path).has_links))
       throw Error(ErrorKind::usage, path, "is in the way of a pointer of that name, and is never replaced; move it");
     const std::string text(trimmed(read_whole(storage_, path, entry->size)));
     if (text == trimmed(text_of(pointer))) return pointer.target;
@@ -159,6 +165,17 @@ class Pointers {
       if (!matches_glob("latest-rank+([0-9])*", entry.name) || std::ranges::any_of(pointers_, is_it)) continue;
       if (!storage_.traits(path).has_links ? path.ends_with(symlink_suffix) : storage_.link_target(path).has_value())
         storage_.remove(path);
+    }
+  }
+
+  /// A trainer would go by such a copy, and so load an older step.
+  void remove_old_copies() const {
+    const auto is_ours = [&](const char* name) { return std::ranges::count(pointers_, name, &Pointer::name) != 0; };
+    for (const Trainer& trainer : all_trainers()) {
+      for (const char* name : trainer.copy_pointers) {
+        if (moves_ && !is_ours(name) && std::ranges::any_of(trainer.text_pointers, is_ours))
+          storage_.remove(join_path(folder_, name));
+      }
     }
   }
 

@@ -10,6 +10,7 @@
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
 #include "trainer/names.hpp"
+#include "trainer/trainer.hpp"
 
 namespace reshard {
 namespace {
@@ -56,7 +57,7 @@ std::vector<Step> steps_in(Source& source) {
 std::vector<std::string> pointed_at(Storage& storage, const std::string& run) {
   std::vector<std::string> names;
   for (const FolderEntry& entry : storage.list(run)) {
-    if (!entry.name.starts_with("latest")) continue;
+    if (!entry.name.starts_with("latest") || is_known_as(&Trainer::copy_pointers, entry.name)) continue;
     const std::string path = join_path(run, entry.name);
     std::optional<std::string> target = storage.link_target(path);
     if (!target && !entry.is_folder && entry.size <= 4 * kib) target = trimmed(read_whole(storage, path, entry.size));

@@ -56,6 +56,7 @@ std::span<const Trainer> all_trainers() {
       {.name = "DeepSpeed", .text_pointers = {"latest", "latest_universal"}, .part_folders = {"global_step*"}},
       {.name = "Megatron-LM",
        .text_pointers = {"latest_checkpointed_iteration.txt"},
+       .copy_pointers = {"latest_train_state.pt"},
        .part_folders = {"iter_+([0-9])", "release", "mp_rank_*"}},
       {.name = "OLMo", .model_files = {"config.yaml"}},
       {.name = "Meta's Llama", .model_files = {"params.json"}},

@@ -25,6 +25,7 @@ struct Trainer {
 
   Names link_pointers;  ///< Links to the latest checkpoint.
   Names text_pointers;  ///< Files with the name or the number of that.
+  Names copy_pointers;  ///< Copies of a file of that checkpoint, which move with those.
 
   Names model_files;      ///< They describe the model, and go along with an export.
   Names tokenizer_files;  ///< The same, and a loader puts them together.

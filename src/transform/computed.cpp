@@ -1,6 +1,7 @@
 #include "transform/computed.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/errors.hpp"
 
@@ -96,7 +97,85 @@ class ComputingMaker final : public Maker {
   Computation computation_;
 };
 
+/// Runs of `run` elements, from two views in turn.
+struct Alternation {
+  std::array<View, 2> views;
+  int64_t run;
+};
+
+class AlternatingCursor final : public Maker::Cursor {
+ public:
+  explicit AlternatingCursor(const Alternation& alternation) : alternation_(alternation) {}
+
+  [[nodiscard]] Range reach() const override { return {}; }
+
+  void make(int64_t offset, std::span<char> into, const Maker::Read& read) override {
+    const int64_t item = item_bytes(alternation_.views[0].dtype);
+    const int64_t run = alternation_.run * item;
+    const Range wanted{offset, offset + std::ssize(into)};
+    std::string bytes;
+    for (const int64_t side : {0, 1}) {
+      // How many of this side's bytes come before a place in the result.
+      const auto before = [&](int64_t at) {
+        return at / (2 * run) * run + std::clamp<int64_t>(at % (2 * run) - side * run, 0, run);
+      };
+      const Range own{before(wanted.begin), before(wanted.end)};
+      if (own.empty()) continue;
+      const Range elements{own.begin / item, divide_up(own.end, item)};
+      bytes.resize(elements.size() * item);
+      read_elements(alternation_.views.at(side), elements, bytes.data(), read);
+      for (int64_t at = own.begin; at < own.end;) {
+        const int64_t count = std::min(run - at % run, own.end - at);
+        bytes.copy(&into[(at / run * 2 + side) * run + at % run - offset], count, at - elements.begin * item);
+        at += count;
+      }
+    }
+  }
+
+ private:
+  const Alternation& alternation_;
+};
+
+class AlternatingMaker final : public Maker {
+ public:
+  explicit AlternatingMaker(Alternation alternation) : alternation_(std::move(alternation)) {}
+
+  [[nodiscard]] std::vector<RecordId> inputs() const override {
+    return {alternation_.views[0].record, alternation_.views[1].record};
+  }
+  [[nodiscard]] std::unique_ptr<Cursor> start() const override {
+    return std::make_unique<AlternatingCursor>(alternation_);
+  }
+  [[nodiscard]] int64_t cursor_bytes() const override { return 0; }
+
+ private:
+  Alternation alternation_;
+};
+
 }  // namespace
+
+Tensor alternate(const Tensor& even, const Tensor& odd, size_t axis, Catalog& catalog) {
+  Tensor result{.name = even.name, .slot = even.slot, .dtype = even.dtype, .shape = even.shape, .rule = even.rule};
+  result.shape[axis] *= 2;
+  for (const Piece& first : even.pieces) {
+    for (const Piece& second : odd.pieces_near(first.box())) {
+      Box box = intersect(first.box(), second.box());
+      if (box.count() == 0) continue;
+      if (first.stored != second.stored || first.signs != second.signs)
+        throw input_error("the halves of '{}' are stored in different ways, so they cannot be interleaved", even.key());
+      Alternation alternation{{view_within(first, box), view_within(second, box)}, dense_strides(box.shape)[axis]};
+      box.origin[axis] *= 2;
+      box.shape[axis] *= 2;
+      const FileId made = catalog.add_maker(std::make_shared<AlternatingMaker>(std::move(alternation)));
+      View view =
+          View::dense(catalog.add({0, box.count() * item_bytes(first.stored), made}), 0, first.stored, box.shape);
+      view.signs = first.signs;
+      result.pieces.emplace_back(view, box.origin);
+    }
+  }
+  result.finish();
+  return result;
+}
 
 Tensor computed(std::span<const Tensor> operands, DType dtype, ElementFunction function, Catalog& catalog) {
   const Tensor& first = operands.front();

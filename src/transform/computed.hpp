@@ -14,4 +14,8 @@ using ElementFunction = void (*)(std::span<const char* const> operands, char* in
 [[nodiscard]] Tensor computed(std::span<const Tensor> operands, DType dtype, ElementFunction function,
                               Catalog& catalog);
 
+/// Takes one position along `axis` from each in turn. A piece cannot fill every other row, and one for each row would
+/// be millions for the experts of a large model. Both must have one shape and dtype.
+[[nodiscard]] Tensor alternate(const Tensor& even, const Tensor& odd, size_t axis, Catalog& catalog);
+
 }  // namespace reshard

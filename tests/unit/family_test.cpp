@@ -17,8 +17,12 @@ Value small_config(std::string_view type) {
   Value config = parse_json(R"({
     "vocab_size": 6, "hidden_size": 8, "intermediate_size": 3, "num_hidden_layers": 2, "max_position_embeddings": 8,
     "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4,
+    "q_lora_rank": 3, "kv_lora_rank": 2, "qk_nope_head_dim": 2, "qk_rope_head_dim": 2, "v_head_dim": 2, "n_group": 1,
+    "topk_group": 1, "first_k_dense_replace": 1, "n_routed_experts": 11, "num_experts": 11, "intermediate_size_mlp": 7,
     "num_local_experts": 11, "num_experts_per_tok": 2, "moe_intermediate_size": 2, "shared_expert_intermediate_size": 5})");
   config.set("model_type", std::string(type));
+  // Latent attention has no groups of heads, and neither has a norm over all heads in Megatron.
+  if (type == "olmoe" || Family::of(config).completed(config).has("is_latent")) config.set("num_key_value_heads", 2);
   return config;
 }
 
@@ -71,22 +75,25 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
   for (const family::BuiltIn& file : family::built_in_families()) {
     SCOPED_TRACE(file.name);
     const Value own = parse_json(file.json);
-    expect_known(own, {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "ignored",
-                       "ties", "usual_names", "unfusing", "changed_since_the_table", "not_saved", "dialects"});
-    expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "smp"});
+    expect_known(
+        own, {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "ignored", "ties",
+              "usual_names", "unfusing", "changed_since_the_table", "not_saved", "shared_copies", "table", "dialects"});
+    expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
-      expect_known(dialect, {"rules", "telltale", "when", "needs", "config_needs", "must_agree", "may_matter",
-                             "harmless", "config", "settings", "defaults", "has_no_place_for", "spellings"});
+      expect_known(dialect, {"rules", "further_layers", "has_router_bias", "group_score_counts", "understood", "when",
+                             "needs", "config_needs", "must_agree", "may_matter", "harmless", "config", "settings",
+                             "defaults", "has_no_place_for", "spellings"});
     }
   }
-  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::smp}) {
+  for (const Dialect dialect :
+       {Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::olmo_core, Dialect::smp}) {
     for (const Family& family : Family::all_with(dialect))
       EXPECT_FALSE(family.rules(dialect, small_config(family.name)).all().empty()) << family.name;
   }
 }
 
 TEST(Family, each_goes_to_its_dialects_and_back_bit_for_bit) {
-  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan}) {
+  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan, Dialect::olmo_core}) {
     for (const Family& family : Family::all_with(dialect)) {
       SCOPED_TRACE(fmt::format("{} in {}", family.name, name_of(dialect)));
       SmallModel model = model_of_type(family.name);

@@ -114,6 +114,16 @@ void spare_float32(Checkpoint& checkpoint, const Fit& fit) {
     tensor.dtype = DType::float32;
     spared.push_back(tensor.name);
   }
+  // The layers of multi-token prediction have no place in the table, but the same modules as the others.
+  const auto module_of = [](const std::string& name) { return name.substr(name.find_last_of("0123456789") + 1); };
+  std::set<std::string> modules;
+  for (const std::string& name : spared) modules.insert(module_of(name));
+  for (size_t index = 0; index < fit.reading.places.size() && !modules.empty(); ++index) {
+    Tensor& tensor = checkpoint.main().tensors[index];
+    if (!fit.reading.places[index] && is_castable(tensor.dtype) && modules.contains(module_of(tensor.name)) &&
+        fit.architecture->ignores(tensor.name))
+      tensor.dtype = DType::float32;
+  }
   if (!spared.empty())
     checkpoint.notes.remark("transformers keeps some tensors in float32, and so do we: {}", list_some(spared, 1));
 }

@@ -57,6 +57,9 @@ std::optional<Value> applied(const std::string& name, const Value& a, const Valu
 }  // namespace
 
 Value table_of(const Value& model_type) {
+  // Some releases have a type of their own for a class of another.
+  if (const Value other = Family::of(Value::dict({{"model_type", model_type}})).data.get("table"); other.is_text())
+    return table_of(other.as_text());
   const std::span<const BuiltIn> files = built_in_architectures();
   const auto file = std::ranges::find_if(files, [&](const BuiltIn& one) { return model_type == one.name; });
   if (file == files.end()) return {};

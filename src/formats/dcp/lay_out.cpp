@@ -44,7 +44,10 @@ void note_loader_state(const Checkpoint& checkpoint, Notes& notes) {
   bool found = false;
   visit(checkpoint.state, [&](const Value& part) { found = found || part.has("dp_rank_0"); });
   if (found)
-    notes.remark("the data loader's state is kept for the old number of ranks; leave it out when resuming at another");
+    notes.remark(
+        "the data loader's state is kept for the old number of ranks. At another, torchtitan needs 'dataloader' in its "
+        "checkpointer's exclude_from_loading (up to 0.3: --checkpoint.exclude_from_loading dataloader), and the data "
+        "restarts at its first sample");
 }
 
 Layout lay_out_torch_save(const Checkpoint& checkpoint, const Target& target) {

@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t most_ranks = 1 << 20;
 constexpr int64_t most_layers = 1 << 16;
 
-/// `x*3` is xxx, `(ab)*2` is abab, `|` ends a chunk, and `t` is a layer.
-std::optional<std::vector<int64_t>> layers_of_layout(const std::string& layout) {
+/// `x*3` is xxx, `(ab)*2` is abab, and `|` ends a chunk. `kind` is `t` for the decoder's layers, or `m` for those of
+/// multi-token prediction.
+std::optional<std::vector<int64_t>> layers_of_layout(const std::string& layout, char kind) {
   std::string expanded;
   size_t last = 0;  // Where the thing starts that a star would repeat.
   size_t open = 0;
@@ -38,7 +39,7 @@ std::optional<std::vector<int64_t>> layers_of_layout(const std::string& layout) 
   std::vector<int64_t> layers{0};
   for (const char letter : expanded) {
     if (letter == '|') layers.push_back(0);
-    if (letter == 't') ++layers.back();
+    if (letter == kind) ++layers.back();
   }
   return layers;
 }
@@ -102,10 +103,21 @@ std::optional<std::vector<int64_t>> layers_by_chunk(const Args& args) {
   const int64_t chunks = args.count(vpp_key, 1);
   if (layers > most_layers || stages * chunks > most_layers) return std::nullopt;
   const Value layout = args.get("pipeline_model_parallel_layout");
-  auto counts = layout.is_none() ? layers_of_stages(args, layers, stages, chunks) : layers_of_layout(layout.as_text());
+  auto counts =
+      layout.is_none() ? layers_of_stages(args, layers, stages, chunks) : layers_of_layout(layout.as_text(), 't');
   const bool fits = counts && !counts->empty() && std::ssize(*counts) % stages == 0 && std::ranges::min(*counts) >= 0 &&
                     std::reduce(counts->begin(), counts->end()) == layers;
   return fits ? std::move(counts) : std::nullopt;
+}
+
+std::optional<size_t> chunk_of_mtp(const Args& args) {
+  const Value layout = args.get("pipeline_model_parallel_layout");
+  const auto counts = layout.is_text() ? layers_of_layout(layout.as_text(), 'm') : std::nullopt;
+  if (!counts) return std::nullopt;
+  const auto found = std::ranges::max_element(*counts);
+  if (*found != std::reduce(counts->begin(), counts->end()))
+    throw input_error("spreads its multi-token prediction over several stages, which is unsupported");
+  return *found == 0 ? std::nullopt : std::optional<size_t>(found - counts->begin());
 }
 
 }  // namespace reshard::megatron

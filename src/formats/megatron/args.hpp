@@ -57,5 +57,7 @@ struct Grid {
 
 /// The number of layers in chunk 0 of each stage, then in chunk 1 of each, and so on. Nothing if they do not divide.
 [[nodiscard]] std::optional<std::vector<int64_t>> layers_by_chunk(const Args& args);
+/// Which of those has the multi-token prediction, if a custom layout says so.
+[[nodiscard]] std::optional<size_t> chunk_of_mtp(const Args& args);
 
 }  // namespace reshard::megatron

@@ -28,8 +28,8 @@ std::string dotted_dims(const Dims& dims) {
 
 /// Numbers that the key lacks are taken from `next`.
 std::string name_in(const std::string& key, const std::function<int64_t()>& next) {
-  if (!key.starts_with(layers_prefix)) return key;
   Name name = Name::parse(key);
+  if (!name.layer && !key.starts_with(layers_prefix)) return key;
   if (!name.layer) name = {next(), std::nullopt, key.substr(layers_prefix.size())};
   if (name.rest.starts_with(stacked_experts)) {
     name.rest.erase(0, stacked_experts.size());
@@ -88,12 +88,9 @@ std::string Stacked::name() const {
 
 Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, bool numbers_layers) {
   if (!name.layer) return {name.rest};
-  // Local layers are saved under the fused names, even those that Transformer Engine does not fuse.
-  const bool is_fused = !name.expert && (scheme.fuses(name) || !args.has_fused_norms());
-  const std::string rest = is_fused ? Name::parse(with_fused_norms(name.text())).rest : name.rest;
   Stacked stacked{std::string(layers_prefix)};
-  if (numbers_layers) {
-    stacked.key += fmt::format("{}.", *name.layer);
+  if (numbers_layers || name.is_of_mtp()) {
+    stacked.key = with_older_mtp(Name{.layer = name.layer, .stack = name.stack}.text());
   } else {
     stacked.place.push_back(*name.layer);
     stacked.shape.push_back(args.count("num_layers"));
@@ -103,7 +100,7 @@ Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, boo
     stacked.place.push_back(*name.expert);
     stacked.shape.push_back(args.count("num_experts"));
   }
-  stacked.key += rest;
+  stacked.key += scheme.in_dist(name).rest;
   return stacked;
 }
 

@@ -63,6 +63,10 @@ std::vector<Buffer> buffers_of(const std::vector<RankSlice>& slices, int stage, 
   const int64_t size =
       given.is_integer() ? given.as_integer() : checked_multiply(std::max<int64_t>(replicas, 40), 1'000'000);
   const bool has_buckets = stage == 0 && args.is_set("overlap_grad_reduce");
+  if (has_buckets && args.get("ddp_num_buckets").is_integer())
+    throw input_error(
+        "has the setting 'ddp_num_buckets', with which the places in flat buffers are unsupported; use --layout dist, "
+        "or --only model");
   return arrange(slices, [&](int chunk, size_t, size_t) { return has_buckets && chunk == 0 ? size : INT64_MAX; });
 }
 
@@ -114,8 +118,9 @@ void take_buckets(std::vector<RankSlice>& slices, const std::string& prefix, con
   }
 }
 
-Value dtypes_of(const std::vector<RankSlice>& slices, const Args& args) {
+Value dtypes_of(const std::vector<RankSlice>& slices, const Args& args, bool as_text) {
   const DType own = slices.empty() ? DType::float32 : slices.front().weight.dtype;
+  if (as_text) return fmt::format("param_torch:{}", name_of(own));
   const bool has_wide_gradients = args.get("accumulate_allreduce_grads_in_fp32") != false;
   return Value::tuple({torch_dtype(own), torch_dtype(has_wide_gradients ? DType::float32 : own)});
 }
@@ -126,8 +131,10 @@ std::string flat_prefix(size_t chains, size_t chain, size_t holder) {
 }
 
 std::string bucket_key(const std::string& prefix, size_t buffer, const Value& dtypes, size_t bucket) {
-  return fmt::format("{}gbuf_idx_{}.dtype_(torch.{}, torch.{}).bucket_idx_{}.", prefix, buffer, dtypes.item(0).name(),
-                     dtypes.item(1).name(), bucket);
+  const std::string types = dtypes.is_text()
+                                ? dtypes.as_text()
+                                : fmt::format("(torch.{}, torch.{})", dtypes.item(0).name(), dtypes.item(1).name());
+  return fmt::format("{}gbuf_idx_{}.dtype_{}.bucket_idx_{}.", prefix, buffer, types, bucket);
 }
 
 Value add_flat(TorchWriter& archive, std::span<const Bucket> buckets, const std::vector<RankSlice>& slices,

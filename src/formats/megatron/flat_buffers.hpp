@@ -34,7 +34,7 @@ void take_coalesced(std::vector<RankSlice>& slices, int stage, const Args& args,
 void take_buckets(std::vector<RankSlice>& slices, const std::string& prefix, const TensorTree& tree);
 
 /// The types of a buffer's parameters and gradients, by which the files know it.
-[[nodiscard]] Value dtypes_of(const std::vector<RankSlice>& slices, const Args& args);
+[[nodiscard]] Value dtypes_of(const std::vector<RankSlice>& slices, const Args& args, bool as_text);
 /// How the keys of torch_dist start for a holder of one of the job's optimizers.
 [[nodiscard]] std::string flat_prefix(size_t chains, size_t chain, size_t holder);
 [[nodiscard]] std::string bucket_key(const std::string& prefix, size_t buffer, const Value& dtypes, size_t bucket);

@@ -1,4 +1,4 @@
-/// What the writers of the two layouts share.
+/// What the writers of the layouts share.
 #pragma once
 
 #include <memory>
@@ -14,6 +14,8 @@ struct Job {
 
   /// `args`, the iteration and the trainer's state, whose tensors are the checkpoint's attached ones.
   [[nodiscard]] Value common() const;
+  /// From version 3.1 on, a flat buffer is known by a text, and not by a pair of types.
+  [[nodiscard]] bool has_text_keys() const;
   [[nodiscard]] bool has_optimizer() const { return !checkpoint.main().optimizer().empty(); }
 
   const Checkpoint& checkpoint;
@@ -27,6 +29,7 @@ struct Job {
 };
 
 void add_legacy_files(Layout& layout, const std::shared_ptr<const Job>& job);
+void add_fsdp_files(Layout& layout, const std::shared_ptr<const Job>& job);
 void add_dist_files(Layout& layout, const std::shared_ptr<const Job>& job, bool is_flat);
 
 }  // namespace reshard::megatron

@@ -2,6 +2,7 @@
 #include "codec/torch_writer.hpp"
 #include "formats/megatron/job.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/run_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::megatron {
@@ -9,10 +10,10 @@ namespace {
 
 bool has_extra_state(const Name& name, const Job& job) {
   if (!name.rest.ends_with(".weight")) return false;
-  if (matches_glob("?(*.)linear_*", name.rest)) return true;
+  if (name.rest.starts_with("linear_") || contains(name.rest, ".linear_") || name.rest == "eh_proj.weight") return true;
   // Transformer Engine's norms have one, unless they are part of a linear layer.
-  const bool is_part = job.distribution.scheme.fuses(name) && with_fused_norms(name.text()) != name.text();
-  return job.distribution.args.has_fused_norms() && contains(name.rest, "layernorm") && !is_part;
+  return job.distribution.args.has_fused_norms() && name.rest.ends_with("norm.weight") &&
+         job.distribution.scheme.in_job(name).rest == name.rest;
 }
 
 }  // namespace
@@ -38,7 +39,12 @@ Value Job::common() const {
   for (const auto& [key, value] : checkpoint.state.entries()) {
     if (key != "grad_scaler" && key != "args") root.set(key, value);
   }
-  return root;
+  return checkpoint.native.get("has_args") == false ? root.without({"args"}) : root;
+}
+
+bool Job::has_text_keys() const {
+  const Value version = checkpoint.state.get("checkpoint_version");
+  return version.is_number() && version.as_number() >= 3.1;
 }
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
@@ -47,14 +53,18 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   Layout layout{.folder = folder,
                 .pointers = {{std::string(tracker_name), job->iteration ? std::to_string(*job->iteration) : folder}},
                 .shards = job->grid.size()};
-  for (const char* glob : {"mp_rank_*/*.pt", "__*.distcp", ".metadata", "common.pt", "metadata.json"})
+  for (const char* glob :
+       {"mp_rank_*/*.pt", "__*.distcp", ".metadata", "common.pt", "metadata.json", "run_config.yaml", "train_state.pt"})
     layout.claims.push_back(join_path(folder, glob));
   const Value& form = checkpoint.native.at("layout");
   if (form == "legacy") {
     add_legacy_files(layout, job);
+  } else if (form == "fsdp") {
+    add_fsdp_files(layout, job);
   } else {
     add_dist_files(layout, job, form == "dist-flat");
   }
+  add_run_files(layout, *job, target.catalog);
   return layout;
 }
 

@@ -113,7 +113,7 @@ class Writer {
     const Value optimizer = job_->groups.state_dict(chain);
     for (const auto& [key, value] : optimizer.entries()) add_object({prefix + key.as_text()}, file, value);
     const auto slices = std::make_shared<const std::vector<RankSlice>>(distribution_.slices_of(rank, chain));
-    const Value dtypes = dtypes_of(*slices, distribution_.args);
+    const Value dtypes = dtypes_of(*slices, distribution_.args, job_->has_text_keys());
     const int64_t padding = std::lcm(distribution_.args.count("data_parallel_size", 1), 128);
     Value unpadded = Value::list();
     Value padded = Value::list();

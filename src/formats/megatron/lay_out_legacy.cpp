@@ -119,7 +119,7 @@ class RankFiles {
       Value flats = Value::dict();
       for (const char* slot : flat_slots) flats.set(slot, add_flat(archive, buffer, slices, slot));
       flats.set("numel_unpadded", length_of(buffer));
-      saved.set(saved.entries().size() - 1, Value::dict({{dtypes_of(slices, args()), flats}}));
+      saved.set(saved.entries().size() - 1, Value::dict({{dtypes_of(slices, args(), job_->has_text_keys()), flats}}));
     }
     return saved;
   }

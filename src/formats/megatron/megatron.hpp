@@ -1,4 +1,4 @@
-/// Megatron-LM. `latest_checkpointed_iteration.txt` names a folder, `iter_<7 digits>` or `release`, in one of two
+/// Megatron-LM. `latest_checkpointed_iteration.txt` names a folder, `iter_<7 digits>` or `release`, in one of three
 /// layouts:
 ///
 ///     mp_rank_<tp>[_<pp>][_<ep>]/model_optim_rng.pt    legacy: one rank's slices, with its own numbers for layers
@@ -6,11 +6,19 @@
 ///
 ///     metadata.json, common.pt, and a DCP folder        torch_dist: whole tensors, stacked over layers and experts
 ///
+///     a DCP folder alone                                fsdp_dtensor: whole tensors under the modules' names
+///
+/// NeMo 2 has torch_dist in `weights/`. run_files.hpp describes the files that may lie beside the tensors.
+///
 /// The checkpoint's names are those of a job on one rank with local layers, and its values are the master weights. Its
 /// `native` has
 ///
 ///     args             the attributes of the job's `args`; empty if the files have none
-///     layout           "legacy", "dist" or "dist-flat"
+///     layout           "legacy", "dist", "dist-flat" or "fsdp"
+///     has_args         false if `args` only stand for `run_config`, and are not saved
+///     run_config       the bytes of that file, if there is one
+///     train_state      likewise its `file`, and the `counts` in that
+///     tokenizer_files  the side files that lay in `tokenizer/`
 ///     release          whether the folder is `release`
 ///     optimizer        "plain", "distributed" or None
 ///     step_in_group    whether the plain optimizer counts steps per group
@@ -46,7 +54,7 @@ inline constexpr std::array settings{
     Setting{"vpp", "N", "the number of virtual stages in each stage"},
     Setting{"first-stage-layers", "N", "the layers of the first stage, if it has not its even share"},
     Setting{"last-stage-layers", "N", "those of the last"},
-    Setting{"layout", "NAME", "legacy, dist or dist-flat"},
+    Setting{"layout", "NAME", "legacy, dist, dist-flat or fsdp"},
     Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
     Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},
     Setting{"grouped-gemm", "yes|no", "the job's moe_grouped_gemm"}};

@@ -4,12 +4,16 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "codec/json.hpp"
 #include "family/rule_sets.hpp"
 #include "formats/megatron/megatron.hpp"
 
 namespace reshard::megatron {
 namespace {
 
+constexpr std::string_view mtp_prefix = "mtp.layers.";
+constexpr std::string_view inner_prefix = "mtp_model_layer.";
+constexpr std::string_view older_inner_prefix = "transformer_layer.";
 constexpr std::string_view experts_prefix = "mlp.experts.";
 constexpr std::string_view local_experts_prefix = "mlp.experts.local_experts.";
 
@@ -23,16 +27,25 @@ std::optional<int64_t> take_number(std::string& text, std::string_view prefix) {
   return number;
 }
 
-std::string with_other_norms(const std::string& name, bool to_fused) {
-  static const Rules rules = family::rules_for(Value::dict({{"fused_norms", true}}), {format_name});
-  if (!contains(name, "norm") || is_extra_state(name)) return name;
-  for (const Rule& rule : rules.all()) {
+Name with_other_norms(Name name, bool to_fused, bool is_latent) {
+  static const auto rules_if = [](bool latent) {
+    return family::rules_for(Value::dict({{"fused_norms", true}, {"latent", latent}}), {format_name});
+  };
+  static const std::array rules{rules_if(false), rules_if(true)};
+  if (!name.layer || name.expert || !contains(name.rest, "norm") || is_extra_state(name.rest)) return name;
+  const std::string text = Name{.layer = 0, .rest = name.rest}.text();
+  for (const Rule& rule : rules.at(is_latent ? 1 : 0).all()) {
     if (rule.to.empty()) continue;
     const Pattern& local = rule.match.front();
     const Pattern& fused = rule.to.front();
-    if (const auto captures = (to_fused ? local : fused).match(name)) return (to_fused ? fused : local).fill(*captures);
+    if (const auto captures = (to_fused ? local : fused).match(text))
+      name.rest = Name::parse((to_fused ? fused : local).fill(*captures)).rest;
   }
   return name;
+}
+
+bool is_latent(const std::vector<const Tensor*>& model) {
+  return std::ranges::any_of(model, [](const Tensor* tensor) { return contains(tensor->name, ".linear_kv_up_proj."); });
 }
 
 /// The shapes tell it whatever the activation is called, and without `args`.
@@ -48,6 +61,7 @@ Value config_for_rules(const Args& args, const std::vector<const Tensor*>& model
   Value config = args.all.shallow_copy();
   config.set("gated", is_gated(model));
   config.set("fused_norms", args.has_fused_norms());
+  config.set("latent", is_latent(model));
   return config;
 }
 
@@ -56,6 +70,12 @@ Value config_for_rules(const Args& args, const std::vector<const Tensor*>& model
 Name Name::parse(const std::string& text) {
   Name name{.rest = text};
   name.layer = take_number(name.rest, layers_prefix);
+  if (!name.layer) name.layer = take_number(name.rest, mtp_prefix);
+  if (name.layer && text.starts_with(mtp_prefix)) {
+    const bool is_inner = name.rest.starts_with(inner_prefix) || name.rest.starts_with(older_inner_prefix);
+    if (is_inner) name.rest.erase(0, name.rest.find('.') + 1);
+    name.stack = is_inner ? Stack::inner_mtp : Stack::mtp;
+  }
   if (!name.layer || !name.rest.starts_with(experts_prefix)) return name;
   name.expert = take_number(name.rest, local_experts_prefix);
   if (!name.expert && matches_glob("mlp.experts.linear_fc[12].@(weight|bias)+([0-9])", name.rest)) {
@@ -68,10 +88,15 @@ Name Name::parse(const std::string& text) {
 
 std::string Name::text(bool is_grouped) const {
   if (!layer) return rest;
-  if (!expert) return fmt::format("{}{}.{}", layers_prefix, *layer, rest);
-  if (!is_grouped) return fmt::format("{}{}.{}{}.{}", layers_prefix, *layer, local_experts_prefix, *expert, rest);
-  return fmt::format("{}{}.{}{}{}", layers_prefix, *layer, experts_prefix, rest,
-                     is_extra_state(rest) ? "" : std::to_string(*expert));
+  const std::string start = fmt::format("{}{}.{}", is_of_mtp() ? mtp_prefix : layers_prefix, *layer,
+                                        stack == Stack::inner_mtp ? inner_prefix : "");
+  if (!expert) return start + rest;
+  if (!is_grouped) return fmt::format("{}{}{}.{}", start, local_experts_prefix, *expert, rest);
+  return fmt::format("{}{}{}{}", start, experts_prefix, rest, is_extra_state(rest) ? "" : std::to_string(*expert));
+}
+
+std::string with_older_mtp(const std::string& name) {
+  return name.starts_with(mtp_prefix) ? replace_all(name, inner_prefix, older_inner_prefix) : name;
 }
 
 void add_tied_output(Checkpoint& checkpoint, const Args& args) {
@@ -86,23 +111,38 @@ bool is_extra_state(std::string_view key) { return contains(key, "_extra_state")
 
 bool is_parameter(const std::string& name) { return !name.ends_with(".expert_bias"); }
 
-std::string with_local_norms(const std::string& key) { return with_other_norms(key, false); }
-
-std::string with_fused_norms(const std::string& name) { return with_other_norms(name, true); }
+std::string with_local_norms(const std::string& key) {
+  if (!contains(key, ".layer_norm_")) return key;
+  return with_other_norms(with_other_norms(Name::parse(key), false, false), false, true).text();
+}
 
 Scheme::Scheme(const Args& args, const std::vector<const Tensor*>& model, const Value& own_rules)
     : rules_(family::rules_for(config_for_rules(args, model), {own_rules})),
       has_fused_norms_(args.has_fused_norms()),
+      is_latent_(rules_.config().at("latent").as_bool()),
       is_grouped_(args.is_set("moe_grouped_gemm")) {
   own_count_ = rules_.all().size();
   family::add_rules(rules_, {format_name});
+  // The layers inside those of multi-token prediction are cut as the decoder's are.
+  const std::string inner = fmt::format("{}*.{}", mtp_prefix, inner_prefix);
+  rules_.add(parse_json(replace_all(family::rule_set(format_name), "decoder.layers.*.", inner)),
+             std::string(format_name));
   for (const Tensor* tensor : model) {
-    if (const Name name = Name::parse(tensor->name); name.expert) expert_layers_.insert(name.layer.value_or(0));
+    if (const Name name = Name::parse(tensor->name); name.expert)
+      expert_layers_.emplace(name.stack, name.layer.value_or(0));
   }
 }
 
-bool Scheme::fuses(const Name& name) const {
-  return has_fused_norms_ && !(has_experts(name) && name.rest.starts_with("pre_mlp_layernorm."));
+Name Scheme::in_job(const Name& name) const {
+  const bool is_before_experts =
+      name.rest.starts_with("pre_mlp_layernorm.") && expert_layers_.contains({name.stack, name.layer.value_or(0)});
+  return has_fused_norms_ && !is_before_experts ? with_other_norms(name, true, is_latent_) : name;
+}
+
+/// Local layers are saved under the fused names, even those that Transformer Engine does not fuse. With latent
+/// attention they keep their own.
+Name Scheme::in_dist(const Name& name) const {
+  return has_fused_norms_ || is_latent_ ? in_job(name) : with_other_norms(name, true, false);
 }
 
 std::optional<std::vector<size_t>> Scheme::module_order(const std::vector<std::string>& names) const {
@@ -110,15 +150,16 @@ std::optional<std::vector<size_t>> Scheme::module_order(const std::vector<std::s
   const auto rule_for = [&](const std::string& name) {
     return std::ranges::find_if(built_in, [&](const Rule& rule) { return rule.matches(name); });
   };
-  std::vector<std::array<int64_t, 5>> places;
+  std::vector<std::array<int64_t, 6>> places;
   for (const std::string& text : names) {
     const auto rule = rule_for(text);
     if (rule == built_in.end()) return std::nullopt;
     const Name name = Name::parse(text);
     const int64_t layer = name.layer.value_or(rule->stage == "first" ? -1 : INT64_MAX);
+    const int64_t after_decoder = name.is_of_mtp() || text == output_name ? 1 : 0;
     const int64_t expert = name.expert.value_or(0);
     const int64_t linear = name.expert && name.rest.starts_with("linear_fc2") ? 1 : 0;
-    places.push_back({layer, rule->order, is_grouped_ ? linear : expert, is_grouped_ ? expert : linear,
+    places.push_back({after_decoder, layer, rule->order, is_grouped_ ? linear : expert, is_grouped_ ? expert : linear,
                       text.ends_with("bias") ? 1 : 0});
   }
   std::vector<size_t> order(names.size());

@@ -15,16 +15,30 @@ inline constexpr const char* embedding_name = family::megatron_embedding;
 inline constexpr const char* output_name = family::megatron_output;
 inline constexpr std::string_view layers_prefix = "decoder.layers.";
 
-/// `[decoder.layers.<layer>.[mlp.experts.local_experts.<expert>.]]<rest>`
+/// `[<stack>.[mlp.experts.local_experts.<expert>.]]<rest>`
 struct Name {
-  /// It also takes the form of grouped experts, `mlp.experts.linear_fc1.weight<expert>`.
+  enum class Stack : std::uint8_t {
+    decoder,    ///< `decoder.layers.<layer>`
+    mtp,        ///< `mtp.layers.<layer>`, of multi-token prediction.
+    inner_mtp,  ///< `mtp.layers.<layer>.mtp_model_layer`, the transformer layer inside one of those.
+  };
+
+  /// It also takes the form of grouped experts, `mlp.experts.linear_fc1.weight<expert>`, and the older `inner_mtp`.
   [[nodiscard]] static Name parse(const std::string& text);
   [[nodiscard]] std::string text(bool is_grouped = false) const;
+  [[nodiscard]] bool is_of_decoder() const { return layer && stack == Stack::decoder; }
+  [[nodiscard]] bool is_of_mtp() const { return stack != Stack::decoder; }
 
   std::optional<int64_t> layer;
   std::optional<int64_t> expert;
   std::string rest;
+  Stack stack = Stack::decoder;
 };
+
+/// As the keys of torch_dist have `inner_mtp`, and as the modules had it up to 0.16.
+[[nodiscard]] std::string with_older_mtp(const std::string& name);
+/// The stage with multi-token prediction has a copy of each such tensor.
+[[nodiscard]] inline bool is_of_embedding(std::string_view name) { return name.starts_with("embedding."); }
 
 /// Gives the embedding its second name, unless the model has an output layer of its own.
 void add_tied_output(Checkpoint& checkpoint, const Args& args);
@@ -34,7 +48,6 @@ void add_tied_output(Checkpoint& checkpoint, const Args& args);
 
 /// A key of either set of norm names, under the local one.
 [[nodiscard]] std::string with_local_norms(const std::string& key);
-[[nodiscard]] std::string with_fused_norms(const std::string& name);
 
 /// The split rules of one model, and the form that its job gives to names.
 class Scheme {
@@ -43,9 +56,10 @@ class Scheme {
   Scheme(const Args& args, const std::vector<const Tensor*>& model, const Value& own_rules);
 
   [[nodiscard]] const Rules& rules() const { return rules_; }
-  [[nodiscard]] bool has_experts(const Name& name) const { return name.layer && expert_layers_.contains(*name.layer); }
-  /// Whether the job's name for a norm is its fused one.
-  [[nodiscard]] bool fuses(const Name& name) const;
+  /// With a norm as a part of the linear layer after it, if the job has it so.
+  [[nodiscard]] Name in_job(const Name& name) const;
+  /// The same for the keys of torch_dist.
+  [[nodiscard]] Name in_dist(const Name& name) const;
   [[nodiscard]] bool is_grouped() const { return is_grouped_; }
 
   /// The positions in `names`, as the modules of Megatron's GPT would list them: by the `order` of the built-in
@@ -55,8 +69,9 @@ class Scheme {
  private:
   Rules rules_;
   size_t own_count_ = 0;
-  std::set<int64_t> expert_layers_;
+  std::set<std::pair<Name::Stack, int64_t>> expert_layers_;
   bool has_fused_norms_;
+  bool is_latent_;
   bool is_grouped_;
 };
 

@@ -27,7 +27,8 @@ void set_pipeline(Args& args, const Target& target) {
   if (is_new || is_given) {
     for (const char* key : {"pipeline_model_parallel_layout", "num_layers_per_virtual_pipeline_stage"})
       set_if_there(args, key, {});
-    for (const char* key : {"account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split"})
+    for (const char* key :
+         {"account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split", "mtp_standalone"})
       set_if_there(args, key, false);
   }
   for (const auto& [setting, key] : pipeline_settings) {
@@ -67,6 +68,9 @@ void set_tensor_parallelism(Args& args, const Checkpoint& checkpoint, const Targ
       [&](int64_t degree) { return common % degree == 0 && (groups % degree == 0 || degree % groups == 0); });
   args.all.set(tp_key, tp);
   if (experts_follow) set_if_there(args, etp_key, tp);
+  if (args.get("tensor_parallel_num_weight_shards") == old.tp) args.all.set("tensor_parallel_num_weight_shards", tp);
+  if (experts_follow && args.get("expert_tensor_parallel_num_weight_shards") == old.etp)
+    args.all.set("expert_tensor_parallel_num_weight_shards", tp);
   if (tp == 1) set_if_there(args, "sequence_parallel", false);
 }
 
@@ -101,12 +105,12 @@ Value choice(const Target& target, std::string_view setting, const std::vector<s
 
 Args new_args(const Checkpoint& checkpoint, const Target& target, bool is_legacy) {
   Args args{Args::of(checkpoint).all.shallow_copy()};
+  args.all.set("transformer_impl", choice(target, "transformer-impl", {"transformer_engine", "local"},
+                                          args.has_fused_norms() ? "transformer_engine" : "local"));
   set_tensor_parallelism(args, checkpoint, target, is_legacy);
   set_pipeline(args, target);
   set_expert_parallelism(args, target);
   set_world(args);
-  args.all.set("transformer_impl", choice(target, "transformer-impl", {"transformer_engine", "local"},
-                                          args.has_fused_norms() ? "transformer_engine" : "local"));
   const bool is_grouped =
       choice(target, "grouped-gemm", {"yes", "no"}, args.is_set("moe_grouped_gemm") ? "yes" : "no") == "yes";
   args.all.set("moe_grouped_gemm", is_grouped);

@@ -24,7 +24,7 @@ void adopt(Checkpoint& checkpoint, const Value& args) {
   checkpoint.native.set("args", args);
 }
 
-void prepare_optimizer(Checkpoint& checkpoint, Args& args, bool has_flat_buckets, Catalog& catalog) {
+void prepare_optimizer(Checkpoint& checkpoint, Args& args, const Value& layout, Catalog& catalog) {
   const bool has_optimizer = !checkpoint.main().optimizer().empty();
   args.all.set("no_save_optim", has_optimizer ? Value() : Value(true));
   const auto is_megatrons = [](const ParameterGroup& group) { return group.options.has("wd_mult"); };
@@ -36,14 +36,20 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, bool has_flat_buckets
                        checkpoint.main().optimizer().other_slots);
   const JobGroups groups(checkpoint, Grid(args), catalog);
   if (has_optimizer) args.all.set("use_distributed_optimizer", groups.is_distributed);
-  demote_masters(checkpoint, has_optimizer && groups.has_masters, has_flat_buckets, catalog);
+  if (layout != "fsdp")
+    return demote_masters(checkpoint, has_optimizer && groups.has_masters, layout == "dist-flat", catalog);
+  if (Grid(args).pp > 1) throw usage_error("--layout fsdp has no pipeline stages; add --pp 1");
+  if (has_optimizer && !groups.is_distributed)
+    throw usage_error("--layout fsdp is for the distributed optimizer, which is not there; use --layout dist");
 }
 
 /// Megatron itself restores it only on the same grid. With experts, the two layouts count through different ranks.
-void prepare_rng(Checkpoint& checkpoint, Args& args, bool is_legacy) {
+void prepare_rng(Checkpoint& checkpoint, Args& args, const Value& layout) {
+  const bool is_legacy = layout == "legacy";
   const Grid grid(args);
   const Value shape = checkpoint.native.get("rng_shape");
-  const bool is_kept = shape.is_sequence() && count_of(shape.as_dims()) == std::ssize(checkpoint.shard_state) &&
+  const bool is_kept = layout != "fsdp" && shape.is_sequence() &&
+                       count_of(shape.as_dims()) == std::ssize(checkpoint.shard_state) &&
                        grid == Grid(Args::of(checkpoint)) &&
                        (grid.ep == 1 || is_legacy == (checkpoint.native.get("layout") == "legacy")) &&
                        (!is_legacy || std::ssize(checkpoint.shard_state) == grid.size()) &&
@@ -51,7 +57,7 @@ void prepare_rng(Checkpoint& checkpoint, Args& args, bool is_legacy) {
   if (is_kept) return;
   if (!checkpoint.shard_state.empty())
     checkpoint.notes.dropped("the RNG state, which belongs to the old ranks{}",
-                             is_legacy ? "; start the job with --no-load-rng" : "");
+                             is_legacy || layout == "fsdp" ? "; start the job with --no-load-rng" : "");
   checkpoint.shard_state.clear();
   args.all.set("no_save_rng", true);
 }
@@ -66,7 +72,8 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     vocabulary = vocabulary.value_or(Args::of(checkpoint).count("vocab_size"));
   }
   const Args old = Args::of(checkpoint);
-  const Value layout = choice(target, "layout", {"legacy", "dist", "dist-flat"}, checkpoint.native.at("layout"));
+  const Value layout =
+      choice(target, "layout", {"legacy", "dist", "dist-flat", "fsdp"}, checkpoint.native.at("layout"));
   Args args = new_args(checkpoint, target, layout == "legacy");
   if (target.shards != checkpoint.shards && target.shards != Grid(args).size() && target.shards != Grid(old).size())
     throw usage_error(
@@ -99,8 +106,11 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     if (!old.get("fp8").is_none()) checkpoint.notes.dropped("the FP8 scales, which local layers do not have");
     checkpoint.main().extras = Value::dict();
   }
-  prepare_optimizer(checkpoint, args, layout == "dist-flat", target.catalog);
-  prepare_rng(checkpoint, args, layout == "legacy");
+  prepare_optimizer(checkpoint, args, layout, target.catalog);
+  prepare_rng(checkpoint, args, layout);
+  if (layout == "fsdp" || old.is_set("use_megatron_fsdp")) args.all.set("use_megatron_fsdp", layout == "fsdp");
+  if (layout == "fsdp") args.all.set("ckpt_format", "fsdp_dtensor");
+  if (layout == "legacy") checkpoint.native = checkpoint.native.without({"has_args"});
   if (layout != "legacy") args.all.set("dist_ckpt_optim_fully_reshardable", layout == "dist");
   checkpoint.native.set("args", args.all);
   checkpoint.native.set("layout", layout);

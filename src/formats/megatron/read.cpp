@@ -3,12 +3,16 @@
 #include "base/text.hpp"
 #include "codec/json.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/run_config.hpp"
+#include "formats/megatron/run_files.hpp"
 #include "formats/megatron/saved.hpp"
 #include "formats/shared/dcp/folders.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::megatron {
 namespace {
+
+constexpr const char* nemo_weights = "weights";
 
 bool has_rank_folders(Source& source, const std::string& folder) {
   const auto is_of_rank = [](const std::string& name) { return matches_glob("mp_rank_+([0-9_])", base_name(name)); };
@@ -32,22 +36,46 @@ NativeFacts facts_of(const Value& native) {
   return {.model_settings = native.get("args"), .rank_grid = native.get("rng_shape")};
 }
 
-/// Empty if the source is an iteration's folder itself, or not Megatron's.
+bool is_of_nemo(Source& source) {
+  return std::ranges::count(source.folders(), nemo_weights) != 0 && backend_file(source, nemo_weights) != nullptr;
+}
+
+/// Empty if the source is an iteration's folder itself.
 std::string tracked_folder(Source& source) {
   const SourceFile* tracker = source.find(std::string(tracker_name));
-  if (tracker == nullptr) return "";
+  if (tracker == nullptr) return is_of_nemo(source) ? nemo_weights : "";
   const std::string text(tracker->size > 4 * kib ? "..." : trimmed(source.read(*tracker)));
   const std::optional<int64_t> iteration = parse_count(text);
   if (!iteration && text != "release")
     throw file_error(tracker->path, "expected an iteration or 'release', found {}; name an iteration's folder",
                      describe(text));
-  std::string folder = iteration ? fmt::format("iter_{:07}", *iteration) : text;
-  if (!has_rank_folders(source, folder) && backend_of(source, folder).is_none()) {
-    throw file_error(tracker->path,
-                     "names '{}', which has neither mp_rank folders nor {}; name the folder of a whole iteration",
-                     folder, backend_name);
-  }
-  return folder;
+  return iteration ? fmt::format("iter_{:07}", *iteration) : text;
+}
+
+/// For a checkpoint that has none of its own. None if there is no config either.
+Value args_beside(Source& source, const std::string& folder) {
+  const SourceFile* file =
+      source.find(folder == nemo_weights ? "context/model.yaml" : join_path(folder, run_config_name));
+  return file == nullptr ? Value() : blame(file->path, [&] { return args_of_config(source.read(*file)); });
+}
+
+Saved read_any_layout(Source& source, const std::string& folder, const ReadOptions& options) {
+  const Value backend = backend_of(source, folder);
+  if (backend == "torch_dist") return read_dist(source, folder, args_beside(source, folder), options);
+  if (!backend.is_none())
+    throw input_error("expected Megatron's backend 'torch_dist', found {}; have Megatron save it as that",
+                      describe(backend));
+  if (has_rank_folders(source, folder)) return read_legacy(source, folder, options);
+  if (folder.empty())
+    throw input_error("has Megatron's {} but not its {}, which is written last; the save did not finish", common_name,
+                      backend_name);
+  std::optional<Saved> saved;
+  if (source.find(join_path(folder, ".metadata")) != nullptr)
+    saved = read_fsdp(source, folder, args_beside(source, folder), options);
+  if (saved) return std::move(*saved);
+  throw file_error(source.find(std::string(tracker_name))->path,
+                   "names '{}', which has neither mp_rank folders nor {}; name the folder of a whole iteration", folder,
+                   backend_name);
 }
 
 }  // namespace
@@ -55,23 +83,18 @@ std::string tracked_folder(Source& source) {
 bool detect(Source& source, const ReadOptions& /*options*/) {
   if (!source.is_folder()) return false;
   return source.find(std::string(tracker_name)) != nullptr || has_rank_folders(source, "") ||
-         backend_file(source, "") != nullptr ||
+         backend_file(source, "") != nullptr || is_of_nemo(source) ||
          (source.find(std::string(common_name)) != nullptr && dcp::is_in(source, ""));
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
   const std::string folder = tracked_folder(source);
-  const Value backend = backend_of(source, folder);
-  if (backend.is_none() && !has_rank_folders(source, folder)) {
-    throw input_error("has Megatron's {} but not its {}, which is written last; the save did not finish", common_name,
-                      backend_name);
-  }
-  if (!backend.is_none() && backend != "torch_dist")
-    throw input_error("expected Megatron's backend 'torch_dist', found {}; have Megatron save it as that",
-                      describe(backend));
+  check_latest_state(source, folder);
   source.take_manifest_from(folder);
-  Checkpoint checkpoint =
-      (backend.is_none() ? read_legacy : read_dist)(source, folder, options).finish(source, options);
+  Checkpoint checkpoint = read_any_layout(source, folder, options).finish(source, options);
+  take_run_files(checkpoint, source, folder);
+  if (folder == nemo_weights)
+    checkpoint.native = checkpoint.native.without({"has_args"});  // No file will stand for them.
   const std::string name = folder.empty() ? base_name(without_trailing_slashes(source.roots().front())) : folder;
   checkpoint.native.set("release", name == "release" && !options.as_template);
   return checkpoint;
@@ -87,7 +110,7 @@ std::optional<RunPointers> run_pointers(const std::string& folder_name, std::spa
 
 const Format format{
     .name = format_name,
-    .summary = "Megatron-LM: mp_rank folders, or torch_dist",
+    .summary = "Megatron-LM, Megatron-Bridge and NeMo 2: mp_rank folders, torch_dist or fsdp_dtensor",
     .kind = Format::Kind::sharded,
     .detect = detect,
     .read = read,

@@ -19,6 +19,21 @@ std::string without_chain(const std::string& key) {
   return matches_glob("chained_+([0-9]).*", key) ? key.substr(key.find('.') + 1) : key;
 }
 
+/// NeMo 2 puts `module.` in front of the model's keys, also inside those of the optimizer.
+void drop_module_prefix(TensorTree& items) {
+  if (!items.root.has(fmt::format("module.{}", embedding_name))) return;
+  Value root = Value::dict();
+  for (const auto& [key, value] : items.root.entries()) {
+    std::string text = key.as_text();
+    constexpr std::string_view prefix = "module.";
+    if (const size_t at = text.find(prefix); at != std::string::npos) text.erase(at, prefix.size());
+    if (root.has(text)) throw input_error("has '{}' both with the prefix '{}' and without", text, prefix);
+    if (value.is_tensor()) items.tensors.at(value.as_tensor()).name = text;
+    root.set(text, value);
+  }
+  items.root = root;
+}
+
 /// From 0.19 on it is an item like any other.
 TensorTree read_common(Source& source, const std::string& folder, const TensorTree& items) {
   if (const SourceFile* file = source.find(join_path(folder, common_name))) return read_tree(source, *file);
@@ -30,8 +45,8 @@ TensorTree read_common(Source& source, const std::string& folder, const TensorTr
 
 class DistReader {
  public:
-  DistReader(const TensorTree& items, const TensorTree& common, Catalog& catalog)
-      : items_(items), common_(common), catalog_(catalog), saved_(common, common.root, "dist") {}
+  DistReader(const TensorTree& items, const TensorTree& common, const Value& other_args, Catalog& catalog)
+      : items_(items), common_(common), catalog_(catalog), saved_(common, common.root, "dist", other_args) {}
 
   Saved read(const ReadOptions& options) {
     Checkpoint& checkpoint = saved_.checkpoint;
@@ -65,7 +80,7 @@ class DistReader {
       key.resize(key.size() - 2);
     }
     const bool is_singleton = common_.root.get("content_metadata").get("singleton_local_shards") == true;
-    if (Name::parse(key).layer && !is_singleton) saved_.checkpoint.native.set("numbered_layers", true);
+    if (Name::parse(key).is_of_decoder() && !is_singleton) saved_.checkpoint.native.set("numbered_layers", true);
     tensor.name = std::move(key);
     tensor.slot = slot;
     std::ranges::move(unstack(tensor), std::back_inserter(tensors));
@@ -197,12 +212,13 @@ class DistReader {
 
 }  // namespace
 
-Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options) {
+Saved read_dist(Source& source, const std::string& folder, const Value& other_args, const ReadOptions& options) {
   Notes notes;
   dcp::SavedTree items(source, folder, false, notes);
   items.locate_tensors({}, options, notes);
+  drop_module_prefix(items.tree);
   const TensorTree common = read_common(source, folder, items.tree);
-  Saved saved = DistReader(items.tree, common, source.catalog()).read(options);
+  Saved saved = DistReader(items.tree, common, other_args, source.catalog()).read(options);
   saved.checkpoint.notes.add(notes);
   return saved;
 }

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "family/family.hpp"
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/saved.hpp"
@@ -29,8 +30,10 @@ std::vector<Value> chunks_in(const Value& root) {
 
 int64_t layers_in(const Value& state_dict) {
   int64_t layers = 0;
-  for (const auto& entry : state_dict.entries())
-    layers = std::max(layers, Name::parse(entry.first.as_text()).layer.value_or(-1) + 1);
+  for (const auto& entry : state_dict.entries()) {
+    if (const Name name = Name::parse(entry.first.as_text()); name.is_of_decoder())
+      layers = std::max(layers, name.layer.value_or(0) + 1);
+  }
   return layers;
 }
 
@@ -47,7 +50,7 @@ class LegacyReader {
  public:
   LegacyReader(Source& source, std::string folder, const std::vector<std::string>& rank_folders,
                const TensorTree& first)
-      : source_(source), folder_(std::move(folder)), saved_(first, first.root, "legacy"), grid_(saved_.args) {
+      : source_(source), folder_(std::move(folder)), saved_(first, first.root, "legacy", {}), grid_(saved_.args) {
     if (saved_.args.all.empty()) throw input_error("has no args, which tell how the model is split");
     if (grid_.etp != grid_.tp) {
       throw input_error("has an {} of {} beside a tensor-parallel size of {}, which is read from torch_dist only",
@@ -134,9 +137,10 @@ class LegacyReader {
 
   /// The files know better than `args` how the job has named things.
   void note_form(const std::string& key, const Name& name) {
-    if (name.rest == "self_attention.linear_qkv.layer_norm_weight")
-      saved_.args.all.set("transformer_impl", "transformer_engine");
-    if (name.rest == "input_layernorm.weight") saved_.args.all.set("transformer_impl", "local");
+    if (name.rest.ends_with(".layer_norm_weight")) saved_.args.all.set("transformer_impl", "transformer_engine");
+    const char* local_norm =
+        saved_.args.is_set("multi_latent_attention") ? "self_attention.kv_layernorm.weight" : "input_layernorm.weight";
+    if (name.rest == local_norm) saved_.args.all.set("transformer_impl", "local");
     if (name.expert) saved_.args.all.set("moe_grouped_gemm", !contains(key, ".local_experts."));
     if (!name.expert && name.rest.starts_with("mlp.experts.") && !is_extra_state(key))
       throw input_error("packs its experts into '{}', which is read from torch_dist only", key);
@@ -144,7 +148,8 @@ class LegacyReader {
 
   void take_slices(Rank rank, RankFile& own) {
     const int64_t local_experts = saved_.args.count("num_experts", 1) / grid_.ep;
-    const bool shares = saved_.args.get(untie_key) == false && grid_.pp > 1;
+    const bool is_tied = saved_.args.get(untie_key) == false;
+    const bool shares = (is_tied || family::is_set(saved_.args.get("mtp_num_layers"))) && grid_.pp > 1;
     const std::vector<Value> chunks = chunks_in(own.tree.root);
     for (int chunk = 0; chunk < std::ssize(chunks); ++chunk) {
       for (const auto& [key, value] : chunks[chunk].entries()) {
@@ -152,7 +157,7 @@ class LegacyReader {
         note_form(key.as_text(), name);
         if (name.expert >= local_experts)
           throw input_error("has {}, but should have {} in a layer", describe(key), counted(local_experts, "expert"));
-        if (name.layer) *name.layer += first_layers_[chunk * grid_.pp + rank.stage];
+        if (name.layer && !name.is_of_mtp()) *name.layer += first_layers_[chunk * grid_.pp + rank.stage];
         if (name.expert) *name.expert += rank.ep * local_experts;
         const std::string whole = with_local_norms(name.text());
         if (value.is_tensor() && !is_extra_state(whole)) {
@@ -160,7 +165,7 @@ class LegacyReader {
               own.slices.emplace_back(RankSlice{key.as_text(), chunk, own.tree.tensors.at(value.as_tensor())});
           slice.weight.name = whole;
           slice.is_expert = name.expert.has_value();
-          slice.is_shared = shares && (whole == embedding_name || whole == output_name);
+          slice.is_shared = shares && (whole == embedding_name || (is_tied && whole == output_name));
         } else if (!name.expert && name.rest.starts_with("mlp.experts.")) {
           drop_extra_state(value, own, "grouped experts");
         } else if (rank.tp == 0 && (name.expert || rank.ep == 0)) {
@@ -203,7 +208,9 @@ class LegacyReader {
   void compare_order(const Scheme& scheme) {
     for (int stage = 0; stage < grid_.pp; ++stage) {
       std::vector<std::string> names;
-      for (const RankSlice& slice : ranks_[grid_.index_of({.stage = stage})].slices) names.push_back(slice.weight.name);
+      for (const RankSlice& slice : ranks_[grid_.index_of({.stage = stage})].slices) {
+        if (slice.chunk == 0 || !is_of_embedding(slice.weight.name)) names.push_back(slice.weight.name);
+      }
       const std::optional<std::vector<size_t>> order = scheme.module_order(names);
       if (order && !std::ranges::is_sorted(*order)) saved_.checkpoint.native.set("stock_order", false);
     }

@@ -16,18 +16,24 @@ Value attributes_of(const Value& args) {
   return found.is_dict() ? found.shallow_copy() : Value::dict();
 }
 
-/// The last stage's copy of a tied weight is kept for `verify` to compare.
-void set_copies_aside(std::vector<Tensor>& tensors) {
-  for (const Tensor& copy : tensors) {
-    if (copy.name != output_name) continue;
+/// A later stage has a copy of the embedding, as a tied output or for multi-token prediction. It becomes a replica.
+void set_copies_aside(std::vector<Tensor>& tensors, bool is_tied) {
+  std::vector<Tensor> copies;
+  std::set<std::string> seen;
+  for (Tensor& tensor : std::exchange(tensors, {})) {
+    const bool is_copy =
+        (is_tied && tensor.name == output_name) || (is_of_embedding(tensor.name) && !seen.insert(tensor.key()).second);
+    (is_copy ? copies : tensors).push_back(std::move(tensor));
+  }
+  for (const Tensor& copy : copies) {
+    const std::string name = copy.name == output_name ? embedding_name : copy.name;
     const auto first = std::ranges::find_if(
-        tensors, [&](const Tensor& tensor) { return tensor.name == embedding_name && tensor.slot == copy.slot; });
+        tensors, [&](const Tensor& tensor) { return tensor.name == name && tensor.slot == copy.slot; });
     if (first == tensors.end() || first->shape != copy.shape || first->dtype != copy.dtype)
       throw input_error("ties '{}' to the embedding, which is not like it", copy.key());
     for (const auto* pieces : {&copy.pieces, &copy.replicas})
       first->replicas.insert(first->replicas.end(), pieces->begin(), pieces->end());
   }
-  std::erase_if(tensors, [](const Tensor& tensor) { return tensor.name == output_name; });
 }
 
 void sort_like_modules(std::vector<Tensor>& model, const Scheme& scheme) {
@@ -42,11 +48,13 @@ void sort_like_modules(std::vector<Tensor>& model, const Scheme& scheme) {
 
 }  // namespace
 
-Saved::Saved(const TensorTree& tree, const Value& common, std::string_view layout)
-    : args{attributes_of(tree.attach_to(checkpoint, common.get("args")))}, groups(args) {
+Saved::Saved(const TensorTree& tree, const Value& common, std::string_view layout, const Value& other_args)
+    : args{attributes_of(common.has("args") ? tree.attach_to(checkpoint, common.at("args")) : other_args)},
+      groups(args) {
   checkpoint.shards = Grid(args).size();
   checkpoint.native =
       Value::dict({{"format", format_name}, {"version", native_version}, {"args", args.all}, {"layout", layout}});
+  if (!common.has("args") && !args.all.empty()) checkpoint.native.set("has_args", false);
   for (const auto& [key, value] : common.entries()) {
     const char* taken = "@(args|model*([0-9])|optimizer|rng_state|rerun_state_machine|content_metadata)";
     if (!key.is_text() || !matches_glob(taken, key.as_text()))
@@ -95,10 +103,9 @@ void Saved::leave_out_optimizer(std::string why) {
 
 Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   if (checkpoint.main().tensors.empty()) throw input_error("holds no weights");
-  if (args.get(untie_key) == false && Grid(args).pp > 1) {
-    set_copies_aside(checkpoint.main().tensors);
-    set_copies_aside(checkpoint.main().optimizer().tensors);
-  }
+  const bool has_tied_copy = args.get(untie_key) == false && Grid(args).pp > 1;
+  set_copies_aside(checkpoint.main().tensors, has_tied_copy);
+  set_copies_aside(checkpoint.main().optimizer().tensors, has_tied_copy);
   add_tied_output(checkpoint, args);
   const Scheme scheme(Args{Value::dict({{"transformer_impl", "local"}})}, pointers_to(checkpoint.main().tensors),
                       options.rules);
@@ -109,7 +116,7 @@ Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
       tensor.is_padded = rule != nullptr && rule->padded;
     }
   }
-  if (is_castable(checkpoint.main().tensors.front().dtype))
+  if (!checkpoint.training_dtype && is_castable(checkpoint.main().tensors.front().dtype))
     checkpoint.training_dtype = checkpoint.main().tensors.front().dtype;
   const auto finish_optimizer = [&] {
     check_state_follows_parameters(checkpoint, checkpoint.main());

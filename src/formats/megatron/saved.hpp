@@ -1,4 +1,4 @@
-/// What the readers of the two layouts share.
+/// What the readers of the layouts share.
 #pragma once
 
 #include "formats/megatron/groups.hpp"
@@ -9,8 +9,9 @@ namespace reshard::megatron {
 
 /// A checkpoint as its files have it: the masters are a slot, and a tied output is a copy or absent.
 struct Saved {
-  /// Takes the `args` and the trainer's state from the dict that all ranks have in common.
-  Saved(const TensorTree& tree, const Value& common, std::string_view layout);
+  /// Takes the `args` and the trainer's state from the dict that all ranks have in common. `other_args` stand in if it
+  /// has none.
+  Saved(const TensorTree& tree, const Value& common, std::string_view layout, const Value& other_args);
 
   /// Takes the groups and the loss scale of one optimizer. Returns the positions of its groups.
   std::vector<size_t> take_groups(const TensorTree& tree, const Value& optimizer, const Catalog& catalog);
@@ -33,6 +34,10 @@ void set_steps_aside(const TensorTree& tree, const Value& optimizer, Catalog& ca
 [[nodiscard]] std::vector<Value> chained(const Value& optimizer);
 
 [[nodiscard]] Saved read_legacy(Source& source, const std::string& folder, const ReadOptions& options);
-[[nodiscard]] Saved read_dist(Source& source, const std::string& folder, const ReadOptions& options);
+[[nodiscard]] Saved read_dist(Source& source, const std::string& folder, const Value& other_args,
+                              const ReadOptions& options);
+/// Nothing if the folder's tree is not that of `fsdp_dtensor`.
+[[nodiscard]] std::optional<Saved> read_fsdp(Source& source, const std::string& folder, const Value& other_args,
+                                             const ReadOptions& options);
 
 }  // namespace reshard::megatron

@@ -50,12 +50,22 @@ Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
     Entry& entry = entries_.emplace_back(
         Entry{&tensor, slots[tensor.first_name()], Name::parse(tensor.name), scheme.rules().find_placing(tensor.name)});
     std::erase_if(entry.slots, [](const Tensor* slot) { return slot->slot == "step"; });
-    if (entry.name.layer >= std::ssize(layers_) || entry.name.expert >= local_experts_ * grid.ep)
+    if ((entry.name.is_of_decoder() && entry.name.layer >= std::ssize(layers_)) ||
+        entry.name.expert >= local_experts_ * grid.ep)
       throw input_error("has '{}', beyond the layers or experts of its args", tensor.name);
+    if (!entry.name.is_of_mtp() || mtp_) continue;
+    const auto chunk = static_cast<int>(chunk_of_mtp(args).value_or(counts->size() - 1));
+    mtp_ = Place{chunk % grid.pp, chunk / grid.pp};
   }
+  // Those jobs have further parameters, or fuse or cut them in other ways.
+  if ((mtp_ && grid.pp > 1 && !args.is_set(untie_key)) || args.is_set("mla_down_proj_fusion") ||
+      args.count("gtp_weight_remat_size", 1) > 1 || args.count("expert_gtp_weight_remat_size", 1) > 1)
+    has_order_ = false;
 }
 
 std::optional<Distribution::Place> Distribution::place_of(const Name& name) const {
+  if (name.is_of_mtp()) return mtp_;
+  if (mtp_ && name.rest.starts_with("decoder.final_layernorm.")) return layers_.back();
   if (name.layer) return name.layer < std::ssize(layers_) ? std::optional(layers_[*name.layer]) : std::nullopt;
   const Rule* rule = scheme.rules().find_placing(
       is_extra_state(name.rest) ? name.rest.substr(0, name.rest.rfind('.')) + ".weight" : name.rest);
@@ -64,15 +74,27 @@ std::optional<Distribution::Place> Distribution::place_of(const Name& name) cons
   return stage == "first" || grid.pp == 1 ? std::optional(Place()) : std::nullopt;
 }
 
+std::vector<Distribution::Place> Distribution::places_of(const Entry& entry) const {
+  const std::optional<Place> own = place_of(entry.name);
+  if (!own)
+    throw input_error(R"(no rule says which stage holds '{}'; give --rules a file whose rule for it has "stage")",
+                      entry.tensor->name);
+  if (mtp_ && (mtp_->stage != 0 || mtp_->chunk != 0) && is_of_embedding(entry.tensor->name)) return {*own, *mtp_};
+  return {*own};
+}
+
 int Distribution::ep_rank_of(const Name& name) const {
   return static_cast<int>(name.expert.value_or(0) / local_experts_);
 }
 
 std::string Distribution::key_of(Name name, const Place& place) const {
-  const bool is_fused = scheme.fuses(name);
+  name = scheme.in_job(name);
   if (name.layer) *name.layer -= place.first_layer;
   if (name.expert) *name.expert %= local_experts_;
-  return is_fused && !name.expert ? with_fused_norms(name.text()) : name.text(scheme.is_grouped());
+  // The module got its new name together with this setting.
+  const bool is_older = args.all.has("mtp_loss_scaling_factor") && !args.all.has("mtp_use_repeated_layer");
+  const std::string key = name.text(scheme.is_grouped());
+  return is_older ? with_older_mtp(key) : key;
 }
 
 std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> chain) const {
@@ -81,12 +103,7 @@ std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> c
   for (const Entry& entry : entries_) {
     const Tensor& whole = *entry.tensor;
     const bool is_expert = entry.name.expert.has_value();
-    const std::optional<Place> place = place_of(entry.name);
-    if (!place)
-      throw input_error(R"(no rule says which stage holds '{}'; give --rules a file whose rule for it has "stage")",
-                        whole.name);
-    if (place->stage != rank.stage || (is_expert && ep_rank_of(entry.name) != rank.ep)) continue;
-    if (!whole.tied_to.empty() && grid.pp == 1) continue;
+    if ((is_expert && ep_rank_of(entry.name) != rank.ep) || (!whole.tied_to.empty() && grid.pp == 1)) continue;
     if (chain && (chain != chain_of(is_expert, grid) || !is_parameter(whole.name))) continue;
     const int degree = is_expert ? grid.etp : grid.tp;
     const auto cut = [&](const Tensor& tensor) {
@@ -94,12 +111,14 @@ std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> c
       const Rule& rule = entry.rule != nullptr ? *entry.rule : scheme.rules().placing(whole);
       return slice_for_rank(tensor, rule, scheme.rules(), rank.tp % degree, degree);
     };
-    std::optional<Tensor> weight = cut(whole);
-    if (!weight) continue;
-    RankSlice& slice = slices.emplace_back(RankSlice{key_of(entry.name, *place), place->chunk, std::move(*weight)});
-    for (const Tensor* slot : entry.slots) slice.slots.push_back(cut(*slot).value_or(*slot));
-    slice.is_expert = is_expert;
-    slice.is_shared = is_tied && grid.pp > 1 && whole.first_name() == embedding_name;
+    for (const Place& place : places_of(entry)) {
+      std::optional<Tensor> weight = place.stage == rank.stage ? cut(whole) : std::nullopt;
+      if (!weight) continue;
+      RankSlice& slice = slices.emplace_back(RankSlice{key_of(entry.name, place), place.chunk, std::move(*weight)});
+      for (const Tensor* slot : entry.slots) slice.slots.push_back(cut(*slot).value_or(*slot));
+      slice.is_expert = is_expert;
+      slice.is_shared = (is_tied || mtp_) && grid.pp > 1 && whole.first_name() == embedding_name;
+    }
   }
   std::ranges::stable_sort(slices, {}, &RankSlice::chunk);
   return slices;

@@ -73,7 +73,11 @@ class Distribution {
   const Scheme scheme;
 
  private:
+  /// Its own, and that of a copy.
+  [[nodiscard]] std::vector<Place> places_of(const Entry& entry) const;
+
   std::vector<Entry> entries_;
+  std::optional<Place> mtp_;
   std::vector<Place> layers_;
   int chunks_ = 1;
   int64_t local_experts_;

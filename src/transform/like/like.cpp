@@ -111,13 +111,12 @@ void TemplateFit::carry_side_files() {
   }
 }
 
-void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
-                  MayBeTied may_be_tied, Catalog& catalog, const AreEqual& are_equal) {
-  TemplateFit fit{checkpoint, like, catalog, Resets(resets)};
+void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const LikeOptions& options, Catalog& catalog) {
+  TemplateFit fit{checkpoint, like, catalog, Resets(options.resets), options.is_foreign};
   fold_into_state(checkpoint, catalog);
   fit.check_further_models();
   checkpoint.forget_further_parts();
-  fit.carry_model(may_be_tied, are_equal);
+  fit.carry_model(options.may_be_tied, options.are_equal);
   fit.carry_optimizer();
   fit.carry_state();
   fit.carry_side_files();

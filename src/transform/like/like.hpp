@@ -14,9 +14,16 @@ using MayBeTied = bool (*)(const std::string&, const std::string&);
 /// Reads and compares two tensors of one shape and dtype.
 using AreEqual = std::function<bool(const Tensor&, const Tensor&)>;
 
+struct LikeOptions {
+  std::vector<std::string> resets;
+  MayBeTied may_be_tied;
+  AreEqual are_equal;
+  /// The source's framework has model code of its own, and with it its own groups, data loader and FP8 scales.
+  bool is_foreign = false;
+};
+
 /// Gives `checkpoint` the order, groups, state tree and `native` of `like`. Throws if their tensors or groups differ,
 /// and if anything cannot be carried over that `resets` does not name.
-void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const std::vector<std::string>& resets,
-                  MayBeTied may_be_tied, Catalog& catalog, const AreEqual& are_equal = {});
+void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const LikeOptions& options, Catalog& catalog);
 
 }  // namespace reshard

@@ -117,7 +117,8 @@ void TemplateFit::carry_model(MayBeTied may_be_tied, const AreEqual& are_equal) 
   Value extras = adopt(like.main().extras);
   for (const auto& entry : like.main().extras.entries()) {
     const Resets::Names names{to_string(TreePath{entry.first})};
-    if (!checkpoint.main().extras.has(entry.first) && !entry.second.is_none())
+    const bool is_of_job = is_foreign && contains(names.front(), "_extra_state");
+    if (!checkpoint.main().extras.has(entry.first) && !entry.second.is_none() && !is_of_job)
       resets.need(names, "only the template's model has it");
     if (checkpoint.main().extras.has(entry.first) && !resets.has(names))
       extras.set(entry.first, checkpoint.main().extras.at(entry.first));

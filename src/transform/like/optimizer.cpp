@@ -13,7 +13,9 @@ namespace {
 using Slots = std::unordered_map<std::string, std::vector<const Tensor*>>;
 
 /// These say how an optimizer is implemented, and not how far training has come. They stay the new job's.
-bool comes_from_template(const Value& option) {
+/// Each framework sorts the parameters into groups by a rule of its own, so between them only Adam's options go along.
+bool comes_from_template(const Value& option, bool is_foreign) {
+  if (is_foreign) return option != "lr" && option != "betas" && option != "eps";
   constexpr std::array names{"params",     "param_names",    "name",    "foreach", "fused",
                              "capturable", "differentiable", "sharded", "step"};
   return std::ranges::any_of(names, [&](const char* name) { return option == name; });
@@ -24,16 +26,17 @@ Value as_kind_of(const Value& kind, const Value& value) {
   return kind.kind() == Value::Kind::tuple ? Value::tuple(value.items()) : Value::list(value.items());
 }
 
-Value hyperparameters(const ParameterGroup& group) {
+Value hyperparameters(const ParameterGroup& group, bool is_foreign) {
   Value options = Value::dict();
   for (const auto& [key, value] : group.options.entries()) {
-    if (!comes_from_template(key)) options.set(key, value.is_sequence() ? Value::list(value.items()) : value);
+    if (!comes_from_template(key, is_foreign))
+      options.set(key, value.is_sequence() ? Value::list(value.items()) : value);
   }
   return options;
 }
 
 /// Groups may be split or joined only where their options are equal.
-std::vector<std::optional<size_t>> match_groups(const Optimizer& own, const Optimizer& like) {
+std::vector<std::optional<size_t>> match_groups(const Optimizer& own, const Optimizer& like, bool is_foreign) {
   std::unordered_map<std::string, size_t> group_of;
   for (size_t g = 0; g < own.groups.size(); ++g) {
     for (const std::string& name : own.groups[g].parameters) group_of[name] = g;
@@ -41,12 +44,12 @@ std::vector<std::optional<size_t>> match_groups(const Optimizer& own, const Opti
   using Meeting = std::pair<size_t, std::string>;  // A group on the other side, and the parameter that led there.
   std::vector<std::optional<Meeting>> from_like(like.groups.size());
   std::vector<std::optional<Meeting>> from_own(own.groups.size());
-  const auto meet = [](std::optional<Meeting>& first, const Meeting& now, const Optimizer& other,
-                       std::string_view together, std::string_view apart) {
+  const auto meet = [&](std::optional<Meeting>& first, const Meeting& now, const Optimizer& other,
+                        std::string_view together, std::string_view apart) {
     if (!first) first = now;
     if (first->first == now.first) return;
-    if (const auto difference =
-            first_difference(hyperparameters(other.groups[first->first]), hyperparameters(other.groups[now.first]))) {
+    if (const auto difference = first_difference(hyperparameters(other.groups[first->first], is_foreign),
+                                                 hyperparameters(other.groups[now.first], is_foreign))) {
       throw input_error(
           "does not match the template: '{}' and '{}' are in one optimizer group in the {}, but in different ones in "
           "the {} ({}); "
@@ -65,6 +68,24 @@ std::vector<std::optional<size_t>> match_groups(const Optimizer& own, const Opti
     matches.push_back(from_like[g] ? std::optional(from_like[g]->first) : std::nullopt);
   }
   return matches;
+}
+
+void note_other_decay(const Optimizer& own, const Optimizer& like, Notes& notes) {
+  std::unordered_map<std::string, double> old_decay;
+  std::map<std::pair<double, double>, std::vector<std::string>> changes;
+  for (const Optimizer* optimizer : {&own, &like}) {
+    for (const ParameterGroup& group : optimizer->groups) {
+      if (!group.options.get("weight_decay").is_number()) continue;
+      const double decay = group.options.at("weight_decay").as_number();
+      for (const std::string& name : group.parameters) {
+        if (const double old = old_decay.try_emplace(name, decay).first->second; old != decay)
+          changes[{old, decay}].push_back(name);
+      }
+    }
+  }
+  for (const auto& [decays, names] : changes)
+    notes.remark("the weight decay of {} was {}, and is {} in the new job", list_some(names, 2), decays.first,
+                 decays.second);
 }
 
 const Tensor* find_slot(const Slots& slots, const std::string& name, const std::string& slot) {
@@ -132,7 +153,7 @@ std::vector<Tensor> carry_slots(TemplateFit& fit) {
 Value carry_options(TemplateFit& fit, const ParameterGroup& place, const Value& own) {
   Value options = fit.adopt(place.options);
   for (const auto& [key, value] : place.options.entries()) {
-    if (comes_from_template(key)) continue;
+    if (comes_from_template(key, fit.is_foreign)) continue;
     const Resets::Names names{to_string(TreePath{key}), "optimizer"};
     if (key == "lr" && !own.has(key)) fit.resets.need(names, "the source records no learning rate");
     if (own.has(key) && !fit.resets.has(names)) options.set(key, as_kind_of(value, own.at(key)));
@@ -154,7 +175,8 @@ void TemplateFit::carry_optimizer() {
     throw input_error(
         "the template does not tell which parameter each optimizer id is; save it with an optimizer that was given "
         "named_parameters()");
-  source_groups = match_groups(own, like.main().optimizer());
+  source_groups = match_groups(own, like.main().optimizer(), is_foreign);
+  if (is_foreign) note_other_decay(own, like.main().optimizer(), checkpoint.notes);
 
   Optimizer result{.tensors = carry_slots(*this),
                    .other_slots = own.other_slots,

@@ -17,14 +17,26 @@ int64_t position_of(const Value& scheduler) {
                                      : checked_add(scheduler.at("last_batch_iteration").as_integer(), 1);
 }
 
+bool is_count_of_samples(const StatePart& part) {
+  return part.path.back() == "consumed_train_samples" || part.path.back() == "global_samples";
+}
+
+/// torchtitan counts the tokens of one rank. Nothing unless its loader's state tells how many ranks there are.
+std::optional<double> ranks_with_loaders(const Checkpoint& checkpoint) {
+  const Value loader = checkpoint.state.get("dataloader");
+  int ranks = 0;
+  while (loader.has(fmt::format("dp_rank_{}", ranks))) ++ranks;
+  return ranks == 0 ? std::nullopt : std::optional<double>(ranks);
+}
+
 class StateFit {
  public:
   explicit StateFit(TemplateFit& fit)
       : fit_(fit),
         own_(fit.checkpoint),
         state_(fit.adopt(fit.like.state)),
-        sources_(parts_of_state(own_.state)),
-        places_(parts_of_state(state_)) {
+        sources_(parts_of_state(own_.state, state_, fit.is_foreign)),
+        places_(parts_of_state(state_, own_.state, fit.is_foreign)) {
     for (const StatePart& part : sources_) by_path_.emplace(to_string(part.path), &part);
   }
 
@@ -32,7 +44,13 @@ class StateFit {
     for (const StatePart& place : places_) {
       const StatePart* source = source_of(place);
       if (source != nullptr) taken_.insert(source);
-      if (fit_.resets.has(names_of(place, own_.state))) continue;
+      if (fit_.resets.has(names_of(place, own_.state)) || place.kind == Kind::of_job) continue;
+      if (place.kind == Kind::loader) {
+        own_.notes.remark(
+            "the data restarts where the template's loader was; with 'dataloader' in torchtitan's "
+            "exclude_from_loading, it restarts at its first sample");
+        continue;
+      }
       if (const std::optional<Value> value = value_for(place, source)) {
         Value parent = *find_at(state_, {place.path.begin(), place.path.end() - 1});
         parent.set(place.path.back(), *value);
@@ -45,7 +63,8 @@ class StateFit {
       if (taken_.contains(&source) || source.value == 0 || source.value == false) continue;
       if (source.kind == Kind::plain || source.kind == Kind::scheduler) {
         fit_.resets.need(names_of(source, state_), "only the source has it");
-      } else if (!fit_.resets.has(names_of(source, state_)) && source.kind != Kind::step) {
+      } else if (!fit_.resets.has(names_of(source, state_)) && source.kind != Kind::step &&
+                 source.kind != Kind::of_job) {
         own_.notes.dropped("'{}', which the template has no place for", names_of(source, state_).front());
       }
     }
@@ -80,12 +99,51 @@ class StateFit {
   }
 
   std::optional<Value> value_for(const StatePart& place, const StatePart* source) {
+    if (place.kind == Kind::scheduler && counts_samples(place.value)) return schedule_in_samples(place.value, source);
     if (place.kind == Kind::scheduler)
       return source == nullptr ? std::nullopt : scheduler_for(place.value, source->value);
     if (place.kind == Kind::timestamp) return timestamp_for(place.value, source);
     if (source != nullptr && source->value.is_tensor() == place.value.is_tensor()) return source->value;
     if (place.kind == Kind::step && own_.step) return number_like(place.value, static_cast<double>(*own_.step));
-    return place.kind == Kind::total ? scaled(place.value, to_string(place.path)) : std::nullopt;
+    if (place.kind != Kind::total) return std::nullopt;
+    const std::optional<double> count = converted_count(place);
+    return count ? number_like(place.value, *count) : scaled(place.value, to_string(place.path));
+  }
+
+  /// The source's count of samples or tokens, in the unit of the template's.
+  std::optional<double> converted_count(const StatePart& place) {
+    const auto is_of_tokens = [](const StatePart& part) { return part.path.back() == "ntokens_seen"; };
+    const auto source = std::ranges::find_if(sources_, [&](const StatePart& part) {
+      return (is_count_of_samples(part) || is_of_tokens(part)) && part.value.is_number();
+    });
+    if (source == sources_.end() || !(is_count_of_samples(place) || is_of_tokens(place))) return std::nullopt;
+    double count = source->value.as_number();
+    if (is_of_tokens(place) != is_of_tokens(*source)) {
+      const std::optional<double> ranks = ranks_with_loaders(is_of_tokens(place) ? fit_.like : own_);
+      const Value length = (is_of_tokens(place) ? own_ : fit_.like).facts.model_settings.get("seq_length");
+      if (!ranks || !length.is_integer() || length.as_integer() <= 0) return std::nullopt;
+      count *= std::pow(length.as_number() / *ranks, is_of_tokens(place) ? 1 : -1);
+      own_.notes.guessed("'{}' is worked out from '{}', for samples of {} tokens and {} ranks that count them",
+                         to_string(place.path), to_string(source->path), length.as_integer(), *ranks);
+    }
+    taken_.insert(&*source);
+    return count;
+  }
+
+  std::optional<Value> schedule_in_samples(const Value& place, const StatePart* source) {
+    const Value batch = fit_.like.facts.model_settings.get("global_batch_size");
+    const std::optional<int64_t> position = source != nullptr ? position_of(source->value) : own_.step;
+    if (!position || !batch.is_integer()) return std::nullopt;
+    Value result = place.shallow_copy();
+    result.set("num_steps", checked_multiply(*position, batch.as_integer()));
+    note_other_curve(*position);
+    return result;
+  }
+
+  void note_other_curve(int64_t position) {
+    own_.notes.remark(
+        "the schedulers are of different classes, so the new job's is set to step {}; see that it has the same curve",
+        position);
   }
 
   Value number_like(const Value& kind, double number) {
@@ -145,7 +203,8 @@ class StateFit {
     }
     if (place.has("_schedulers") || place.has("num_bad_epochs"))
       return std::nullopt;  // These have more state than a position.
-    const int64_t position = position_of(source);
+    if (counts_samples(source) && !own_.step) return std::nullopt;
+    const int64_t position = counts_samples(source) ? own_.step.value_or(0) : position_of(source);
     if (place.has("last_epoch")) {
       result.set("last_epoch", position);
     } else {
@@ -155,9 +214,7 @@ class StateFit {
     Value rates = Value::list();
     for (const ParameterGroup& group : own_.main().optimizer().groups) rates.push_back(group.options.get("lr"));
     if (place.has("_last_lr")) result.set("_last_lr", rates);
-    own_.notes.remark(
-        "the schedulers are of different classes, so the new job's is set to step {}; see that it has the same curve",
-        position);
+    note_other_curve(position);
     return result;
   }
 

@@ -15,7 +15,8 @@ std::optional<Kind> kind_of_whole(const Value& key, const Value& value) {
   if (value.has("batch") && is_named(key, "@(Timestamp|Timer)")) return Kind::timestamp;
   if (!value.is_number() && !value.is_tensor()) return std::nullopt;
   if (is_named(key, "@(?(global_|train_|completed_)step?(s)|iteration|iter_num)")) return Kind::step;
-  if (is_named(key, "@(global_samples|global_train_*_seen*|consumed_*samples|?(n)tokens_seen)")) return Kind::total;
+  if (is_named(key, "@(global_samples|global_train_*_seen*|consumed_*samples|?(n)tokens_seen|*operations_so_far)"))
+    return Kind::total;
   return std::nullopt;
 }
 
@@ -27,7 +28,8 @@ void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart
       continue;
     const bool is_optional =
         kind == Kind::optional ||
-        is_named(key, "@(skipped_steps|?(rank_zero_)seed|callbacks|?(loss_)scaler|@(train|eval)_metrics)");
+        is_named(key,
+                 "@(skipped_@(steps|train_samples)|?(rank_zero_)seed|callbacks|?(loss_)scaler|@(train|eval)_metrics)");
     const std::optional<Kind> whole = is_optional ? std::nullopt : kind_of_whole(key, value);
     path.push_back(key);
     if (!whole && value.is_dict()) {
@@ -41,10 +43,20 @@ void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart
 
 }  // namespace
 
-std::vector<StatePart> parts_of_state(const Value& state) {
+std::vector<StatePart> parts_of_state(const Value& state, const Value& other, bool is_foreign) {
   std::vector<StatePart> parts;
+  Value rest = state;
+  const auto take_whole = [&](const char* key, Kind kind) {
+    parts.push_back({{key}, state.at(key), kind});
+    rest = rest.without({key});
+  };
+  if (state.has("checkpoint_version")) take_whole("checkpoint_version", Kind::of_job);
+  // Between two jobs of Megatron's, each of its entries is a part.
+  if (counts_samples(state.get("opt_param_scheduler")) && !other.has("opt_param_scheduler"))
+    take_whole("opt_param_scheduler", Kind::scheduler);
+  if (is_foreign && state.has("dataloader")) take_whole("dataloader", Kind::loader);
   TreePath path;
-  collect(state, path, Kind::plain, parts);
+  collect(rest, path, Kind::plain, parts);
   return parts;
 }
 

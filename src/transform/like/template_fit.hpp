@@ -35,6 +35,7 @@ struct TemplateFit {
   const Checkpoint& like;
   Catalog& catalog;
   Resets resets;
+  bool is_foreign;
   /// For each of the template's optimizer groups, the source's that it takes its options from.
   std::vector<std::optional<size_t>> source_groups;
 

@@ -1,5 +1,7 @@
 #include "transform/rules/pattern.hpp"
 
+#include <ranges>
+
 #include "base/errors.hpp"
 #include "base/text.hpp"
 
@@ -55,6 +57,12 @@ std::optional<size_t> Pattern::match_at(const Run& run, std::string_view name, s
 }
 
 std::optional<Captures> Pattern::match(std::string_view name) const {
+  // Most names fail here, before anything is allocated.
+  for (const Run& run : runs_ | std::views::reverse) {
+    for (const Token& token : run | std::views::reverse) {
+      if (!token.is_hole && !contains(name, token.text)) return std::nullopt;
+    }
+  }
   Captures captures;
   std::optional<size_t> end = match_at(runs_.front(), name, 0, captures.numbers);
   for (size_t i = 1; end && i < runs_.size(); ++i) {

@@ -178,6 +178,14 @@ Rules& Rules::add(const Value& file, const std::string& name) {
   return *this;
 }
 
+Rules Rules::matching(const std::vector<std::string>& names) const {
+  Rules chosen(config_);
+  std::ranges::copy_if(rules_, std::back_inserter(chosen.rules_), [&](const Rule& rule) {
+    return std::ranges::any_of(names, [&](const std::string& name) { return rule.matches(name); });
+  });
+  return chosen;
+}
+
 const Rule* Rules::find_placing(const std::string& name) const {
   const auto found =
       std::ranges::find_if(rules_, [&](const Rule& rule) { return !rule.split.is_none() && rule.matches(name); });

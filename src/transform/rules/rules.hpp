@@ -42,6 +42,9 @@ class Rules {
   /// Appends the rules of a parsed file, whose `name` goes into their labels. None adds nothing.
   Rules& add(const Value& file, const std::string& name = "own");
 
+  /// Only those whose `match` has one of these names. Backwards, that picks among rules that lead to the same name.
+  [[nodiscard]] Rules matching(const std::vector<std::string>& names) const;
+
   [[nodiscard]] const Value& config() const { return config_; }
   [[nodiscard]] const std::vector<Rule>& all() const { return rules_; }
   /// The first rule that says how the tensor is split. Throws, with a rule to paste, if there is none.

@@ -90,11 +90,14 @@ RuleStep parse_step(const Value& entry, size_t inputs, size_t outputs) {
     step = {.kind = reshape, .from = settings.shape("from"), .to = settings.shape("to")};
   } else if (name == "rotary") {
     step = {.kind = rotary, .count = settings.size("heads")};
+  } else if (name == "interleave") {
+    step = {.kind = RuleStep::Kind::interleave, .axis = settings.axis()};
   } else if (name == "pad") {
     step = {.kind = pad, .axis = settings.axis(), .from = {settings.size("from")}, .to = {settings.size("to")}};
   } else {
     throw input_error(
-        "has the unknown step '{}'; the steps are split, concatenate, stack, unstack, permute, reshape, rotary and pad",
+        "has the unknown step '{}'; the steps are split, concatenate, stack, unstack, permute, reshape, rotary, "
+        "interleave and pad",
         name);
   }
   settings.finish();

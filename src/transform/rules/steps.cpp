@@ -1,7 +1,9 @@
 #include "transform/rules/steps.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "transform/computed.hpp"
 #include "transform/reshape.hpp"
 #include "transform/rules/sizes.hpp"
 
@@ -44,9 +46,20 @@ Tensor reshaped(const RuleStep& step, const Tensor& tensor, const StepContext& c
   return with_shape(tensor, after);
 }
 
+Tensor interleaved(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  if (step.axis >= tensor.shape.size() || tensor.shape[step.axis] % 2 != 0)
+    throw misfit(tensor, fmt::format("two halves along axis {}", step.axis), context);
+  const int64_t half = tensor.shape[step.axis] / 2;
+  if (step.is_inverse)
+    return concatenate(std::array{slice(tensor, step.axis, 0, half, 2), slice(tensor, step.axis, 1, half, 2)},
+                       step.axis);
+  return alternate(slice(tensor, step.axis, 0, half), slice(tensor, step.axis, half, half), step.axis, context.catalog);
+}
+
 Tensor changed_alone(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
   if (step.kind == RuleStep::Kind::permute) return permute_axes(tensor, step.order);
   if (step.kind == RuleStep::Kind::reshape) return reshaped(step, tensor, context);
+  if (step.kind == RuleStep::Kind::interleave) return interleaved(step, tensor, context);
   if (step.kind == RuleStep::Kind::pad) return padded(step, tensor, context);
   return (step.is_inverse ? halves_to_pairs : pairs_to_halves)(tensor, size_from(step.count, context.config));
 }

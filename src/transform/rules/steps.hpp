@@ -12,7 +12,7 @@ inline constexpr const char* match_hole = "#match";
 inline constexpr const char* to_hole = "#to";
 
 struct RuleStep {
-  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad };
+  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad, interleave };
 
   Kind kind = Kind::split;
   bool is_inverse = false;  ///< That of `split` is `concatenate`, and that of `stack` is `unstack`.

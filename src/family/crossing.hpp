@@ -1,0 +1,12 @@
+/// `--like` between frameworks that name and pack one model differently.
+#pragma once
+
+#include "family/dialects.hpp"
+
+namespace reshard::family {
+
+/// Gives the checkpoint the dialect of `like`, if that is another one. Returns whether it was.
+bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog& catalog,
+                         const DialectOptions& options);
+
+}  // namespace reshard::family

@@ -1,0 +1,18 @@
+/// What a family's maps cannot work out from Megatron's `args` or from a config alone.
+#pragma once
+
+#include "model/checkpoint.hpp"
+
+namespace reshard::family {
+
+/// The `args` of a checkpoint that has Megatron's names, and more.
+[[nodiscard]] Value facts_of_args(const Value& args, const Checkpoint& checkpoint);
+/// The same for its config.
+[[nodiscard]] Value facts_for_args(const Value& config, const Checkpoint& checkpoint);
+
+/// The `args` for the config's `rope_scaling`. Throws if Megatron has no such scaling.
+[[nodiscard]] Value rotary_args(const Value& scaling, bool is_latent);
+/// The reverse. Throws if transformers has no such scaling.
+[[nodiscard]] Value rope_scaling_of_args(const Value& args);
+
+}  // namespace reshard::family
