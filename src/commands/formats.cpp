@@ -39,8 +39,10 @@ Exit run_formats(const Call& call) {
   }
   std::vector<std::vector<std::string>> family_rows{{"MODEL TYPE", "FRAMEWORKS BESIDE TRANSFORMERS"}};
   const Value families = list_families(family_rows);
-  call.console.answer(Value::dict({{"formats", formats}, {"families", families}}),
-                      table(rows) + "\n" + table(family_rows));
+  Lines lines = table(rows);
+  lines.emplace_back();
+  std::ranges::move(table(family_rows), std::back_inserter(lines));
+  call.console.answer(Value::dict({{"formats", formats}, {"families", families}}), lines);
   return Exit::done;
 }
 

@@ -6,8 +6,11 @@ from unittest import mock
 import torch
 import without_gpu
 from megatron.core import optimizer, tensor_parallel
+from megatron.core.models import backends
 from megatron.core.models.common.embeddings import RotaryEmbedding
 from megatron.core.optimizer import distrib_optimizer
+from megatron.core.transformer.dot_product_attention import DotProductAttention
+from megatron.core.transformer.moe import moe_utils
 from megatron.training import arguments
 
 
@@ -33,6 +36,15 @@ class FusedAdam(torch.optim.Optimizer):
                 parameter.sub_((update + parameter * group["weight_decay"]) * group["lr"])
 
 
+class Attention(DotProductAttention):
+    """Latent attention passes widths that only Transformer Engine's attention takes."""
+
+    def __init__(self, *words, k_channels=None, v_channels=None, **options):
+        super().__init__(*words, **options)
+        if v_channels:
+            self.hidden_size_per_partition = v_channels * self.num_attention_heads_per_partition
+
+
 def rng_state(*_, **__):
     return torch.arange(16, dtype=torch.uint8)
 
@@ -46,6 +58,9 @@ def install():
     arguments.get_device_arch_version = lambda: 10
     # Its cache is keyed by CUDA device.
     RotaryEmbedding._get_cached_emb = lambda self, length, offset, *_: self._get_emb_and_scale(length, offset)
+
+    backends.LocalSpecProvider.core_attention = lambda _: Attention
+    moe_utils.te_general_gemm = None
 
     tracker = tensor_parallel.get_cuda_rng_tracker()
     tracker.fork = contextlib.nullcontext  # Nothing is drawn.

@@ -1,36 +1,78 @@
 """megatron.training saves, and loads what reshard makes of it."""
 
+import json
+
 import pytest
 import torch
 import torch.distributed as dist
+from families import DEEPSEEK_V3, FAMILIES, GPT_OSS
 from jobs import run_job
 from program import convert
-from training import LEGACY, RESHARDABLE, TOKENS, Run, trained
+from training import FLAT, LEGACY, LLAMA, RESHARDABLE, TOKENS, Run, trained
 from transformers import AutoModelForCausalLM
 from trees import assert_same
 
+FORMS = {"legacy": LEGACY, "dist": RESHARDABLE, "dist-flat": FLAT}
+STANDALONE_MTP = f"{DEEPSEEK_V3} --pipeline-model-parallel-layout Et|tm|L"
+MOVES = {
+    "llama from dist": (LLAMA, "dist", {"tp": 2}, "dist", {"pp": 2}),
+    "llama from legacy": (LLAMA, "legacy", {"tp": 2}, "dist-flat", {"pp": 2}),
+    "llama to legacy": (LLAMA, "dist-flat", {"pp": 2}, "legacy", {"tp": 2}),
+    "deepseek to tp": (DEEPSEEK_V3, "dist-flat", {"pp": 2, "ep": 2}, "dist-flat", {"tp": 2}),
+    "deepseek to pp and ep": (DEEPSEEK_V3, "dist-flat", {"tp": 2}, "dist-flat", {"pp": 2, "ep": 2}),
+    "deepseek to legacy": (DEEPSEEK_V3, "dist", {"ep": 2}, "legacy", {"pp": 2}),
+    "deepseek from legacy": (DEEPSEEK_V3, "legacy", {"pp": 2}, "dist", {"ep": 2}),
+    "glm": (FAMILIES["glm4_moe"], "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
+    "gpt-oss": (GPT_OSS, "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
+}
 
-@pytest.mark.parametrize("form", [RESHARDABLE, LEGACY], ids=["torch_dist", "legacy"])
-def test_a_job_with_stages_goes_on_from_one_with_tensor_parallelism(form, tmp_path):
+
+def size_of(grid):
+    return grid.get("tp", 1) * grid.get("pp", 1) * grid.get("ep", 1)
+
+
+def check_move(model, old_form, old_grid, form, grid, folder, old_model=None):
+    """The truth is a job that had the new grid from the start."""
+
     def own_file():
-        return tmp_path / f"truth{dist.get_rank()}.pt"
+        return folder / f"truth{dist.get_rank()}.pt"
 
     def resume():
-        run = Run("--bf16", *RESHARDABLE, "--load", out, pp=2)
+        run = Run("--bf16", *FORMS[form], "--load", out, model=model, **grid)
         assert_same(run.train(1).snapshot(), torch.load(own_file()))
 
-    run_job(2, lambda: torch.save(trained("--bf16", pp=2).train(1).snapshot(), own_file()))
-    run_job(2, lambda: trained("--bf16", *form, "--save", tmp_path / "in", tp=2).save())
-    out = convert(tmp_path / "in", tmp_path / "out", "--layout", "dist", "--tp", 1, "--pp", 2)
-    run_job(2, resume)
+    run_job(size_of(grid), lambda: torch.save(trained("--bf16", model=model, **grid).train(1).snapshot(), own_file()))
+    words = "--bf16", *FORMS[old_form], "--save", folder / "in"
+    run_job(size_of(old_grid), lambda: trained(*words, model=old_model or model, **old_grid).save())
+    sizes = [word for key in ("tp", "pp", "ep") for word in (f"--{key}", grid.get(key, 1))]
+    out = convert(folder / "in", folder / "out", "--layout", form, *sizes)
+    run_job(size_of(grid), resume)
 
 
-def test_the_export_gives_the_logits_of_the_job(tmp_path):
+@pytest.mark.parametrize("move", MOVES)
+def test_the_next_step_on_another_grid_is_the_same_bit_for_bit(move, tmp_path):
+    check_move(*MOVES[move], tmp_path)
+
+
+def test_multi_token_prediction_may_lie_before_the_last_stage(tmp_path):
+    check_move(DEEPSEEK_V3, "dist-flat", {"pp": 3}, "dist-flat", {"ep": 2}, tmp_path, old_model=STANDALONE_MTP)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_export_and_its_import_give_the_logits_of_the_job(family, tmp_path):
     def save():
-        run = trained(*RESHARDABLE, "--save", tmp_path / "in")
+        run = trained(*FLAT, "--save", tmp_path / "in", model=FAMILIES[family])
         run.save()
         return run.logits()
 
     logits = run_job(1, save)
-    model = AutoModelForCausalLM.from_pretrained(convert(tmp_path / "in", tmp_path / "out", "--to", "hf"))
-    torch.testing.assert_close(model(TOKENS).logits, logits)
+    export = convert(tmp_path / "in", tmp_path / "export", "--to", "hf")
+    assert json.loads((export / "config.json").read_text())["model_type"] == family.split()[0]
+    model, problems = AutoModelForCausalLM.from_pretrained(
+        export, output_loading_info=True, experts_implementation="eager"
+    )
+    assert not problems["missing_keys"] and logits.std() > 0.05
+    torch.testing.assert_close(model(TOKENS).logits, logits, rtol=0, atol=2e-5)
+
+    start = convert(export, tmp_path / "start", "--to", "megatron", "--transformer-impl", "local")
+    assert_same(run_job(1, lambda: Run(*FLAT, "--load", start, "--finetune", model=FAMILIES[family]).logits()), logits)

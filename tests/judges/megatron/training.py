@@ -25,12 +25,14 @@ from megatron.training.training import setup_model_and_optimizer
 STEPS, BATCH, VOCABULARY = 2, 12, 32
 TOKENS = torch.arange(12).reshape(2, 6)
 RESHARDABLE = "--ckpt-format", "torch_dist", "--dist-ckpt-optim-fully-reshardable"
+FLAT = "--ckpt-format", "torch_dist"
 LEGACY = "--ckpt-format", "torch"
+LLAMA = "--group-query-attention --num-query-groups 2 --swiglu --disable-bias-linear"
 ARGUMENTS = f"""
     --num-layers 2 --hidden-size 8 --ffn-hidden-size 12 --num-attention-heads 4 --kv-channels 4
-    --group-query-attention --num-query-groups 2 --seq-length 16 --max-position-embeddings 16
-    --position-embedding-type rope --rotary-base 500 --normalization RMSNorm --norm-epsilon 1e-3 --swiglu
-    --disable-bias-linear --untie-embeddings-and-output-weights --attention-dropout 0 --hidden-dropout 0
+    --seq-length 16 --max-position-embeddings 16
+    --position-embedding-type rope --rotary-base 500 --normalization RMSNorm --norm-epsilon 1e-3
+    --untie-embeddings-and-output-weights --attention-dropout 0 --hidden-dropout 0
     --tokenizer-type NullTokenizer --vocab-size {VOCABULARY} --make-vocab-size-divisible-by 16 --mock-data
     --micro-batch-size 1 --global-batch-size {BATCH} --train-iters 100 --eval-iters 0 --eval-interval 1000
     --lr 0.01 --min-lr 0.001 --lr-warmup-iters 4 --lr-decay-style cosine --weight-decay 0.1 --clip-grad 0
@@ -44,14 +46,23 @@ ARGUMENTS = f"""
 class Run:
     """It loads the checkpoint that `--load` names, as a training script does. Megatron allows one in each process."""
 
-    def __init__(self, *words, tp=1, pp=1):
+    def __init__(self, *words, model=LLAMA, tp=1, pp=1, ep=1):
         stand_ins.install()
         sizes = "--tensor-model-parallel-size", tp, "--pipeline-model-parallel-size", pp
-        sys.argv = ["pretrain_gpt.py", *ARGUMENTS.split(), *map(str, (*sizes, *words))]
+        sizes += "--expert-model-parallel-size", ep
+        sys.argv = ["pretrain_gpt.py", *ARGUMENTS.split(), *model.split(), *map(str, (*sizes, *words))]
         args = parse_and_validate_args()
         config = pretrain_cfg_container_from_args(args, gpt_config_from_args(args))
         global_vars.set_run_config(config)
-        parallel_state.initialize_model_parallel(tp, pp)  # Without a GPU, the next call leaves this out.
+        has_copy = args.mtp_num_layers or not args.untie_embeddings_and_output_weights
+        stage_of_copy = -2 if str(args.pipeline_model_parallel_layout).endswith("m|L") else -1
+        # Without a GPU, initialize_megatron leaves this out.
+        parallel_state.initialize_model_parallel(
+            tp,
+            pp,
+            expert_model_parallel_size=ep,
+            get_embedding_ranks=lambda ranks: sorted({ranks[0], ranks[stage_of_copy if has_copy else 0]}),
+        )
         initialize_megatron(allow_no_cuda=True, training=True, skip_dependency_compilation=True)
         self.model, self.optimizer, self.scheduler = setup_model_and_optimizer(
             ModelType.encoder_or_decoder,
@@ -90,7 +101,7 @@ class Run:
         save_checkpoint(self.progress.iteration, self.model, self.optimizer, self.scheduler, 0)
 
     def snapshot(self):
-        """What this rank holds, but for the count of samples: that is in train_state.pt, which reshard drops."""
+        """What this rank holds."""
         groups = [
             {
                 "step": group["step"],
@@ -102,8 +113,8 @@ class Run:
             for group in part.optimizer.param_groups
             if group["params"]
         ]
-        weights = {name: parameter.detach().clone() for name, parameter in self.gpt.named_parameters()}
-        counts = self.progress.iteration, self.scheduler.num_steps
+        weights = {name: value.clone() for name, value in self.gpt.state_dict().items() if "_extra_state" not in name}
+        counts = self.progress.iteration, self.scheduler.num_steps, self.progress.consumed_train_samples
         return {"weights": weights, "groups": groups, "counts": counts}
 
     def masters_and_moments(self):
@@ -121,7 +132,8 @@ class Run:
         """Of a job on one rank."""
         count = TOKENS.shape[1]
         mask = torch.ones(1, 1, count, count, dtype=torch.bool).triu(1)
-        return self.gpt.eval()(TOKENS, torch.arange(count).expand_as(TOKENS), mask)
+        mask = None if self.gpt.config.window_size else mask
+        return self.gpt.eval()(TOKENS, torch.arange(count).expand_as(TOKENS), mask)[..., :VOCABULARY]
 
 
 def trained(*words, **sizes):
