@@ -145,6 +145,15 @@ def test_the_python_of_the_manual(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | path, check=True, timeout=120)
 
 
+def test_the_page_of_families_lists_those_of_the_program():
+    rows = [
+        f"| `{row['model_type']}` | {', '.join(f'`{name}`' for name in row['frameworks'])} |"
+        for row in report("formats")["families"]
+    ]
+    table = PAGES["docs/families.md"].split("| `model_type` |")[1].split("\n\n")[0]
+    assert table.splitlines()[2:] == rows
+
+
 def test_every_format_has_a_page_and_every_link_leads_somewhere():
     for row in report("formats")["formats"]:
         assert re.search(rf"`{row['name']}`.*\]\(docs/formats/", PAGES["README.md"]), row["name"]
