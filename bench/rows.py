@@ -50,6 +50,7 @@ XLA = sample("--to xla-fsdp --shards 8")
 ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
 EXPERTS = "python $BENCH/sources/experts.py in $SIZE"
+DEEPSEEK = "python $BENCH/sources/deepseek.py"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
 TENSOR_PARALLEL = "python $BENCH/sources/tensor_parallel.py in $SIZE "
@@ -76,6 +77,23 @@ def megatron(name: str, form: str) -> list[Row]:
     return [
         Row(PARALLELISM, f"Megatron {name}, to {new}", TENSOR_PARALLEL + form, convert(options), CP, 1.5)
         for new, options in sizes.items()
+    ]
+
+
+def deepseek() -> list[Row]:
+    """It has 4 GiB whatever the size of the other rows, since its 46,000 tensors are as many as the real model's."""
+    source, options = f"{DEEPSEEK} in {4 * 2**30}", "--to megatron --ep 8"
+    imported = f"{source}; mv in hf; reshard convert hf in --no-sync {options}"
+    there = replace(convert(options), check="reshard verify out")
+    back = replace(convert("--to hf"), check="reshard verify hf out")
+    plan = Command(f"reshard plan hollow {options}")
+    limit = Command("sleep 10", is_slow=True)
+    return [
+        Row(PARALLELISM, "DeepSeek-V3's shape, hf to Megatron at ep 8", source, there, CP, 1.5),
+        Row(PARALLELISM, "DeepSeek-V3's shape, Megatron at ep 8 to hf", imported, back, CP, 1.5),
+        Row(
+            OTHERS, "Plan DeepSeek-V3 to Megatron at ep 8, beside 10 seconds", f"{DEEPSEEK} hollow real", plan, limit, 1
+        ),
     ]
 
 
@@ -155,6 +173,7 @@ ROWS = [
     *megatron("legacy", "legacy"),
     *megatron("dist-flat", "dp_reshardable"),
     *megatron("dist", "fully_reshardable"),
+    *deepseek(),
     Row(PARALLELISM, "Meta, tp 2 to tp 4", TENSOR_PARALLEL + "meta", convert("--tp 4"), CP, 1.5),
     Row(
         HARD,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/checksums.hpp"
+#include "base/endian.hpp"
 #include "codec/pickle.hpp"
 #include "codec/zip.hpp"
 #include "model/value_walk.hpp"
@@ -72,6 +74,22 @@ FileContent TorchWriter::write(const Value& root) const {
   FileContent content;
   write(root, content);
   return content;
+}
+
+std::string TorchWriter::bytes_of(const Value& root, const Catalog& catalog) const {
+  const FileContent content = write(root);
+  std::string bytes;
+  for (const Extent& extent : content.extents()) {
+    if (const auto* text = std::get_if<std::string>(&extent.content)) bytes += *text;
+    if (const auto* region = std::get_if<Region>(&extent.content))
+      bytes += catalog.bytes_of(region->tensor->pieces.front().record).value_or("");
+    if (const auto* checksum = std::get_if<Extent::Checksum>(&extent.content)) {
+      const Range sealed = content.seals().at(checksum->seal);
+      append(bytes, crc32_of(std::string_view(bytes).substr(sealed.begin, sealed.size())));
+    }
+    bytes.resize(extent.range.end);
+  }
+  return bytes;
 }
 
 bool loads_with_weights_only(const Value& tree) {

@@ -24,6 +24,8 @@ class TorchWriter {
   /// Describes the archive at the end of `out`, whose size must be a multiple of the largest element size.
   void write(const Value& root, FileContent& out) const;
   [[nodiscard]] FileContent write(const Value& root) const;
+  /// The archive itself. Each tensor must be all of a record that lies in memory.
+  [[nodiscard]] std::string bytes_of(const Value& root, const Catalog& catalog) const;
 
  private:
   struct Storage {

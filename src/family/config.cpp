@@ -37,6 +37,7 @@ Value rope_scaling_of(const Value& config) {
         .as_scaling();
   }
   Value scaling = Value::dict({{"rope_type", type}, {"factor", number("factor", 1)}});
+  if (type == "yarn") scaling.set("attention_factor", given.at("attention_factor"));
   if (type != "llama3") return scaling;
   for (const char* key : {"low_freq_factor", "high_freq_factor"}) scaling.set(key, given.at(key).as_number());
   scaling.set("original_max_position_embeddings", given.at("original_max_position_embeddings"));

@@ -62,13 +62,14 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
   if (!is_other_release) to_dialect(checkpoint, Dialect::hub, catalog, options);
   config = config_of(checkpoint, catalog);
   if (is_to_megatron) {
-    from_hub(checkpoint, family_with(Dialect::megatron, config), Dialect::megatron, config, "Megatron", catalog);
+    from_hub(checkpoint, family_with(Dialect::megatron, config), Dialect::megatron, config, "Megatron", catalog,
+             options.are_equal);
     if (vocabulary_rows(like) > vocabulary_rows(checkpoint))
       set_vocabulary_rows(checkpoint, vocabulary_rows(like), catalog);
   } else if (is_to_torchtitan) {
     if (!is_other_release)
-      from_hub(checkpoint, family_with(Dialect::torchtitan, config), Dialect::torchtitan, config, "torchtitan",
-               catalog);
+      from_hub(checkpoint, family_with(Dialect::torchtitan, config), Dialect::torchtitan, config, "torchtitan", catalog,
+               options.are_equal);
     to_release_of(checkpoint, like, config, catalog);
   }
   return true;

@@ -78,10 +78,11 @@ Value to_dialect(Checkpoint& checkpoint, Dialect wanted, Catalog& catalog, const
   const bool has_names = own == wanted || (wanted == Dialect::meta && has_tensor(checkpoint, meta_embedding) &&
                                            !has_tensor(checkpoint, "lm_head.weight"));
   if (!has_names) leave_dialect(checkpoint, own, catalog, {.are_equal = options.are_equal});
-  if (wanted == Dialect::megatron) return to_megatron(checkpoint, has_names, catalog);
-  if (wanted == Dialect::meta) return to_meta(checkpoint, has_names, catalog);
+  if (wanted == Dialect::megatron) return to_megatron(checkpoint, has_names, catalog, options.are_equal);
+  if (wanted == Dialect::meta) return to_meta(checkpoint, has_names, catalog, options.are_equal);
   const Value config = needed_config(checkpoint, catalog, name_of(wanted));
-  if (!has_names) from_hub(checkpoint, family_with(wanted, config), wanted, config, name_of(wanted), catalog);
+  if (!has_names)
+    from_hub(checkpoint, family_with(wanted, config), wanted, config, name_of(wanted), catalog, options.are_equal);
   return {};
 }
 

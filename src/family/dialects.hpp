@@ -9,8 +9,7 @@ struct DialectOptions {
   bool is_lenient = false;       ///< A model that transformers cannot run keeps its names, and is not refused.
   bool names_are_given = false;  ///< The user's rules have named the tensors for the hub.
   bool keeps_wrapper = false;    ///< The user has dealt with the prefix that a trainer's wrapper adds.
-  /// Reads and compares two tensors. Null if no data may be read.
-  std::function<bool(const Tensor&, const Tensor&)> are_equal;
+  AreEqual are_equal;
 };
 
 /// By telltale names and files. It is the hub if there are none.

@@ -3,11 +3,16 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "codec/json.hpp"
 #include "family/config.hpp"
 #include "transform/rules/sizes.hpp"
 
 namespace reshard::family {
 namespace {
+
+std::string in_full(const Value& value) {
+  return value.is_dict() || value.is_sequence() ? to_json(value, JsonStyle::compact) : describe(value);
+}
 
 Value value_for(const Value& entry, const Value& facts) {
   if (entry.is_text()) {
@@ -84,8 +89,8 @@ std::optional<std::string> disagreement(const Value& dialect, const Value& given
   for (const auto& entry : dialect.at("must_agree").entries()) {
     const Value& key = entry.first;
     if (ours.has(key) && !are_equal(theirs.get(key), ours.at(key)))
-      return fmt::format("{} is {}, but the job had {}", key.as_text(), describe(theirs.get(key)),
-                         describe(ours.at(key)));
+      return fmt::format("{} is {}, but the job had {}", key.as_text(), in_full(theirs.get(key)),
+                         in_full(ours.at(key)));
   }
   return std::nullopt;
 }

@@ -113,12 +113,12 @@ void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   }
 }
 
-Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog) {
+Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog, const AreEqual& are_equal) {
   if (checkpoint.main().tensors.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
   if (has_names && !checkpoint.facts.model_settings.empty()) return {};
   const Value config = needed_config(checkpoint, catalog, "megatron");
   const Family family = family_with(Dialect::megatron, config);
-  if (!has_names) from_hub(checkpoint, family, Dialect::megatron, config, "Megatron", catalog);
+  if (!has_names) from_hub(checkpoint, family, Dialect::megatron, config, "Megatron", catalog, are_equal);
   const Value facts = facts_for_args(config, checkpoint);
   Value args = settings_from(family, Dialect::megatron, facts, "Megatron's GPT");
   const Value rotary = rotary_args(facts.at("rope_scaling"), is_set(args.get("multi_latent_attention")));

@@ -15,7 +15,7 @@ inline constexpr const char* megatron_output = "output_layer.weight";
 /// Cuts the vocabulary's padding, and makes a config.json from the `args` if there is none.
 void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient);
 /// Returns the `args` that the config stands for, or None for a checkpoint that has Megatron's names and `args`.
-[[nodiscard]] Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog);
+[[nodiscard]] Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog, const AreEqual& are_equal);
 
 /// Those of the embedding, padding included.
 [[nodiscard]] int64_t vocabulary_rows(const Checkpoint& checkpoint);

@@ -1,3 +1,4 @@
+#include "codec/json.hpp"
 #include "family/config.hpp"
 #include "family/family.hpp"
 #include "family/megatron_facts.hpp"
@@ -64,7 +65,8 @@ Value rotary_args(const Value& scaling, bool is_latent) {
     return Value::dict({{"use_rope_scaling", true}, {"rope_scaling_factor", factor}});
   if (!is_latent && scaling.at("rope_type") == "linear")
     return Value::dict({{"rotary_seq_len_interpolation_factor", factor}});
-  throw input_error("its config has the rotary scaling {}, which Megatron's GPT lacks", describe(scaling));
+  throw input_error("its config has the rotary scaling {}, which Megatron's GPT lacks",
+                    to_json(scaling, JsonStyle::compact));
 }
 
 }  // namespace reshard::family

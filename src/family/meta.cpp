@@ -131,13 +131,13 @@ void from_meta(Checkpoint& checkpoint, Catalog& catalog) {
     to_hub(checkpoint, family, Dialect::meta, config, catalog);
 }
 
-Value to_meta(Checkpoint& checkpoint, bool has_names, Catalog& catalog) {
+Value to_meta(Checkpoint& checkpoint, bool has_names, Catalog& catalog, const AreEqual& are_equal) {
   if (has_names && checkpoint.side_file(meta_params_name) != nullptr) return {};
   drop_params(checkpoint);
   const Value config = needed_config(checkpoint, catalog, "meta");
   const Family family = family_with(Dialect::meta, config);
   Value params = params_for(family, config, checkpoint.notes);
-  if (!has_names) from_hub(checkpoint, family, Dialect::meta, config, "Meta's code", catalog);
+  if (!has_names) from_hub(checkpoint, family, Dialect::meta, config, "Meta's code", catalog, are_equal);
   return params;
 }
 

@@ -31,6 +31,6 @@ struct MetaParams {
 /// Makes a config.json from params.json if there is none.
 void from_meta(Checkpoint& checkpoint, Catalog& catalog);
 /// Returns the params that the config stands for, or None for a checkpoint that has Meta's names and params.json.
-[[nodiscard]] Value to_meta(Checkpoint& checkpoint, bool has_names, Catalog& catalog);
+[[nodiscard]] Value to_meta(Checkpoint& checkpoint, bool has_names, Catalog& catalog, const AreEqual& are_equal);
 
 }  // namespace reshard::family

@@ -1,11 +1,13 @@
 #include "family/translation.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
 #include "family/check.hpp"
 #include "family/config.hpp"
 #include "family/transformers/forms.hpp"
+#include "pytorch/replicas.hpp"
 #include "transform/naming.hpp"
 #include "transform/rules/sizes.hpp"
 #include "transform/rules/translation.hpp"
@@ -29,6 +31,7 @@ void renumber_further_layers(Checkpoint& checkpoint, const Value& dialect, const
   const int64_t count = find_size("num_nextn_predict_layers", config).value_or(0);
   if (patterns.empty() || count == 0) return;
   const int64_t layers = size_from("num_hidden_layers", config);
+  std::set<int64_t> found;
   change_names(checkpoint, [&](const std::string& name) {
     for (const auto& [from, to] : patterns) {
       std::optional<Captures> captures = from.match(name);
@@ -36,11 +39,18 @@ void renumber_further_layers(Checkpoint& checkpoint, const Value& dialect, const
       int64_t& layer = captures->numbers.at("layer");
       const int64_t apart = direction == Direction::forward ? layer : layer - layers;
       if (apart < 0 || apart >= count) return name;
+      found.insert(apart);
       layer = direction == Direction::forward ? checked_add(layers, apart) : apart;
       return to.fill(*captures);
     }
     return name;
   });
+  if (std::ssize(found) < count)
+    checkpoint.notes.remark("num_nextn_predict_layers is {} in {}, but the model has {} for multi-token prediction",
+                            count, config_name, counted(std::ssize(found), "layer"));
+  if (!found.empty() && direction == Direction::forward)
+    checkpoint.notes.remark(
+        "the layers for multi-token prediction get no copies of the embedding and the head, which they share");
 }
 
 void drop_shared_copies(Checkpoint& checkpoint, const Family& family, std::string_view framework) {
@@ -57,7 +67,34 @@ void drop_shared_copies(Checkpoint& checkpoint, const Family& family, std::strin
                              framework);
 }
 
-void complete_for_training(Checkpoint& checkpoint, const Family& family, const Value& config) {
+/// DCP stores a tied weight under both names, and its optimizer state under either or both.
+void tie_stored_head(Checkpoint& checkpoint, const std::string& embedding, const std::string& head_name,
+                     const Catalog& catalog, const AreEqual& are_equal) {
+  std::vector<Tensor>& model = checkpoint.main().tensors;
+  Tensor& first = *std::ranges::find(model, embedding, &Tensor::name);
+  Tensor& head = *std::ranges::find(model, head_name, &Tensor::name);
+  if (head.tied_to == embedding) return;
+  std::optional<bool> is_same = first.shape == head.shape ? have_equal_content(first, head, catalog) : false;
+  if (!is_same && are_equal) is_same = first.dtype == head.dtype && are_equal(first, head);
+  if (is_same == false)
+    throw input_error(
+        "contradicts {}: tie_word_embeddings is true, but '{}' differs from '{}'; give a config in which it is false "
+        "with --config",
+        config_name, head_name, embedding);
+  first.tied_to.clear();
+  head = first;
+  head.tied_to = std::exchange(head.name, head_name);
+  Checkpoint optimizer;
+  std::swap(optimizer.main().optimizers, checkpoint.main().optimizers);
+  const bool has_own_state = std::ranges::count(all_names(optimizer), embedding) != 0;
+  change_names(optimizer, [&](const std::string& name) {
+    return name != head_name ? std::optional(name) : has_own_state ? std::nullopt : std::optional(embedding);
+  });
+  std::swap(optimizer.main().optimizers, checkpoint.main().optimizers);
+}
+
+void complete_for_training(Checkpoint& checkpoint, const Family& family, const Value& config, const Catalog& catalog,
+                           const AreEqual& are_equal) {
   std::vector<Tensor>& model = checkpoint.main().tensors;
   const std::string embedding = family.data.at("prefix").as_text() + family.data.at("embedding").as_text();
   const std::string& head_name = family.data.at("head").as_text();
@@ -65,9 +102,12 @@ void complete_for_training(Checkpoint& checkpoint, const Family& family, const V
     throw input_error("expected a model for causal language modelling, with '{}'", embedding);
   Tensor head = *std::ranges::find(model, embedding, &Tensor::name);
   if (!checkpoint.training_dtype && is_castable(head.dtype)) checkpoint.training_dtype = head.dtype;
-  if (has_tensor(checkpoint, head_name)) return;
-  if (family.completed(config).get("tie_word_embeddings") != true)
-    throw input_error("lacks '{}', which its config does not tie to the embedding", head_name);
+  const bool is_tied = family.completed(config).get("tie_word_embeddings") == true;
+  if (has_tensor(checkpoint, head_name)) {
+    if (is_tied) tie_stored_head(checkpoint, embedding, head_name, catalog, are_equal);
+    return;
+  }
+  if (!is_tied) throw input_error("lacks '{}', which its config does not tie to the embedding", head_name);
   head.tied_to = std::exchange(head.name, head_name);
   model.push_back(std::move(head));
 }
@@ -81,17 +121,18 @@ void to_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const
 }
 
 void from_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config,
-              std::string_view framework, Catalog& catalog) {
+              std::string_view framework, Catalog& catalog, const AreEqual& are_equal) {
   std::vector<Tensor>& model = checkpoint.main().tensors;
-  std::erase_if(model,
-                [&](const Tensor& tensor) { return matches_glob(family.data.at("ignored").as_text(), tensor.name); });
+  std::erase_if(model, [&](const Tensor& tensor) {
+    return !tensor.name.ends_with(".weight") && matches_glob(family.data.at("ignored").as_text(), tensor.name);
+  });
   const std::optional<Fit> fit = known_fit(config, model);
   if (fit && is_quantised(config, *fit, model))
     throw input_error("is quantised, and {} has no place for its scales; dequantise it first", framework);
   if (const Misfit misfit = misfit_of(config, model, fit, {}, checkpoint.notes); !misfit.faults.empty())
     throw input_error("contradicts {}: {}; {}", config_name, join(misfit.faults, "; "), misfit.remedy);
   if (fit) change_form(checkpoint, *fit->architecture, fit->reading, saved_form(*fit->architecture), catalog);
-  complete_for_training(checkpoint, family, config);
+  complete_for_training(checkpoint, family, config, catalog, are_equal);
   drop_shared_copies(checkpoint, family, framework);
   translate(checkpoint, family.rules(dialect, config), Direction::backward, catalog);
   renumber_further_layers(checkpoint, family.in(dialect), family.completed(config), Direction::backward);

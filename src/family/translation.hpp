@@ -10,7 +10,7 @@ void to_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const
 /// The reverse, for `framework`. It first settles the training dtype and the tie, and throws if the tensors contradict
 /// the config.
 void from_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config,
-              std::string_view framework, Catalog& catalog);
+              std::string_view framework, Catalog& catalog, const AreEqual& are_equal);
 
 /// Throws, and names those that would do, if the config's family has no such dialect.
 [[nodiscard]] Family family_with(Dialect dialect, const Value& config);

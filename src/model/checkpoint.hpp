@@ -123,6 +123,9 @@ struct Checkpoint {
   void for_each_tensor(const std::function<void(const Tensor&)>& visitor) const;
 };
 
+/// Reads and compares two tensors of one shape and dtype. Null where no data may be read.
+using AreEqual = std::function<bool(const Tensor&, const Tensor&)>;
+
 /// Gives a fate to the records of tensors that a reader does not hand on.
 void set_aside(const Tensor& tensor, Fate fate, Catalog& catalog);
 void set_aside(const Value& tree, const std::vector<Tensor>& tensors, Fate fate, Catalog& catalog);

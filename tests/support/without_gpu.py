@@ -9,6 +9,8 @@ class _OnCpu(TorchFunctionMode):
         options = dict(options or {})
         if function is torch.Tensor.cuda:
             return arguments[0]
+        if function is torch.device and arguments == ("cuda:cpu",):
+            return function("cpu")
         if function is torch.Tensor.type and len(arguments) == 1 and not options:
             return function(*arguments).replace("torch.", "torch.cuda.")
         if str(options.get("device")).startswith("cuda"):

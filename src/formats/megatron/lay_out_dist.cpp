@@ -83,6 +83,7 @@ class Writer {
   }
 
   void add_object(const Stacked& stacked, int file, const Value& value) {
+    if (value.is_none()) return items_->add_object(stacked.object_key(), file);
     items_->add_object(stacked.object_key(), file, [job = job_, value](TorchWriter& archive) {
       return write_attached(job->checkpoint, Value::list({value}),
                             [&](const Tensor& tensor) { return archive.add(tensor); });

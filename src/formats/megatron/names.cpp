@@ -120,7 +120,7 @@ Scheme::Scheme(const Args& args, const std::vector<const Tensor*>& model, const 
     : rules_(family::rules_for(config_for_rules(args, model), {own_rules})),
       has_fused_norms_(args.has_fused_norms()),
       is_latent_(rules_.config().at("latent").as_bool()),
-      is_grouped_(args.is_set("moe_grouped_gemm")) {
+      is_grouped_(args.has_grouped_experts()) {
   own_count_ = rules_.all().size();
   family::add_rules(rules_, {format_name});
   // The layers inside those of multi-token prediction are cut as the decoder's are.

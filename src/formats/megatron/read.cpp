@@ -73,7 +73,8 @@ Saved read_any_layout(Source& source, const std::string& folder, const ReadOptio
   if (source.find(join_path(folder, ".metadata")) != nullptr)
     saved = read_fsdp(source, folder, args_beside(source, folder), options);
   if (saved) return std::move(*saved);
-  throw file_error(source.find(std::string(tracker_name))->path,
+  const SourceFile* tracker = source.find(std::string(tracker_name));
+  throw file_error((tracker != nullptr ? tracker : source.find(std::string(latest_state_name)))->path,
                    "names '{}', which has neither mp_rank folders nor {}; name the folder of a whole iteration", folder,
                    backend_name);
 }
@@ -84,12 +85,12 @@ bool detect(Source& source, const ReadOptions& /*options*/) {
   if (!source.is_folder()) return false;
   return source.find(std::string(tracker_name)) != nullptr || has_rank_folders(source, "") ||
          backend_file(source, "") != nullptr || is_of_nemo(source) ||
+         source.find(std::string(latest_state_name)) != nullptr ||
          (source.find(std::string(common_name)) != nullptr && dcp::is_in(source, ""));
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
-  const std::string folder = tracked_folder(source);
-  check_latest_state(source, folder);
+  const std::string folder = latest_folder(source, tracked_folder(source));
   source.take_manifest_from(folder);
   Checkpoint checkpoint = read_any_layout(source, folder, options).finish(source, options);
   take_run_files(checkpoint, source, folder);

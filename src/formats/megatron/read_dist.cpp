@@ -60,7 +60,8 @@ class DistReader {
       } else if (value.is_tensor()) {
         add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.main().tensors);
       } else if (const auto object = Stacked::of_object(text); !object || !take_object(*object, value.item(0))) {
-        unknown.set(object ? object->key : text, {});
+        if (!object || object->key != "rerun_state_machine_state" || common_.root.get("rerun_state_machine").empty())
+          unknown.set(object ? object->key : text, {});
         set_aside(value, items_.tensors, Fate::dropped, catalog_);
       }
     }
@@ -158,7 +159,8 @@ class DistReader {
   void take_flat(size_t optimizers, bool has_buckets, const ReadOptions& options) {
     Checkpoint& checkpoint = saved_.checkpoint;
     if (saved_.args.all.empty())
-      return saved_.leave_out_optimizer("it is flat, and there are no args that tell how the model was split");
+      return saved_.leave_out_optimizer(
+          "it is flat, and there are no args and no run_config.yaml that tell how the model was split");
     const std::vector<Chain> chains = chains_of(Grid(saved_.args));
     if (optimizers != chains.size())
       throw input_error("expected {}, found {}; --only model reads the weights",

@@ -141,7 +141,9 @@ class LegacyReader {
     const char* local_norm =
         saved_.args.is_set("multi_latent_attention") ? "self_attention.kv_layernorm.weight" : "input_layernorm.weight";
     if (name.rest == local_norm) saved_.args.all.set("transformer_impl", "local");
-    if (name.expert) saved_.args.all.set("moe_grouped_gemm", !contains(key, ".local_experts."));
+    if (const bool is_grouped = !contains(key, ".local_experts.");
+        name.expert && is_grouped != saved_.args.has_grouped_experts())
+      saved_.args.all.set("moe_grouped_gemm", is_grouped);
     if (!name.expert && name.rest.starts_with("mlp.experts.") && !is_extra_state(key))
       throw input_error("packs its experts into '{}', which is read from torch_dist only", key);
   }

@@ -124,6 +124,7 @@ std::string config_for_new_job(std::string_view yaml, const Args& args) {
     change("tokenizer", "padded_vocab_size", args.get("padded_vocab_size"));
   change("checkpoint", "save_optim", !args.is_set("no_save_optim"));
   if (args.is_set("no_save_rng")) change("checkpoint", "save_rng", false);
+  if (args.all.has("use_megatron_fsdp")) change("ddp", "use_megatron_fsdp", args.get("use_megatron_fsdp"));
   change("checkpoint", "ckpt_format", args.get("ckpt_format"));
   change("checkpoint", "dist_ckpt_optim_fully_reshardable", args.is_set("dist_ckpt_optim_fully_reshardable"));
   return edit_yaml(yaml, changes);

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <deque>
 
-#include "base/checksums.hpp"
-#include "base/endian.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/run_config.hpp"
@@ -56,19 +54,7 @@ std::string file_of_counts(const Value& counts, Catalog& catalog) {
                                                        DType::boolean, {})));
     root.set(key, archive.add(tensors.back()));
   }
-  const FileContent content = archive.write(root);
-  std::string bytes;
-  for (const Extent& extent : content.extents()) {
-    if (const auto* text = std::get_if<std::string>(&extent.content)) bytes += *text;
-    if (const auto* region = std::get_if<Region>(&extent.content))
-      bytes += catalog.bytes_of(region->tensor->pieces.front().record).value_or("");
-    if (const auto* checksum = std::get_if<Extent::Checksum>(&extent.content)) {
-      const Range sealed = content.seals().at(checksum->seal);
-      append(bytes, crc32_of(std::string_view(bytes).substr(sealed.begin, sealed.size())));
-    }
-    bytes.resize(extent.range.end);
-  }
-  return bytes;
+  return archive.bytes_of(root, catalog);
 }
 
 std::string train_state_of(const Job& job, Catalog& catalog) {
@@ -88,13 +74,14 @@ std::string train_state_of(const Job& job, Catalog& catalog) {
 
 }  // namespace
 
-void check_latest_state(Source& source, const std::string& tracked_folder) {
+std::string latest_folder(Source& source, const std::string& tracked_folder) {
   const SourceFile* file = source.find(std::string(latest_state_name));
-  if (file == nullptr || tracked_folder.empty() || tracked_folder == "release") return;
-  const std::string named = fmt::format("iter_{:07}", counts_in(source, *file).at("step").as_integer());
-  if (named != tracked_folder)
+  if (file == nullptr || tracked_folder == "release") return tracked_folder;
+  std::string named = fmt::format("iter_{:07}", counts_in(source, *file).at("step").as_integer());
+  if (named != tracked_folder && !tracked_folder.empty())
     throw file_error(file->path, "names '{}', but {} names '{}'; name the folder of the iteration that you want", named,
                      tracker_name, tracked_folder);
+  return named;
 }
 
 void take_run_files(Checkpoint& checkpoint, Source& source, const std::string& folder) {
@@ -103,7 +90,9 @@ void take_run_files(Checkpoint& checkpoint, Source& source, const std::string& f
     blame(file->path, [&] { std::ignore = args_of_config(text); });
     checkpoint.native.set("run_config", Value::bytes(text));
   }
-  if (const SourceFile* file = source.find(join_path(folder, train_state_name))) {
+  const SourceFile* own = source.find(join_path(folder, train_state_name));
+  if (const SourceFile* file =
+          own != nullptr || !folder.starts_with("iter_") ? own : source.find(std::string(latest_state_name))) {
     const Value counts = counts_in(source, *file);
     const Value iteration = checkpoint.state.get("iteration");
     if (iteration.is_integer() && iteration != counts.at("step"))

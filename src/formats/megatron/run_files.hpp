@@ -13,8 +13,8 @@ namespace reshard::megatron {
 inline constexpr std::string_view run_config_name = "run_config.yaml";
 inline constexpr std::string_view latest_state_name = "latest_train_state.pt";
 
-/// Throws if `latest_train_state.pt` names another folder than the tracker does.
-void check_latest_state(Source& source, const std::string& tracked_folder);
+/// The folder that `latest_train_state.pt` names, or else `tracked_folder`. Throws if there are both, and they differ.
+[[nodiscard]] std::string latest_folder(Source& source, const std::string& tracked_folder);
 
 /// Keeps the first two in `native`, and the tokenizer's as side files without their folder.
 void take_run_files(Checkpoint& checkpoint, Source& source, const std::string& folder);

@@ -11,9 +11,6 @@ namespace reshard {
 /// Whether the families tie weights of these names. Some formats store a tied weight twice, and say nothing of it.
 using MayBeTied = bool (*)(const std::string&, const std::string&);
 
-/// Reads and compares two tensors of one shape and dtype.
-using AreEqual = std::function<bool(const Tensor&, const Tensor&)>;
-
 struct LikeOptions {
   std::vector<std::string> resets;
   MayBeTied may_be_tied;

@@ -7,9 +7,9 @@ SHARED = f"{EXPERTS} --moe-shared-expert-intermediate-size 12"
 SIGMOID = f"""{SHARED} --moe-layer-freq [0,1] --moe-router-score-function sigmoid --moe-router-enable-expert-bias
     --moe-router-topk-scaling-factor 2.5 --moe-router-dtype fp32"""
 LATENT = """--swiglu --disable-bias-linear --multi-latent-attention --qk-layernorm --kv-lora-rank 6 --qk-head-dim 2
-    --qk-pos-emb-head-dim 8 --v-head-dim 4 --norm-epsilon 1e-6"""
+    --q-lora-rank 4 --qk-pos-emb-head-dim 8 --v-head-dim 4 --norm-epsilon 1e-6"""
 YARN = "--rotary-scaling-factor 4 --original-max-position-embeddings 64 --mscale 1.0 --mscale-all-dim 0.7"
-DEEPSEEK_V3 = f"{LATENT} {SIGMOID} --q-lora-rank 4 --mtp-num-layers 1"
+DEEPSEEK_V3 = f"{LATENT} {SIGMOID} --mtp-num-layers 1"
 GPT_OSS = f"""{EXPERTS} --group-query-attention --num-query-groups 2 --quick-geglu --glu-linear-offset 1
     --activation-func-clamp-value 7 --softmax-type learnable --window-size 2,0 --window-attn-skip-freq 2
     --no-bias-gelu-fusion --moe-ffn-hidden-size 8"""
@@ -28,5 +28,6 @@ FAMILIES = {
     "deepseek_v3 yarn groups": f"{DEEPSEEK_V3} {YARN} --moe-router-num-groups 2 --moe-router-group-topk 1",
     "glm4_moe": f"{LLAMA} {SIGMOID} --add-qkv-bias --qk-layernorm --rotary-percent 0.5 --mtp-num-layers 1",
     "gpt_oss": GPT_OSS,
-    "gpt_oss yarn": f"{GPT_OSS} --position-embedding-type yarn --rotary-scaling-factor 32 --no-yarn-correction-range-round-to-int",
+    "gpt_oss yarn": f"""{GPT_OSS} --position-embedding-type yarn --rotary-scaling-factor 32
+        --no-yarn-correction-range-round-to-int""",
 }

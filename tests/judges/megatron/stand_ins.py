@@ -9,9 +9,11 @@ from megatron.core import optimizer, tensor_parallel
 from megatron.core.models import backends
 from megatron.core.models.common.embeddings import RotaryEmbedding
 from megatron.core.optimizer import distrib_optimizer
+from megatron.core.transformer import multi_latent_attention, multi_token_prediction
 from megatron.core.transformer.dot_product_attention import DotProductAttention
 from megatron.core.transformer.moe import moe_utils
 from megatron.training import arguments
+from torch.distributed.device_mesh import DeviceMesh
 
 
 class FusedAdam(torch.optim.Optimizer):
@@ -26,7 +28,7 @@ class FusedAdam(torch.optim.Optimizer):
         for group in filter(lambda group: group["params"], self.param_groups):
             step = group["step"] = group.get("step", 0) + 1
             first, second = group["betas"]
-            for parameter in group["params"]:
+            for parameter in filter(lambda parameter: parameter.grad is not None, group["params"]):
                 state, gradient = self.state[parameter], parameter.grad
                 mean = state.setdefault("exp_avg", torch.zeros_like(gradient))
                 square = state.setdefault("exp_avg_sq", torch.zeros_like(gradient))
@@ -54,13 +56,19 @@ def install():
     without_gpu.pretend()
     torch.cuda.get_rng_state, torch.cuda.set_rng_state = rng_state, mock.Mock()
     torch.cuda.Stream = torch.cuda.Event = torch.cuda.current_stream = mock.MagicMock()
+    torch.cuda.empty_cache = torch.cuda.default_stream = mock.MagicMock()
     torch.cuda.stream = contextlib.nullcontext
+    mesh_of_group = DeviceMesh.from_group
+    DeviceMesh.from_group = lambda group, device_type, *words, **options: mesh_of_group(group, "cpu", *words, **options)
     arguments.get_device_arch_version = lambda: 10
     # Its cache is keyed by CUDA device.
     RotaryEmbedding._get_cached_emb = lambda self, length, offset, *_: self._get_emb_and_scale(length, offset)
 
     backends.LocalSpecProvider.core_attention = lambda _: Attention
     moe_utils.te_general_gemm = None
+    # These two ask whether something is of a class of Transformer Engine's.
+    multi_token_prediction.is_inference_column_parallel_linear = lambda _: False
+    multi_latent_attention.QuantizedTensor = ()
 
     tracker = tensor_parallel.get_cuda_rng_tracker()
     tracker.fork = contextlib.nullcontext  # Nothing is drawn.

@@ -8,11 +8,13 @@ import torch.distributed as dist
 from families import DEEPSEEK_V3, FAMILIES, GPT_OSS
 from jobs import run_job
 from program import convert
+from safetensors.torch import load_file
 from training import FLAT, LEGACY, LLAMA, RESHARDABLE, TOKENS, Run, trained
 from transformers import AutoModelForCausalLM
 from trees import assert_same
 
 FORMS = {"legacy": LEGACY, "dist": RESHARDABLE, "dist-flat": FLAT}
+FSDP = "--use-megatron-fsdp", "--ckpt-format", "fsdp_dtensor", "--megatron-fsdp-main-grads-dtype", "fp32"
 STANDALONE_MTP = f"{DEEPSEEK_V3} --pipeline-model-parallel-layout Et|tm|L"
 MOVES = {
     "llama from dist": (LLAMA, "dist", {"tp": 2}, "dist", {"pp": 2}),
@@ -38,7 +40,7 @@ def check_move(model, old_form, old_grid, form, grid, folder, old_model=None):
         return folder / f"truth{dist.get_rank()}.pt"
 
     def resume():
-        run = Run("--bf16", *FORMS[form], "--load", out, model=model, **grid)
+        run = Run("--bf16", *FORMS[form], "--load", out, "--no-load-rng", model=model, **grid)
         assert_same(run.train(1).snapshot(), torch.load(own_file()))
 
     run_job(size_of(grid), lambda: torch.save(trained("--bf16", model=model, **grid).train(1).snapshot(), own_file()))
@@ -52,6 +54,31 @@ def check_move(model, old_form, old_grid, form, grid, folder, old_model=None):
 @pytest.mark.parametrize("move", MOVES)
 def test_the_next_step_on_another_grid_is_the_same_bit_for_bit(move, tmp_path):
     check_move(*MOVES[move], tmp_path)
+
+
+@pytest.mark.parametrize("model", [LLAMA, FAMILIES["qwen3_moe"]], ids=["dense", "experts"])
+def test_a_job_with_megatron_fsdp_goes_on_from_one_without_and_back(model, tmp_path):
+    def resume(folder, *words):
+        run = Run(
+            "--bf16",
+            *words,
+            "--load",
+            tmp_path / folder,
+            "--no-load-rng",
+            "--save",
+            tmp_path / f"{folder}-saved",
+            model=model,
+        )
+        run.save()
+
+    run_job(2, lambda: trained("--bf16", *FLAT, "--save", tmp_path / "in", model=model, tp=2).save())
+    convert(tmp_path / "in", tmp_path / "fsdp", "--layout", "fsdp", "--tp", 1)
+    run_job(2, resume, "fsdp", *FSDP)
+    convert(tmp_path / "fsdp-saved", tmp_path / "back", "--layout", "dist")
+    run_job(1, resume, "back", *FLAT)
+    first, last = (convert(tmp_path / name, tmp_path / f"{name}.whole") for name in ("in", "back-saved"))
+    for name in "model.safetensors", "optimizer.safetensors":
+        assert_same(load_file(last / name), load_file(first / name))
 
 
 def test_multi_token_prediction_may_lie_before_the_last_stage(tmp_path):

@@ -1,13 +1,15 @@
 """A small Llama under torchtitan's Trainer, on CPU, with its own data loader, optimizer and checkpointer."""
 
-from stand_ins import dense_attention  # isort: skip
+from stand_ins import dense_attention, experts_in_float32  # isort: skip
 
+import contextlib
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.distributed.fsdp import FSDPModule
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 from torchtitan.components.checkpointer import CheckpointManager
 from torchtitan.components.data import ConcatThenSplitPackingConfig, GrainDataLoader, SingleDatasetConfig
 from torchtitan.components.data.text_datasets import TextProcessor
@@ -73,8 +75,9 @@ def model_config(parallelism):
 class Run:
     """It loads the newest step in `folder`, if there is one."""
 
-    def __init__(self, folder, seed=0, model=None, **checkpointing):
+    def __init__(self, folder, seed=0, model=None, like_megatron=False, **checkpointing):
         parallelism = ParallelismConfig()
+        adam = {"weight_decay": 0.0} if like_megatron else {}
         texts = SingleDatasetConfig(source=Texts(), processor=TextProcessor.Config())
         self.trainer = Trainer.Config(
             model=model or model_config(parallelism),
@@ -82,20 +85,22 @@ class Run:
             tokenizer=Numbers.Config(),
             hf_assets_path=None,
             dataloader=GrainDataLoader.Config(dataset=ConcatThenSplitPackingConfig(dataset=texts)),
-            loss=CrossEntropyLoss.Config(global_vocab_size=VOCABULARY),
+            loss=CrossEntropyLoss.Config(global_vocab_size=model.vocab_size if model else VOCABULARY),
             optim=Optim.Config(
-                optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr=0.01)]),
-                lr_scheduler=LRSchedulersContainer.Config(warmup_steps=4),
+                optimizer=OptimizersContainer.Config(optimizers=[AdamW.Config(pattern=".*", lr=0.01, **adam)]),
+                lr_scheduler=LRSchedulersContainer.Config(warmup_steps=0 if like_megatron else 4),
             ),
             training=TrainingConfig(
                 num_tokens_per_microbatch_per_dp_rank=2 * CONTEXT,
                 max_context_length=CONTEXT,
-                steps=20,
+                steps=100 if like_megatron else 20,
                 mixed_precision_param="float32",
                 disable_cuda_graphs=True,
             ),
             dump_folder=str(folder.parent),
-            checkpointer=CheckpointManager.Config(folder=folder.name, interval=STEPS, keep_latest_k=0, **checkpointing),
+            checkpointer=CheckpointManager.Config(
+                folder=folder.name, interval=1 if model else STEPS, keep_latest_k=0, **checkpointing
+            ),
             debug=DebugConfig(seed=seed),
         ).build()
         self.engine = self.trainer.engine
@@ -112,6 +117,45 @@ class Run:
             self.trainer.train_step(self.batches)
             losses.append(self.engine.loss.item())
         return losses
+
+    @torch.no_grad()
+    def fill(self, seed):
+        """With weights that are large enough for any mistake to show."""
+        model = self.engine.model_parts[0]
+        biases = [(name, bias) for name, bias in model.named_buffers() if "expert_bias" in name]
+        for name, value in [*model.named_parameters(), *biases]:
+            generator = torch.Generator().manual_seed(zlib.crc32(name.encode()) + seed)
+            new = torch.randn(value.shape, generator=generator) * 0.3 + ("norm" in name)
+            is_cut = isinstance(value, DTensor)
+            value.copy_(distribute_tensor(new, value.device_mesh, value.placements) if is_cut else new)
+        return self
+
+    def step_by_weights(self, steps):
+        """Each gradient follows from its own weight, as in the judge megatron, and a step counts as its 12 samples."""
+        states = self.engine.checkpointer.states
+        for _ in range(steps):
+            self.engine.num_completed_steps += 1
+            self.engine.ntokens_seen += 12 * CONTEXT // torch.distributed.get_world_size()
+            for parameter in self.engine.model_parts[0].parameters():
+                parameter.grad = (parameter.detach() * (36 + self.engine.num_completed_steps)).frac()
+            for optimizer in states["optimizer"].optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+            states["lr_scheduler"].step()
+        return self
+
+    def forward(self):
+        """The tokens of the next batch's first text, and their logits. The job cannot go on afterwards."""
+        found = []
+
+        def stop(_, inputs, output):
+            found.extend([inputs[0].flatten()[:8], output.detach().flatten(0, -2)[:8]])
+            raise InterruptedError
+
+        self.engine.model_parts[0].register_forward_hook(stop)
+        with experts_in_float32(), contextlib.suppress(InterruptedError):
+            self.trainer.train_step(self.batches)
+        return found
 
     def snapshot(self):
         """A copy of all that torchtitan saves, but for the data loader. It is collective."""
