@@ -28,8 +28,10 @@ class FusedAdam(torch.optim.Optimizer):
         for group in filter(lambda group: group["params"], self.param_groups):
             step = group["step"] = group.get("step", 0) + 1
             first, second = group["betas"]
-            for parameter in filter(lambda parameter: parameter.grad is not None, group["params"]):
-                state, gradient = self.state[parameter], parameter.grad
+            for parameter in group["params"]:
+                # Megatron-FSDP gives no gradient to a rank's empty shard, and still expects its state.
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                state = self.state[parameter]
                 mean = state.setdefault("exp_avg", torch.zeros_like(gradient))
                 square = state.setdefault("exp_avg_sq", torch.zeros_like(gradient))
                 mean.mul_(first).add_(gradient * (1 - first))
