@@ -7,7 +7,6 @@
 #include "family/key_map.hpp"
 #include "family/megatron_facts.hpp"
 #include "family/translation.hpp"
-#include "transform/naming.hpp"
 #include "transform/rules/sizes.hpp"
 
 namespace reshard::family {
@@ -37,6 +36,17 @@ void note_differences(const Family& family, const Value& args, Notes& notes) {
   if (is_set(args.get("use_rope_scaling")) && factor.is_number() && factor.as_number() != 8)
     notes.remark("the rotary scaling has the factor {}, but pretrain_gpt.py computes with 8 up to megatron-core 0.19",
                  describe(factor));
+}
+
+/// It holds the scales of FP8, or nothing.
+void drop_extra_state(Part& model) {
+  constexpr std::string_view mark = "_extra_state";
+  std::erase_if(model.tensors, [&](const Tensor& tensor) { return contains(tensor.name, mark); });
+  Value others = Value::dict();
+  for (const auto& [key, value] : model.extras.entries()) {
+    if (!key.is_text() || !contains(key.as_text(), mark)) others.set(key, value);
+  }
+  model.extras = others;
 }
 
 Family family_of_job(const Checkpoint& checkpoint, const Value& config) {
@@ -98,9 +108,7 @@ void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   if (checkpoint.side_file(config_name) == nullptr) set_config(checkpoint, config, catalog);
   const int64_t rows = vocabulary_rows(checkpoint);
   set_vocabulary_rows(checkpoint, std::min(find_size("vocab_size", config).value_or(rows), rows), catalog);
-  change_names(checkpoint, [](const std::string& name) {
-    return contains(name, "_extra_state") ? std::nullopt : std::optional(name);
-  });
+  drop_extra_state(checkpoint.main());
   const Family of_config = Family::of(config);
   to_hub(checkpoint, of_config.has(Dialect::megatron) ? of_config : of_job, Dialect::megatron, config, catalog);
   for (const Tensor& tensor : checkpoint.main().tensors) {

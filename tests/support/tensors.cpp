@@ -23,10 +23,30 @@ void SmallModel::add_optimizer() {
   }
 }
 
+namespace {
+
+/// A record that is made is asked for in odd lengths, as the engine may cut it anywhere.
+std::string bytes_in(RecordId id, const Catalog& catalog) {
+  const Record& record = catalog.records[id];
+  if (!is_made(record.file)) return std::string(catalog.bytes_of(id).value_or(""));
+  const auto read = [&](RecordId input, int64_t offset, std::span<char> into) {
+    bytes_in(input, catalog).copy(into.data(), into.size(), offset);
+  };
+  std::string bytes(record.length, '\0');
+  constexpr int64_t length = 13;
+  for (int64_t at = 0; at < record.length; at += length)
+    catalog.maker_of(record.file)
+        .start()
+        ->make(record.base + at, std::span(bytes).subspan(at, std::min(length, record.length - at)), read);
+  return bytes;
+}
+
+}  // namespace
+
 Numbers SmallModel::numbers_of(const Tensor& tensor) const {
   Numbers numbers(tensor.count(), NAN);
   for (const Piece& piece : tensor.pieces) {
-    const std::string_view bytes = catalog.bytes_of(piece.record).value_or("");
+    const std::string bytes = bytes_in(piece.record, catalog);
     for (int64_t element = 0; element < piece.box().count(); ++element) {
       int64_t from = piece.offset_bytes;
       int64_t to = 0;

@@ -28,6 +28,8 @@ TEST(Steps, put_each_element_where_torch_would) {
   EXPECT_THAT(after_step({2, 3}, R"({"permute": {"axes": [1, 0]}})"), ElementsAre(1, 4, 2, 5, 3, 6));
   EXPECT_THAT(after_step({2, 1, 2}, R"({"permute": {"axes": [2, 0, 1]}})"), ElementsAre(1, 3, 2, 4));
   EXPECT_THAT(after_step({8}, R"({"rotary": {"heads": 2}})"), ElementsAre(1, 3, 2, 4, 5, 7, 6, 8));
+  EXPECT_THAT(after_step({4, 2}, R"({"interleave": {}})"), ElementsAre(1, 2, 5, 6, 3, 4, 7, 8));
+  EXPECT_THAT(after_step({2, 4}, R"({"interleave": {"axis": 1}})"), ElementsAre(1, 3, 2, 4, 5, 7, 6, 8));
   EXPECT_THAT(after_step({2, 1}, R"({"pad": {"axis": 1, "from": 1, "to": 2}})"), ElementsAre(1, 0, 2, 0));
   EXPECT_THAT(after_step({6}, R"({"split": {"parts": [2, 1], "groups": 2}})", R"(["b", "c"])"), ElementsAre(3, 6));
   EXPECT_THAT(after_step({2, 3}, R"({"unstack": {"axis": 1, "hole": "n"}})", R"("b.{n}")"), ElementsAre(3, 6));
@@ -36,8 +38,9 @@ TEST(Steps, put_each_element_where_torch_would) {
 }
 
 TEST(Steps, refuse_a_tensor_that_they_do_not_fit) {
-  for (const char* step : {R"({"permute": {"axes": [0, 2, 1]}})", R"({"rotary": {"heads": 2}})",
-                           R"({"pad": {"from": 2, "to": 4}})", R"({"reshape": {"from": [2, 3], "to": [6]}})"})
+  for (const char* step :
+       {R"({"permute": {"axes": [0, 2, 1]}})", R"({"rotary": {"heads": 2}})", R"({"interleave": {}})",
+        R"({"pad": {"from": 2, "to": 4}})", R"({"reshape": {"from": [2, 3], "to": [6]}})"})
     EXPECT_THROW(after_step({3, 2}, step), Error) << step;
   EXPECT_THROW(after_step({3, 2}, R"({"split": {}})", R"(["b", "c"])"), Error);
 }
@@ -140,6 +143,13 @@ TEST(Inverse, of_rotary) {
   check_property([] {
     const int64_t heads = pick(1, 4);
     require_inverse_of({2 * heads * pick(1, 4), pick(1, 3)}, fmt::format(R"({{"rotary": {{"heads": {}}}}})", heads));
+  });
+}
+
+TEST(Inverse, of_interleave) {
+  check_property([] {
+    require_inverse_of({2 * pick(1, 3), 2 * pick(1, 3), pick(1, 3)},
+                       fmt::format(R"({{"interleave": {{"axis": {}}}}})", pick(0, 1)));
   });
 }
 

@@ -58,6 +58,10 @@ std::optional<size_t> Pattern::match_at(const Run& run, std::string_view name, s
 
 std::optional<Captures> Pattern::match(std::string_view name) const {
   // Most names fail here, before anything is allocated.
+  const auto is_text = [](const Run& run, size_t at) { return !run.empty() && !run[at].is_hole; };
+  if ((is_text(runs_.front(), 0) && !name.starts_with(runs_.front().front().text)) ||
+      (is_text(runs_.back(), runs_.back().size() - 1) && !name.ends_with(runs_.back().back().text)))
+    return std::nullopt;
   for (const Run& run : runs_ | std::views::reverse) {
     for (const Token& token : run | std::views::reverse) {
       if (!token.is_hole && !contains(name, token.text)) return std::nullopt;

@@ -1,6 +1,7 @@
 #include "formats/shared/dcp/chunk_files.hpp"
 
 #include <map>
+#include <mutex>
 
 #include "base/text.hpp"
 #include "formats/shared/dcp/folders.hpp"
@@ -52,6 +53,26 @@ FileContent metadata_file(const ChunkedItems& items, int shards) {
   return file;
 }
 
+/// It is asked for more than once, and slow to make, so it is kept unless it is large.
+class MetadataFile {
+ public:
+  MetadataFile(std::shared_ptr<const ChunkedItems> items, int shards) : items_(std::move(items)), shards_(shards) {}
+
+  FileContent content() {
+    const std::lock_guard lock(mutex_);
+    if (kept_.size() != 0) return kept_;
+    FileContent file = metadata_file(*items_, shards_);
+    if (file.size() <= 32 * mib) kept_ = file;
+    return file;
+  }
+
+ private:
+  std::shared_ptr<const ChunkedItems> items_;
+  int shards_;
+  std::mutex mutex_;
+  FileContent kept_;
+};
+
 }  // namespace
 
 void add_chunk_files(Layout& layout, const std::string& folder, const std::shared_ptr<const ChunkedItems>& items) {
@@ -60,9 +81,9 @@ void add_chunk_files(Layout& layout, const std::string& folder, const std::share
     layout.files.push_back({join_path(folder, data_file_name(file, shards)), [=] { return data_file(*items, file); },
                             file < shards ? std::optional(file) : std::nullopt});
   }
-  layout.files.push_back({.name = join_path(folder, metadata_name),
-                          .describe = [=] { return metadata_file(*items, shards); },
-                          .is_marker = true});
+  const auto metadata = std::make_shared<MetadataFile>(items, shards);
+  layout.files.push_back(
+      {.name = join_path(folder, metadata_name), .describe = [=] { return metadata->content(); }, .is_marker = true});
   for (const char* glob : {"__+([0-9])_+([0-9]).distcp", "__+([0-9]).metadata"})
     layout.claims.push_back(join_path(escape_glob(folder), glob));
 }
