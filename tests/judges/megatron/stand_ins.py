@@ -1,6 +1,7 @@
 """What megatron.training needs in order to run without a GPU and Transformer Engine. Its checkpointing is untouched."""
 
 import contextlib
+import sys
 from unittest import mock
 
 import torch
@@ -17,27 +18,62 @@ from torch.distributed.device_mesh import DeviceMesh
 
 
 class FusedAdam(torch.optim.Optimizer):
-    """AdamW with the state of Transformer Engine's: the step is in the group, and not with each parameter."""
+    """AdamW with the state of Transformer Engine's: the step is in the group, and not with each parameter.
 
-    def __init__(self, params, lr, betas, eps, weight_decay, bias_correction=True, **_):
+    With remainders, `master_param` is the low half of the master's bits, and the weight is the high half, rounded.
+    """
+
+    def __init__(
+        self, params, lr, betas, eps, weight_decay, bias_correction=True, master_weights=False,
+        store_param_remainders=False, master_weight_dtype=None, exp_avg_dtype=None, exp_avg_sq_dtype=None,
+        use_decoupled_grad=False, **_,
+    ):  # fmt: skip
         options = {"lr": lr, "bias_correction": bias_correction, "betas": betas, "eps": eps}
         super().__init__(params, options | {"weight_decay": weight_decay})
+        self.has_remainders = master_weights and store_param_remainders
+        self.gradient = "decoupled_grad" if use_decoupled_grad else "grad"
+
+    def load_state_dict(self, saved):
+        """torch would cast the state to the dtype of its parameter."""
+        super().load_state_dict(saved)
+        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+        for number, state in saved["state"].items() if self.has_remainders else ():
+            self.state[parameters[number]] = dict(state)
+
+    def get_unscaled_state(self, parameter, name):
+        return self.state[parameter][name]
+
+    def set_scaled_state(self, parameter, name, value):
+        assert value.dtype == (torch.int16 if name == "master_param" else torch.float32)
+        self.state[parameter][name] = value.clone()
 
     @torch.no_grad()
     def step(self):
         for group in filter(lambda group: group["params"], self.param_groups):
-            step = group["step"] = group.get("step", 0) + 1
-            first, second = group["betas"]
+            group["step"] = group.get("step", 0) + 1
             for parameter in group["params"]:
+                state, gradient = self.state[parameter], getattr(parameter, self.gradient)
                 # Megatron-FSDP gives no gradient to a rank's empty shard, and still expects its state.
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                state = self.state[parameter]
-                mean = state.setdefault("exp_avg", torch.zeros_like(gradient))
-                square = state.setdefault("exp_avg_sq", torch.zeros_like(gradient))
-                mean.mul_(first).add_(gradient * (1 - first))
-                square.mul_(second).add_(gradient * gradient * (1 - second))
-                update = mean / (1 - first**step) / ((square / (1 - second**step)).sqrt() + group["eps"])
-                parameter.sub_((update + parameter * group["weight_decay"]) * group["lr"])
+                gradient = (torch.zeros_like(parameter) if gradient is None else gradient).float()
+                if not self.has_remainders:
+                    self.update(parameter, gradient, state, group)
+                    continue
+                high = parameter.view(torch.int16)
+                low = state.setdefault("master_param", torch.zeros_like(high))
+                bits = (high.int() << 16) + low
+                self.update(bits.view(torch.float32), gradient, state, group)
+                low.copy_(bits)
+                high.copy_((bits - low) >> 16)
+
+    @staticmethod
+    def update(master, gradient, state, group):
+        (first, second), step = group["betas"], group["step"]
+        mean = state.setdefault("exp_avg", torch.zeros_like(gradient))
+        square = state.setdefault("exp_avg_sq", torch.zeros_like(gradient))
+        mean.mul_(first).add_(gradient * (1 - first))
+        square.mul_(second).add_(gradient * gradient * (1 - second))
+        update = mean / (1 - first**step) / ((square / (1 - second**step)).sqrt() + group["eps"])
+        master.sub_((update + master * group["weight_decay"]) * group["lr"])
 
 
 class Attention(DotProductAttention):
@@ -51,6 +87,11 @@ class Attention(DotProductAttention):
 
 def rng_state(*_, **__):
     return torch.arange(16, dtype=torch.uint8)
+
+
+def pretend_precision_aware():
+    optimizer.is_te_min_version = optimizer.optimizer_config.is_te_min_version = lambda *_: True
+    sys.modules["transformer_engine.pytorch.optimizers"] = mock.Mock(FusedAdam=FusedAdam)
 
 
 def install():

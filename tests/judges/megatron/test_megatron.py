@@ -16,6 +16,7 @@ from trees import assert_same
 FORMS = {"legacy": LEGACY, "dist": RESHARDABLE, "dist-flat": FLAT}
 FSDP = "--use-megatron-fsdp", "--ckpt-format", "fsdp_dtensor", "--megatron-fsdp-main-grads-dtype", "fp32"
 STANDALONE_MTP = f"{DEEPSEEK_V3} --pipeline-model-parallel-layout Et|tm|L"
+PRECISION_AWARE = f"{LLAMA} --use-precision-aware-optimizer"
 MOVES = {
     "llama from dist": (LLAMA, "dist", {"tp": 2}, "dist", {"pp": 2}),
     "llama from legacy": (LLAMA, "legacy", {"tp": 2}, "dist-flat", {"pp": 2}),
@@ -24,6 +25,7 @@ MOVES = {
     "deepseek to pp and ep": (DEEPSEEK_V3, "dist-flat", {"tp": 2}, "dist-flat", {"pp": 2, "ep": 2}),
     "deepseek to legacy": (DEEPSEEK_V3, "dist", {"ep": 2}, "legacy", {"pp": 2}),
     "deepseek from legacy": (DEEPSEEK_V3, "legacy", {"pp": 2}, "dist", {"ep": 2}),
+    "remainders": (PRECISION_AWARE, "dist-flat", {"tp": 2}, "dist-flat", {"pp": 2}),
     "glm": (FAMILIES["glm4_moe"], "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
     "gpt-oss": (GPT_OSS, "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
 }

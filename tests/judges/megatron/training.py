@@ -51,6 +51,8 @@ class Run:
         sizes = "--tensor-model-parallel-size", tp, "--pipeline-model-parallel-size", pp
         sizes += "--expert-model-parallel-size", ep
         sys.argv = ["pretrain_gpt.py", *ARGUMENTS.split(), *model.split(), *map(str, (*sizes, *words))]
+        if "--use-precision-aware-optimizer" in sys.argv:
+            stand_ins.pretend_precision_aware()
         args = parse_and_validate_args()
         config = pretrain_cfg_container_from_args(args, gpt_config_from_args(args))
         global_vars.set_run_config(config)
