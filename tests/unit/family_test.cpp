@@ -15,6 +15,7 @@ using family::Family;
 
 Value small_config(std::string_view type) {
   Value config = parse_json(R"({
+    "tie_word_embeddings": false,
     "vocab_size": 6, "hidden_size": 8, "intermediate_size": 3, "num_hidden_layers": 2, "max_position_embeddings": 8,
     "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4,
     "q_lora_rank": 3, "kv_lora_rank": 2, "qk_nope_head_dim": 2, "qk_rope_head_dim": 2, "v_head_dim": 2, "n_group": 1,

@@ -31,9 +31,9 @@ struct Args {
   [[nodiscard]] int64_t query_groups() const;
   /// Whether norms are part of the linear layer after them, as in Transformer Engine.
   [[nodiscard]] bool has_fused_norms() const { return get("transformer_impl") != "local"; }
-  /// Local layers ignore the setting, since the release that lost their own kind of grouped experts.
+  /// Local layers ignore the setting from 0.17 on, which also brought `mtp_use_repeated_layer`.
   [[nodiscard]] bool has_grouped_experts() const {
-    return is_set("moe_grouped_gemm") && (has_fused_norms() || all.has("moe_use_legacy_grouped_gemm"));
+    return is_set("moe_grouped_gemm") && (has_fused_norms() || !all.has("mtp_use_repeated_layer"));
   }
 };
 
