@@ -20,7 +20,7 @@ Value rope_parameters_of(const Value& config, const char* kind = "full_attention
 Value rope_scaling_of(const Value& config) {
   const Value given = config.get("rope_scaling").is_dict() ? config.at("rope_scaling") : rope_parameters_of(config);
   const Value type = given.get(given.has("rope_type") ? "rope_type" : "type");
-  if (type.is_none() || type == "default") return {};
+  if (type.is_none() || type == "default" || type == "mrope") return {};
   const auto number = [&](const char* key, double otherwise) {
     return given.get(key).is_none() ? otherwise : given.at(key).as_number();
   };
@@ -51,12 +51,28 @@ Value group_limit_of(const Value& config) {
   return is_limited ? Value::list({config.get("n_group"), config.at("topk_group")}) : Value();
 }
 
-/// Each `sliding_window_pattern`th layer sees all tokens.
+/// Every so many layers see all tokens, and the others have a window or linear attention.
 Value layer_types_of(const Value& config) {
-  const std::optional<int64_t> period = find_size("sliding_window_pattern", config);
+  const std::optional<int64_t> period = find_size("sliding_window_pattern|full_attention_interval", config);
   if (config.get("layer_types").is_sequence() || !period) return config.get("layer_types");
-  return layer_types(find_size("num_hidden_layers", config).value_or(0),
-                     [&](int64_t layer) { return (layer + 1) % *period != 0; });
+  return layer_types(
+      find_size("num_hidden_layers", config).value_or(0), [&](int64_t layer) { return (layer + 1) % *period != 0; },
+      config.has("sliding_window_pattern") ? "sliding_attention" : "linear_attention");
+}
+
+/// A hybrid model's layers, as the letters of Megatron's pattern.
+Value layer_pattern_of(const Value& config) {
+  const Value types = config.get("layers_block_type");
+  if (!types.is_sequence()) return config.get("hybrid_override_pattern");
+  const Value letters = Value::dict({{"linear_attention", "M"},
+                                     {"mamba", "M"},
+                                     {"full_attention", "*"},
+                                     {"attention", "*"},
+                                     {"mlp", "-"},
+                                     {"moe", "E"}});
+  std::string pattern;
+  for (const Value& type : types.items()) pattern += letters.has(type) ? letters.at(type).as_text() : "?";
+  return pattern;
 }
 
 }  // namespace
@@ -96,8 +112,9 @@ std::optional<bool> has_language_head(const Value& config) {
   return matches_glob("*@(ForCausalLM|LMHeadModel|ForConditionalGeneration)", classes.item(0).as_text());
 }
 
-Value normalised_config(const Value& config) {
-  const Family family = Family::of(config);
+Value normalised_config(const Value& nested) {
+  const Family family = Family::of(nested);
+  const Value config = flat_config(nested);
   Value all = family.completed(config);
   if (all.get("num_key_value_heads").is_none()) all.set("num_key_value_heads", all.get("num_attention_heads"));
   for (const Value& place : {family.data.at("defaults"), config, rope_parameters_of(config)}) {
@@ -108,6 +125,10 @@ Value normalised_config(const Value& config) {
   if (config.get("rope_parameters").has("sliding_attention"))
     all.set("rope_local_base_freq", rope_parameters_of(config, "sliding_attention").get("rope_theta"));
   const bool says_nothing = !config.has("rope_scaling") && !config.has("rope_parameters");
+  for (const Value& place : {config.get("rope_scaling"), rope_parameters_of(config)}) {
+    if (place.has("mrope_section")) all.set("mrope_section", place.at("mrope_section"));
+  }
+  all.set("layer_pattern", layer_pattern_of(all));
   all.set("rope_scaling", rope_scaling_of(says_nothing ? all : config));
   all.set("n_group and topk_group", group_limit_of(all));
   all.set("layer_types", layer_types_of(all));
@@ -129,11 +150,11 @@ Value Yarn::as_scaling() const {
   return scaling;
 }
 
-Value layer_types(int64_t layers, const std::function<bool(int64_t)>& has_window) {
+Value layer_types(int64_t layers, const std::function<bool(int64_t)>& is_partial, const char* partial) {
   constexpr int64_t most_layers = 1 << 16;
   Value types = Value::list();
   for (int64_t layer = 0; layer < std::min(layers, most_layers); ++layer)
-    types.push_back(has_window(layer) ? "sliding_attention" : "full_attention");
+    types.push_back(is_partial(layer) ? partial : "full_attention");
   return types;
 }
 

@@ -21,9 +21,11 @@ void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog);
 
 /// The completed config in one spelling, whether transformers 4 or 5 wrote it. It has `num_key_value_heads` and
 /// `rope_theta`, and its `rope_scaling` is None, or a dict of `rope_type` and its numbers.
-[[nodiscard]] Value normalised_config(const Value& config);
+[[nodiscard]] Value normalised_config(const Value& nested);
 [[nodiscard]] Value llama3_scaling(double factor);
-[[nodiscard]] Value layer_types(int64_t layers, const std::function<bool(int64_t)>& has_window);
+/// Each is `partial` or "full_attention".
+[[nodiscard]] Value layer_types(int64_t layers, const std::function<bool(int64_t)>& is_partial,
+                                const char* partial = "sliding_attention");
 
 struct Yarn {
   double factor;

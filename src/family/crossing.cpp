@@ -4,6 +4,7 @@
 
 #include "family/config.hpp"
 #include "family/megatron.hpp"
+#include "family/megatron_halves.hpp"
 #include "family/torchtitan.hpp"
 #include "family/translation.hpp"
 
@@ -31,9 +32,10 @@ Value config_for_template(const Checkpoint& checkpoint, const Checkpoint& like, 
   const int64_t rows = vocabulary_rows(like);
   if (!given.is_none() || true_vocabulary(like.facts.model_settings, rows)) return config;
   for (const Tensor& tensor : checkpoint.main().tensors) {
-    if ((tensor.name == "tok_embeddings.weight" || tensor.name.ends_with("embed_tokens.weight")) &&
+    if ((tensor.name == "tok_embeddings.weight" || tensor.name.ends_with("embed_tokens.weight") ||
+         tensor.name.ends_with(".embeddings.weight")) &&
         tensor.shape.size() == 2)
-      config.set("vocab_size", std::min(tensor.shape[0], rows));
+      text_config_of(config).set("vocab_size", std::min(tensor.shape[0], rows));
   }
   return config;
 }
@@ -64,6 +66,8 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
   if (is_to_megatron) {
     from_hub(checkpoint, family_with(Dialect::megatron, config), Dialect::megatron, config, "Megatron", catalog,
              options.are_equal);
+    if (has_half_layers(like) && !has_tensor(checkpoint, megatron_hybrid_norm))
+      std::ignore = split_into_half_layers(checkpoint, Value::dict());
     if (vocabulary_rows(like) > vocabulary_rows(checkpoint))
       set_vocabulary_rows(checkpoint, vocabulary_rows(like), catalog);
   } else if (is_to_torchtitan) {

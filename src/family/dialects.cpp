@@ -90,7 +90,7 @@ void read_as(Checkpoint& checkpoint, Dialect dialect, const Value& config, Catal
   const Family family = Family::of(config);
   if (!family.has(dialect)) return;
   respell(checkpoint, family.in(dialect).get("spellings"));
-  translate(checkpoint, family.rules(dialect, config), Direction::forward, catalog);
+  apply_rules(checkpoint, family, dialect, config, Direction::forward, catalog);
 }
 
 }  // namespace reshard::family

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "codec/json.hpp"
 #include "family/built_in.hpp"
 #include "family/rule_sets.hpp"
@@ -24,14 +25,19 @@ Value patched(const Value& base, const Value& patch) {
   return result;
 }
 
-/// None if there is no such file.
-Value data_of(std::string_view name) {
+/// None if there is none.
+Value file_of(std::string_view name) {
   const auto file = std::ranges::find(built_in_families(), name, &BuiltIn::name);
-  if (file == built_in_families().end()) return {};
-  Value own = parse_json(file->json);
+  return file == built_in_families().end() ? Value() : parse_json(file->json);
+}
+
+Value data_of(std::string_view name) {
+  Value own = file_of(name);
   if (!own.has("extends")) return own;
-  const Value base = data_of(own.at("extends").as_text());
+  Value base = data_of(own.at("extends").as_text());
   ensure(!base.is_none(), fmt::format("the family that {} extends to have a file", name));
+  for (const std::string& trait : own.has("with") ? own.at("with").as_texts() : std::vector<std::string>())
+    base = patched(base, file_of(trait));
   return patched(base, own);
 }
 
@@ -68,30 +74,42 @@ std::vector<Family> Family::all_with(Dialect dialect) {
 
 Family Family::for_settings(Dialect dialect, const Value& settings, const Value& config) {
   return std::ranges::max(all_with(dialect), {}, [&](const Family& family) {
-    return std::pair(fit_of(family.in(dialect).get("when"), settings), config.get("model_type") == family.name);
+    return std::tuple(fit_of(family.in(dialect).get("when"), settings), config.get("model_type") == family.name,
+                      !family.in(dialect).has("only_by_config"));
   });
 }
 
 Rules Family::rules(Dialect dialect, const Value& config) const {
-  const Value listed = in(dialect).at("rules");
+  const Value settings = in(dialect);
   Value own = Value::list();
-  std::vector<Value> sets;
-  for (const Value& item : listed.items()) {
+  for (const auto& entry : entries_of(settings.get("more_rules"))) {
+    for (const Value& rule : entry.second.items()) own.push_back(rule);
+  }
+  std::vector<std::pair<std::string, std::string>> files;  // Their names and texts.
+  for (const Value& item : settings.at("rules").items()) {
     if (item.is_text()) {
-      sets.push_back(item);
+      files.emplace_back(item.as_text(), rule_set(item.as_text()));
     } else {
       own.push_back(item);
     }
   }
+  files.emplace(files.begin(), name, to_json(Value::dict({{"version", 2}, {"rules", own}})));
   Rules rules(completed(config));
-  rules.add(Value::dict({{"version", 2}, {"rules", own}}), name);
-  add_rules(rules, sets);
+  const Value once = Value::dict({{"", Value::dict()}});
+  for (const auto& copy : entries_of(settings.has("copies") ? settings.at("copies") : once)) {
+    for (auto [label, text] : files) {
+      for (const auto& [start, other] : copy.second.entries())
+        text = replace_all(text, '"' + start.as_text(), '"' + other.as_text());
+      rules.add(parse_json(text), label);
+    }
+  }
   return rules;
 }
 
 Value Family::completed(const Value& config) const {
   Value all = Value::dict();
-  for (const Value& layer : {data.get("defaults"), config, data.get("fixed")}) {
+  for (const Value& layer :
+       {data.get("defaults"), has(Dialect::megatron) ? flat_config(config) : config, data.get("fixed")}) {
     for (const auto& [key, value] : entries_of(layer)) all.set(key, value);
   }
   for (const auto& [key, size] : entries("sizes")) {
@@ -101,6 +119,23 @@ Value Family::completed(const Value& config) const {
   return all;
 }
 
-bool is_set(const Value& value) { return !value.empty() && value != false && value != 0; }
+Value text_config_of(const Value& config) {
+  return config.get("text_config").is_dict() ? config.at("text_config") : config;
+}
+
+Value flat_config(const Value& config) {
+  if (!config.get("text_config").is_dict() && !config.get("vision_config").is_dict()) return config;
+  Value flat = config.shallow_copy();
+  for (const auto& [key, value] : Family::entries_of(text_config_of(config))) {
+    if (key != "model_type" && (key != "tie_word_embeddings" || !config.has(key))) flat.set(key, value);
+  }
+  for (const auto& [key, value] : Family::entries_of(config.get("vision_config")))
+    flat.set("vision_config." + key.as_text(), value);
+  return flat;
+}
+
+bool is_set(const Value& value) {
+  return !value.empty() && value != false && (!value.is_number() || value.as_number() != 0);
+}
 
 }  // namespace reshard::family

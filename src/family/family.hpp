@@ -48,6 +48,11 @@ struct Family {
   Value data;
 };
 
+/// That of the language model, which is the config itself unless the model has a tower.
+[[nodiscard]] Value text_config_of(const Value& config);
+/// With the language model's keys at the top, and the tower's as `vision_config.<key>`.
+[[nodiscard]] Value flat_config(const Value& config);
+
 /// As Python would take it in a condition.
 [[nodiscard]] bool is_set(const Value& value);
 

@@ -21,6 +21,7 @@ Value value_for(const Value& entry, const Value& facts) {
     throw input_error("expected a positive number for {}, found {}", first, describe(facts.get(first)));
   }
   if (!entry.is_dict()) return entry;
+  if (entry.has("map")) return map_keys(entry.at("map"), facts);
   Value value = entry.get("value");
   for (const std::string& key :
        entry.has("from") ? split(entry.at("from").as_text(), '|') : std::vector<std::string>()) {
@@ -39,6 +40,7 @@ Value value_for(const Value& entry, const Value& facts) {
 Value map_keys(const Value& map, const Value& facts) {
   Value result = Value::dict();
   for (const auto& [key, entry] : map.entries()) {
+    if (entry.has("if") && !is_set(facts.get(entry.at("if")))) continue;
     const Value value = value_for(entry, facts);
     if (!value.is_none() || entry.get("optional") != true) result.set(key, value);
   }
@@ -47,7 +49,10 @@ Value map_keys(const Value& map, const Value& facts) {
 
 Value config_from(const Family& family, Dialect dialect, const Value& facts) {
   Value config = Value::dict({{"architectures", Value::list({family.data.at("class")})}, {"model_type", family.name}});
-  const Value mapped = map_keys(family.in(dialect).at("config"), facts);
+  const Value own = family.in(dialect);
+  Value mapped = map_keys(own.at("config"), facts);
+  if (own.has("outer_config"))
+    mapped = with_entries(map_keys(own.at("outer_config"), facts), {{"text_config", mapped}});
   for (const auto& [key, value] : mapped.entries()) config.set(key, value);
   return config;
 }

@@ -6,6 +6,7 @@
 #include "family/config.hpp"
 #include "family/key_map.hpp"
 #include "family/megatron_facts.hpp"
+#include "family/megatron_halves.hpp"
 #include "family/translation.hpp"
 #include "transform/rules/sizes.hpp"
 
@@ -49,18 +50,42 @@ void drop_extra_state(Part& model) {
   model.extras = others;
 }
 
+/// Whether one `side` of some rule has that name.
+bool is_among(const Rules& rules, std::vector<Pattern> Rule::* side, const std::string& name) {
+  return std::ranges::any_of(rules.all(), [&](const Rule& rule) {
+    return std::ranges::any_of(rule.*side, [&](const Pattern& pattern) { return pattern.match(name).has_value(); });
+  });
+}
+
 Family family_of_job(const Checkpoint& checkpoint, const Value& config) {
   const Value& args = checkpoint.facts.model_settings;
   return Family::for_settings(Dialect::megatron, args.empty() ? args : facts_of_args(args, checkpoint), config);
 }
 
+/// A model without positions is of a family that is hybrid itself.
+bool is_gpt_in_halves(const Checkpoint& checkpoint) {
+  return checkpoint.facts.model_settings.get("position_embedding_type") != "none" && has_half_layers(checkpoint);
+}
+
+void make_gpt(Checkpoint& checkpoint) {
+  Value& args = checkpoint.facts.model_settings;
+  const Value changed = join_half_layers(checkpoint, args.empty() ? Value::dict() : args);
+  if (!args.empty()) args = changed;
+}
+
 }  // namespace
 
 Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient, Notes& notes) {
+  if (is_gpt_in_halves(checkpoint)) {
+    Checkpoint gpt = checkpoint;
+    make_gpt(gpt);
+    return config_for_job(gpt, std::move(given), is_lenient, notes);
+  }
   const Family family = family_of_job(checkpoint, given);
   const Value dialect = family.in(Dialect::megatron);
   const Value args = with_defaults(dialect, checkpoint.facts.model_settings);
-  if (const auto setting = unmet_need(dialect.at("needs"), args)) {
+  const Value facts = facts_of_args(args, checkpoint);
+  if (const auto setting = unmet_need(dialect.at("needs"), facts)) {
     if (is_lenient) return {};
     throw input_error("has the setting '{}', which transformers' {} lacks; --to safetensors keeps Megatron's names",
                       *setting, family.data.at("class").as_text());
@@ -76,7 +101,7 @@ Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient,
   note_differences(family, args, notes);
   const int64_t rows = vocabulary_rows(checkpoint);
   const std::optional<int64_t> vocabulary = true_vocabulary(args, rows);
-  Value made = config_of_args(family, facts_of_args(args, checkpoint), vocabulary.value_or(rows));
+  Value made = config_of_args(family, facts, vocabulary.value_or(rows));
   if (given.is_none()) {
     notes.remark(
         "{} is made from the job's args, which name no special tokens; --config takes a folder with the tokenizer",
@@ -85,9 +110,9 @@ Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient,
     return made;
   }
   std::optional<std::string> fault = disagreement(dialect, given, made);
-  if (const auto setting = unmet_need(dialect.at("config_needs"), given))
+  if (const auto setting = unmet_need(dialect.at("config_needs"), flat_config(given)))
     fault = fmt::format("it has '{}', which the job had not", *setting);
-  if (const Value size = given.get("vocab_size");
+  if (const Value size = text_config_of(given).get("vocab_size");
       size.is_integer() && size.as_integer() < vocabulary && args.get("should_pad_vocab") != false)
     fault = fmt::format("vocab_size is {}, but the job had {}", size.as_integer(), vocabulary.value_or(0));
   if (fault && !is_lenient)
@@ -95,11 +120,13 @@ Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient,
                       config_name, *fault);
   if (fault) notes.unchecked("in {}, {}", config_name, *fault);
   // The rows of queries, keys and values lie as the job had them, whatever the config says.
-  for (const char* key : {"num_attention_heads", "num_key_value_heads"}) given.set(key, made.at(key));
+  for (const char* key : {"num_attention_heads", "num_key_value_heads"})
+    text_config_of(given).set(key, text_config_of(made).at(key));
   return given;
 }
 
 void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
+  if (is_gpt_in_halves(checkpoint)) make_gpt(checkpoint);
   const Value& args = checkpoint.facts.model_settings;
   Value config = config_of(checkpoint, catalog);
   const Family of_job = family_of_job(checkpoint, config);
@@ -107,13 +134,16 @@ void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
   if (config.is_none()) return;
   if (checkpoint.side_file(config_name) == nullptr) set_config(checkpoint, config, catalog);
   const int64_t rows = vocabulary_rows(checkpoint);
-  set_vocabulary_rows(checkpoint, std::min(find_size("vocab_size", config).value_or(rows), rows), catalog);
+  set_vocabulary_rows(checkpoint, std::min(find_size("vocab_size", text_config_of(config)).value_or(rows), rows),
+                      catalog);
   drop_extra_state(checkpoint.main());
   const Family of_config = Family::of(config);
-  to_hub(checkpoint, of_config.has(Dialect::megatron) ? of_config : of_job, Dialect::megatron, config, catalog);
+  const Family& family = of_config.has(Dialect::megatron) ? of_config : of_job;
+  to_hub(checkpoint, family, Dialect::megatron, config, catalog);
+  const Rules rules = family.rules(Dialect::megatron, config);
   for (const Tensor& tensor : checkpoint.main().tensors) {
-    if (!is_lenient && !tensor.name.starts_with(of_job.data.at("prefix").as_text()) &&
-        tensor.name != of_job.data.at("head").as_text())
+    if (!is_lenient && !tensor.name.starts_with(family.data.at("prefix").as_text()) &&
+        !is_among(rules, &Rule::to, tensor.name))
       throw input_error(
           "has '{}', for which transformers' model has no place; leave it out with --exclude if the model does not "
           "need it",
@@ -138,8 +168,12 @@ Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog, cons
     throw input_error("has a config that Megatron's GPT cannot follow: {}",
                       replace_all(*fault, "the job had", "a job would have"));
   note_differences(family, args, checkpoint.notes);
+  const Rules rules = family.rules(Dialect::megatron, config);
+  const bool has_mtp_apart = family.in(Dialect::megatron).get("copies").has("mtp");
   for (const Tensor& tensor : checkpoint.main().tensors) {
-    if (tensor.name.starts_with(family.data.at("prefix").as_text()) || tensor.name.starts_with("score."))
+    if (tensor.name.starts_with(family.data.at("prefix").as_text()) || tensor.name.starts_with("score.") ||
+        (has_mtp_apart && tensor.name.starts_with("mtp.") && !contains(tensor.name, ".mtp_model_layer.") &&
+         !is_among(rules, &Rule::match, tensor.name)))
       throw input_error("has '{}', for which Megatron's GPT has no place; leave it out with --exclude", tensor.name);
   }
   return args;

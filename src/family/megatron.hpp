@@ -8,6 +8,12 @@ namespace reshard::family {
 
 inline constexpr const char* megatron_embedding = "embedding.word_embeddings.weight";
 inline constexpr const char* megatron_output = "output_layer.weight";
+/// Its hybrid model has this last norm, and this list of layers for the first multi-token prediction.
+inline constexpr const char* megatron_hybrid_norm = "decoder.final_norm.weight";
+inline constexpr const char* megatron_hybrid_mtp = "mtp.layers.0.mtp_model_layer";
+/// Megatron-Bridge's vision tower of Megatron's layers has the first, and the one of transformers' modules the second.
+inline constexpr const char* megatron_tower = "vision_model.merger.patch_norm.weight";
+inline constexpr const char* megatron_plain_tower = "visual.merger.ln_q.weight";
 
 /// The config that a checkpoint's `args` stand for. If one is `given`, it is that, and throws if they contradict it.
 /// None if it `is_lenient` and transformers has no such model.

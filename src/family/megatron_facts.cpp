@@ -7,22 +7,12 @@
 #include "family/config.hpp"
 #include "family/key_map.hpp"
 #include "family/megatron.hpp"
+#include "family/megatron_halves.hpp"
 #include "family/translation.hpp"
 #include "transform/rules/sizes.hpp"
 
 namespace reshard::family {
 namespace {
-
-/// The layers that have a tensor of this name.
-std::set<int64_t> layers_with(const Checkpoint& checkpoint, const std::string& rest, const char* stack = "decoder") {
-  const Pattern pattern(fmt::format("{}.layers.{{layer}}.{}", stack, rest));
-  std::set<int64_t> layers;
-  for (const Tensor& tensor : checkpoint.main().tensors) {
-    if (const std::optional<Captures> captures = pattern.match(tensor.name))
-      layers.insert(captures->numbers.at("layer"));
-  }
-  return layers;
-}
 
 const Tensor* tensor_named(const Checkpoint& checkpoint, std::string_view name) {
   const auto found = std::ranges::find(checkpoint.main().tensors, name, &Tensor::name);
@@ -66,15 +56,48 @@ Value layer_types_of_args(const Value& args) {
   });
 }
 
-/// A period if there is one, as people give it.
-Value window_skips_of(const Value& types) {
+/// Which layers do not have full attention: a period if there is one, as people give it, and otherwise flags.
+Value partial_layers_of(const Value& types) {
   if (!types.is_sequence()) return {};
   Value flags = Value::list();
-  for (const Value& type : types.items()) flags.push_back(type == "sliding_attention" ? 1 : 0);
+  for (const Value& type : types.items()) flags.push_back(type == "full_attention" ? 0 : 1);
   const int64_t period = std::ranges::find(flags.items(), Value(0)) - flags.items().begin() + 1;
-  const Value periodic =
-      layer_types(std::ssize(flags.items()), [&](int64_t layer) { return (layer + 1) % period != 0; });
-  return periodic == types ? Value(period) : flags;
+  for (int64_t layer = 0; layer < std::ssize(flags.items()); ++layer) {
+    if (flags.item(layer) != ((layer + 1) % period == 0 ? 0 : 1)) return flags;
+  }
+  return period;
+}
+
+/// What the tensors tell of layers other than a GPT's.
+Value with_kinds_of_layers(const Value& facts, const Checkpoint& checkpoint) {
+  const auto letters = [&](const char* stack) {
+    const std::string found = has_tensor(checkpoint, megatron_hybrid_norm) ? letters_of_layers(checkpoint, stack) : "";
+    return found.empty() ? Value() : Value(found);
+  };
+  const Value pattern = letters("decoder");
+  const Value of_mtp = letters(megatron_hybrid_mtp);
+  const std::set<int64_t> linear = layers_with(checkpoint, "self_attention.A_log");
+  const int64_t layers =
+      pattern.is_text() ? std::ssize(pattern.as_text()) : find_size("num_layers|num_hidden_layers", facts).value_or(0);
+  return with_entries(
+      facts,
+      {{"pattern_of_layers", pattern},
+       {"pattern_of_mtp", of_mtp},
+       {"pattern_with_mtp",
+        pattern.is_text() && of_mtp.is_text() ? Value(pattern.as_text() + "/" + of_mtp.as_text()) : pattern},
+       {"layer_count", layers},
+       {"has_experts", !layers_with(checkpoint, "mlp.router.weight").empty()},
+       {"has_delta_net", !linear.empty()},
+       {"linear_layer_types", layer_types(
+                                  layers, [&](int64_t layer) { return linear.contains(layer); }, "linear_attention")},
+       {"has_tower", has_tensor(checkpoint, megatron_tower)},
+       {"has_plain_tower", has_tensor(checkpoint, megatron_plain_tower)}});
+}
+
+/// transformers saves an infinite number as a dict.
+bool limits_time_step(const Value& limit) {
+  return limit.is_sequence() &&
+         (!are_equal(limit.item(0), 0) || (limit.item(1).is_number() && std::isfinite(limit.item(1).as_number())));
 }
 
 /// Megatron's window leaves out the token itself, unless it is a bare number.
@@ -90,14 +113,29 @@ Value whole_if_it_is(double number) {
 
 }  // namespace
 
+std::set<int64_t> layers_with(const Checkpoint& checkpoint, const std::string& rest, const char* stack) {
+  const Pattern pattern(fmt::format("{}.layers.{{layer}}.{}", stack, rest));
+  std::set<int64_t> layers;
+  for (const Tensor& tensor : checkpoint.main().tensors) {
+    if (const std::optional<Captures> captures = pattern.match(tensor.name))
+      layers.insert(captures->numbers.at("layer"));
+  }
+  return layers;
+}
+
 Value facts_of_args(const Value& args, const Checkpoint& checkpoint) {
   const std::set<int64_t> dense = layers_with(checkpoint, "mlp.linear_fc2.weight");
   const Value bases = args.get("rotary_base");
   const Value scale = args.get("softmax_scale");
   const bool is_limited = is_set(args.get("moe_router_group_topk"));
+  const bool has_router = is_set(args.get("num_experts"));
   return with_entries(
-      args,
-      {{"query_groups",
+      with_kinds_of_layers(args, checkpoint),
+      {{"router_score_function", has_router ? args.get("moe_router_score_function") : Value()},
+       {"router_has_bias", has_router ? Value(is_set(args.get("moe_router_enable_expert_bias"))) : Value()},
+       {"zero_centered_gamma",
+        is_set(args.get("layernorm_zero_centered_gamma")) || is_set(args.get("apply_layernorm_1p"))},
+       {"query_groups",
         args.get(is_set(args.get("group_query_attention")) ? "num_query_groups" : "num_attention_heads")},
        {"is_tied", is_output_tied(checkpoint) == true},
        {"sliding_window", sliding_window_of(args.get("window_size"))},
@@ -124,11 +162,12 @@ Value facts_for_args(const Value& config, const Checkpoint& checkpoint) {
   const Value scalar = all.get("query_pre_attn_scalar");
   const size_t mtp_count = layers_with(checkpoint, "eh_proj.weight", "mtp").size();
   const Value base = whole_if_it_is(all.at("rope_theta").as_number());
-  return with_entries(all,
-                      {{"attention_bias != mlp_bias", is_set(all.get("attention_bias")) != is_set(all.get("mlp_bias"))},
+  return with_entries(with_kinds_of_layers(all, checkpoint),
+                      {{"has_time_step_limit", limits_time_step(all.get("time_step_limit"))},
+                       {"attention_bias != mlp_bias", is_set(all.get("attention_bias")) != is_set(all.get("mlp_bias"))},
                        {"has_query_groups", all.get("num_key_value_heads") != all.get("num_attention_heads")},
                        {"window_size", window ? Value::tuple({*window - 1, 0}) : Value()},
-                       {"window_skips", window_skips_of(all.at("layer_types"))},
+                       {"partial_layers", partial_layers_of(all.at("layer_types"))},
                        {"is_untied", is_output_tied(checkpoint) == false},
                        {"training_dtype", torch_dtype(dtype)},
                        {"is_bfloat16", dtype == DType::bfloat16},

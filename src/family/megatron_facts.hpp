@@ -1,9 +1,15 @@
 /// What a family's maps cannot work out from Megatron's `args` or from a config alone.
 #pragma once
 
+#include <set>
+
 #include "model/checkpoint.hpp"
 
 namespace reshard::family {
+
+/// The layers that have a tensor whose name ends so.
+[[nodiscard]] std::set<int64_t> layers_with(const Checkpoint& checkpoint, const std::string& rest,
+                                            const char* stack = "decoder");
 
 /// The `args` of a checkpoint that has Megatron's names, and more.
 [[nodiscard]] Value facts_of_args(const Value& args, const Checkpoint& checkpoint);

@@ -53,6 +53,29 @@ void renumber_further_layers(Checkpoint& checkpoint, const Value& dialect, const
         "the layers for multi-token prediction get no copies of the embedding and the head, which they share");
 }
 
+/// The hub has one name for the first norm of every layer, where the framework has one for each kind of layer.
+void name_by_kind_of_layer(Checkpoint& checkpoint, const Value& dialect, Direction direction) {
+  if (!dialect.has("by_kind_of_layer")) return;
+  const std::vector<std::string> listed = all_names(checkpoint);
+  const std::set<std::string> names(listed.begin(), listed.end());
+  const auto has_module = [&](const std::string& start) {
+    const auto next = names.lower_bound(start);
+    return next != names.end() && next->starts_with(start);
+  };
+  const Pattern common(dialect.at("by_kind_of_layer").at("common").as_text());
+  std::vector<std::pair<Pattern, Pattern>> kinds;
+  for (const auto& [own, beside] : dialect.at("by_kind_of_layer").at("beside").entries())
+    kinds.emplace_back(own.as_text(), beside.as_text());
+  change_names(checkpoint, [&](const std::string& name) {
+    for (const auto& [own, beside] : kinds) {
+      const std::optional<Captures> captures = (direction == Direction::forward ? own : common).match(name);
+      if (captures && direction == Direction::forward) return common.fill(*captures);
+      if (captures && has_module(beside.fill(*captures))) return own.fill(*captures);
+    }
+    return name;
+  });
+}
+
 void drop_shared_copies(Checkpoint& checkpoint, const Family& family, std::string_view framework) {
   if (!family.data.has("shared_copies")) return;
   std::vector<std::string> copies;
@@ -114,9 +137,16 @@ void complete_for_training(Checkpoint& checkpoint, const Family& family, const V
 
 }  // namespace
 
+void apply_rules(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config,
+                 Direction direction, Catalog& catalog) {
+  if (direction == Direction::forward) name_by_kind_of_layer(checkpoint, family.in(dialect), direction);
+  translate(checkpoint, family.rules(dialect, config), direction, catalog);
+  if (direction == Direction::backward) name_by_kind_of_layer(checkpoint, family.in(dialect), direction);
+}
+
 void to_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config, Catalog& catalog) {
   renumber_further_layers(checkpoint, family.in(dialect), family.completed(config), Direction::forward);
-  translate(checkpoint, family.rules(dialect, config), Direction::forward, catalog);
+  apply_rules(checkpoint, family, dialect, config, Direction::forward, catalog);
   note_rules(checkpoint.notes, family, dialect, "transformers");
 }
 
@@ -134,7 +164,7 @@ void from_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, con
   if (fit) change_form(checkpoint, *fit->architecture, fit->reading, saved_form(*fit->architecture), catalog);
   complete_for_training(checkpoint, family, config, catalog, are_equal);
   drop_shared_copies(checkpoint, family, framework);
-  translate(checkpoint, family.rules(dialect, config), Direction::backward, catalog);
+  apply_rules(checkpoint, family, dialect, config, Direction::backward, catalog);
   renumber_further_layers(checkpoint, family.in(dialect), family.completed(config), Direction::backward);
   note_rules(checkpoint.notes, family, dialect, framework);
 }

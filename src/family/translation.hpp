@@ -2,9 +2,13 @@
 #pragma once
 
 #include "family/family.hpp"
+#include "transform/rules/translation.hpp"
 
 namespace reshard::family {
 
+/// Forward is to the hub.
+void apply_rules(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config,
+                 Direction direction, Catalog& catalog);
 /// Applies the family's rules, and says so in a note.
 void to_hub(Checkpoint& checkpoint, const Family& family, Dialect dialect, const Value& config, Catalog& catalog);
 /// The reverse, for `framework`. It first settles the training dtype and the tie, and throws if the tensors contradict

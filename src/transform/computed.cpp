@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/errors.hpp"
+#include "kernels/cast.hpp"
 
 namespace reshard {
 namespace {
@@ -152,7 +154,41 @@ class AlternatingMaker final : public Maker {
   Alternation alternation_;
 };
 
+template <DType stored, int amount>
+void add_amount(std::span<const char* const> operands, char* into, size_t count) {
+  std::vector<float> values(count);
+  if constexpr (stored == DType::float32) {
+    std::memcpy(values.data(), operands[0], count * sizeof(float));
+  } else {
+    cast_elements(stored, operands[0], DType::float32, reinterpret_cast<char*>(values.data()), std::ssize(values));
+  }
+  for (float& value : values) value += amount;
+  std::memcpy(into, values.data(), count * sizeof(float));
+}
+
+template <DType stored>
+ElementFunction adding_one(bool is_minus) {
+  return is_minus ? add_amount<stored, -1> : add_amount<stored, 1>;
+}
+
 }  // namespace
+
+Tensor plus_one(const Tensor& tensor, bool is_minus, Catalog& catalog) {
+  using enum DType;
+  Tensor operand = tensor;
+  if (!tensor.pieces.empty()) operand.dtype = tensor.pieces.front().stored;
+  const ElementFunction function = operand.dtype == float32    ? adding_one<float32>(is_minus)
+                                   : operand.dtype == bfloat16 ? adding_one<bfloat16>(is_minus)
+                                   : operand.dtype == float16  ? adding_one<float16>(is_minus)
+                                                               : nullptr;
+  if (function == nullptr)
+    throw input_error("expected float32, bfloat16 or float16 for '{}', to which a rule adds, found {}", tensor.key(),
+                      name_of(operand.dtype));
+  Tensor result = computed({&operand, 1}, float32, function, catalog);
+  result.dtype = tensor.dtype;
+  result.rule = tensor.rule;
+  return result;
+}
 
 Tensor alternate(const Tensor& even, const Tensor& odd, size_t axis, Catalog& catalog) {
   Tensor result{.name = even.name, .slot = even.slot, .dtype = even.dtype, .shape = even.shape, .rule = even.rule};

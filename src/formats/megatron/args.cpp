@@ -44,6 +44,15 @@ std::optional<std::vector<int64_t>> layers_of_layout(const std::string& layout, 
   return layers;
 }
 
+/// Nothing unless the pattern of a hybrid model marks its chunks.
+std::optional<std::vector<int64_t>> layers_of_pattern(const Value& pattern) {
+  if (!pattern.is_text() || !contains(pattern.as_text(), "|")) return std::nullopt;
+  std::vector<int64_t> counts;
+  for (const std::string& chunk : split(split(pattern.as_text(), '/').front(), '|'))
+    counts.push_back(std::ssize(chunk));
+  return counts;
+}
+
 /// What does not divide is left out, so that the sum tells.
 std::vector<int64_t> layers_of_stages(const Args& args, int64_t layers, int64_t stages, int64_t chunks) {
   const int64_t first = stages == 1 ? 0 : args.count(first_stage_key, 0);
@@ -103,8 +112,8 @@ std::optional<std::vector<int64_t>> layers_by_chunk(const Args& args) {
   const int64_t chunks = args.count(vpp_key, 1);
   if (layers > most_layers || stages * chunks > most_layers) return std::nullopt;
   const Value layout = args.get("pipeline_model_parallel_layout");
-  auto counts =
-      layout.is_none() ? layers_of_stages(args, layers, stages, chunks) : layers_of_layout(layout.as_text(), 't');
+  auto counts = layout.is_none() ? layers_of_pattern(args.get(pattern_key)) : layers_of_layout(layout.as_text(), 't');
+  if (!counts && layout.is_none()) counts = layers_of_stages(args, layers, stages, chunks);
   const bool fits = counts && !counts->empty() && std::ssize(*counts) % stages == 0 && std::ranges::min(*counts) >= 0 &&
                     std::reduce(counts->begin(), counts->end()) == layers;
   return fits ? std::move(counts) : std::nullopt;

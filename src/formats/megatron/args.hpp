@@ -15,6 +15,8 @@ inline constexpr const char* etp_key = "expert_tensor_parallel_size";
 inline constexpr const char* vpp_key = "virtual_pipeline_model_parallel_size";
 inline constexpr const char* first_stage_key = "decoder_first_pipeline_num_layers";
 inline constexpr const char* last_stage_key = "decoder_last_pipeline_num_layers";
+/// A letter for each layer of a hybrid model, `|` after each chunk, and `/` before each multi-token prediction.
+inline constexpr const char* pattern_key = "hybrid_layer_pattern";
 inline constexpr const char* untie_key = "untie_embeddings_and_output_weights";
 
 /// Copies share the attributes.
@@ -29,6 +31,10 @@ struct Args {
   /// Throws unless it is a positive number, or absent and `otherwise` is given.
   [[nodiscard]] int64_t count(const char* key, std::optional<int64_t> otherwise = std::nullopt) const;
   [[nodiscard]] int64_t query_groups() const;
+  /// Whether each layer is one of Mamba, attention, an MLP or experts.
+  [[nodiscard]] bool is_hybrid() const {
+    return is_set("is_hybrid_model") || get(pattern_key).is_text() || get("hybrid_override_pattern").is_text();
+  }
   /// Whether norms are part of the linear layer after them, as in Transformer Engine.
   [[nodiscard]] bool has_fused_norms() const { return get("transformer_impl") != "local"; }
   /// Local layers ignore the setting from 0.17 on, which also brought `mtp_use_repeated_layer`.

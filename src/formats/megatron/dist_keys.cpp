@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "formats/megatron/towers.hpp"
 #include "transform/reshape.hpp"
 
 namespace reshard::megatron {
@@ -28,6 +29,10 @@ std::string dotted_dims(const Dims& dims) {
 
 /// Numbers that the key lacks are taken from `next`.
 std::string name_in(const std::string& key, const std::function<int64_t()>& next) {
+  for (const std::string_view stack : tower_stacks) {
+    if (std::string rest = key; key.starts_with(stack) && !take_number(rest, stack))
+      return fmt::format("{}{}.{}", stack, next(), key.substr(stack.size()));
+  }
   Name name = Name::parse(key);
   if (!name.layer && !key.starts_with(layers_prefix)) return key;
   if (!name.layer) name = {next(), std::nullopt, key.substr(layers_prefix.size())};
@@ -39,12 +44,6 @@ std::string name_in(const std::string& key, const std::function<int64_t()>& next
     name.expert = numbered ? *numbered : next();
   }
   return with_local_norms(name.text());
-}
-
-size_t stacked_axes(const std::string& key) {
-  size_t axes = 0;
-  name_in(key, [&] { return ++axes; });
-  return axes;
 }
 
 void unstack_into(const Tensor& tensor, size_t axes, Stacked& at, std::vector<Tensor>& tensors) {
@@ -87,10 +86,16 @@ std::string Stacked::name() const {
 }
 
 Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, bool numbers_layers) {
-  if (!name.layer) return {name.rest};
+  for (const std::string_view stack : tower_stacks) {
+    std::string rest = name.rest;
+    if (const std::optional<int64_t> number = take_number(rest, stack))
+      return {std::string(stack) + rest, {*number}, {scheme.length_of(stack)}};
+  }
+  const std::string prefix(scheme.has_tower() && !is_of_tower(name.rest) ? language_prefix : "");
+  if (!name.layer) return {prefix + name.rest};
   Stacked stacked{std::string(layers_prefix)};
   if (numbers_layers || name.is_of_mtp()) {
-    stacked.key = with_older_mtp(Name{.layer = name.layer, .stack = name.stack}.text());
+    stacked.key = with_older_mtp(Name{.layer = name.layer, .stack = name.stack, .block = name.block}.text());
   } else {
     stacked.place.push_back(*name.layer);
     stacked.shape.push_back(args.count("num_layers"));
@@ -100,8 +105,14 @@ Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, boo
     stacked.place.push_back(*name.expert);
     stacked.shape.push_back(args.count("num_experts"));
   }
-  stacked.key += scheme.in_dist(name).rest;
+  stacked.key = prefix + stacked.key + scheme.in_dist(name).rest;
   return stacked;
+}
+
+size_t stacked_axes(const std::string& key) {
+  size_t axes = 0;
+  name_in(key, [&] { return ++axes; });
+  return axes;
 }
 
 std::vector<Tensor> unstack(const Tensor& stacked) {

@@ -25,6 +25,7 @@ struct Stacked {
 
 [[nodiscard]] Stacked stacked_of(const Name& name, const Args& args, const Scheme& scheme, bool numbers_layers);
 
+[[nodiscard]] size_t stacked_axes(const std::string& key);
 /// The tensors that are stacked in one that is named for its key.
 [[nodiscard]] std::vector<Tensor> unstack(const Tensor& stacked);
 

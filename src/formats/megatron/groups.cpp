@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "formats/megatron/towers.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/saved_optimizer.hpp"
 #include "pytorch/tensor_tree.hpp"
@@ -69,7 +70,7 @@ void SavedGroups::finish(Checkpoint& checkpoint, Catalog& catalog) const {
   std::vector<Tensor> steps;
   std::vector<std::string> guessed;
   for (const Tensor& parameter : checkpoint.main().tensors) {
-    if (!is_trained(parameter)) continue;
+    if (!is_trained(parameter) || is_frozen(parameter.name, args_)) continue;
     const std::optional<size_t> group = group_of(parameter);
     if (!group) guessed.push_back(parameter.name);
     optimizer.groups[group.value_or(0)].parameters.push_back(parameter.name);

@@ -10,10 +10,13 @@ namespace {
 
 bool has_extra_state(const Name& name, const Job& job) {
   if (!name.rest.ends_with(".weight")) return false;
-  if (name.rest.starts_with("linear_") || contains(name.rest, ".linear_") || name.rest == "eh_proj.weight") return true;
+  if (name.rest == output_name) return job.distribution.args.is_hybrid();
+  if (name.rest.starts_with("linear_") || contains(name.rest, ".linear_") ||
+      matches_glob("?(*.)@(eh|in|out|fc?_latent)_proj.weight", name.rest))
+    return true;
   // Transformer Engine's norms have one, unless they are part of a linear layer.
   return job.distribution.args.has_fused_norms() && name.rest.ends_with("norm.weight") &&
-         job.distribution.scheme.in_job(name).rest == name.rest;
+         !name.rest.starts_with("mixer.") && job.distribution.scheme.in_job(name).rest == name.rest;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/job.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/saved_parts.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "storage/path.hpp"
 
@@ -23,7 +24,8 @@ bool has_unlike_layers(const Job& job) {
     return every.is_sequence() || (every.is_integer() && every.as_integer() > 1);
   };
   return job.checkpoint.native.get("numbered_layers") == true || alternates("moe_layer_freq") ||
-         alternates("linear_attention_freq");
+         alternates("linear_attention_freq") || job.distribution.args.is_set("hetereogenous_dist_checkpoint") ||
+         job.distribution.args.is_hybrid();
 }
 
 /// Each rank's slices are chunks of their own in its file, since torch reads a whole chunk for any part of it.
@@ -64,19 +66,30 @@ class Writer {
   }
 
   void add_tensor(const Distribution::Entry& entry, const Tensor& tensor, const std::string& prefix) {
+    const Box whole = Box::whole(tensor.shape);
+    const std::vector<SavedPart> parts = saved_parts(tensor, distribution_.scheme.rules());
+    for (const SavedPart& part : parts) add_item(entry, {&tensor, whole.with(0, part.rows)}, prefix, part.ending);
+    if (parts.empty()) add_item(entry, {&tensor, whole}, prefix, "");
+  }
+
+  void add_item(const Distribution::Entry& entry, const Region& item, const std::string& prefix,
+                const std::string& ending) {
     const Stacked stacked = stacked_of(entry.name, distribution_.args, distribution_.scheme, numbers_layers_);
+    const Box whole = Box::whole(item.box.shape);
     const size_t axis = entry.rule != nullptr ? entry.rule->axis() : 0;
-    const bool is_cut = entry.rule != nullptr && entry.rule->split.is_integer() && axis < tensor.shape.size();
+    const bool is_cut = entry.rule != nullptr && entry.rule->split.is_integer() && axis < whole.shape.size();
     const int degree = !is_cut ? 1 : entry.name.expert ? job_->grid.etp : job_->grid.tp;
-    const int runs = degree == 1 ? 1 : degree * std::max(static_cast<int>(entry.rule->parts.size()), 1);
+    const int runs =
+        degree == 1 || !ending.empty() ? degree : degree * std::max(static_cast<int>(entry.rule->parts.size()), 1);
+    const std::string key = fmt::format("{}{}{}", prefix, stacked.key, ending);
     for (int run = 0; run < runs; ++run) {
-      const Box whole = Box::whole(tensor.shape);
-      const Box box = runs == 1 ? whole : whole.with(axis, chunk_of(tensor.shape[axis], runs, run));
+      Box box = runs == 1 ? whole : whole.with(axis, chunk_of(whole.shape[axis], runs, run));
       if (runs != 1 && box.count() == 0) continue;
       const Box placed{joined(stacked.place, box.origin), joined(Dims(stacked.place.size(), 1), box.shape)};
-      items_->add_chunk(prefix + stacked.key, tensor.dtype, joined(stacked.shape, tensor.shape), placed,
+      if (!ending.empty()) box.origin[0] += item.box.origin[0];
+      items_->add_chunk(key, item.tensor->dtype, joined(stacked.shape, whole.shape), placed,
                         file_of(entry.name, run % degree),
-                        [region = Region{&tensor, box}, shape = placed.shape](TorchWriter& archive) {
+                        [region = Region{item.tensor, box}, shape = placed.shape](TorchWriter& archive) {
                           return archive.add(region.tensor->dtype, shape, {region});
                         });
     }

@@ -1,5 +1,6 @@
 #include "base/text.hpp"
 #include "formats/megatron/job.hpp"
+#include "formats/megatron/saved_parts.hpp"
 #include "formats/shared/dcp/folder_writer.hpp"
 #include "transform/reshape.hpp"
 
@@ -10,14 +11,26 @@ namespace {
 std::string fsdp_key(const Name& name, const Scheme& scheme) { return scheme.in_job(name).text(scheme.is_grouped()); }
 
 /// The parts in which a tensor is saved, by what follows its key.
-std::map<std::string, Value> add_parts(dcp::FolderTree& tree, const Tensor& tensor, bool has_halves) {
+std::map<std::string, Value> add_parts(dcp::FolderTree& tree, const Tensor& tensor,
+                                       const std::vector<SavedPart>& parts) {
   const auto leaf = [&](Tensor part) {
     tree.leaves.push_back({&tree.made.emplace_back(std::move(part)), true});
     return Value::tensor(tree.leaves.size() - 1);
   };
-  if (!has_halves) return {{"", leaf(tensor)}};
-  const int64_t rows = tensor.shape.at(0) / 2;
-  return {{"_w", leaf(slice(tensor, 0, 0, rows))}, {"_v", leaf(slice(tensor, 0, rows, rows))}};
+  std::map<std::string, Value> leaves;
+  for (const SavedPart& part : parts) leaves[part.ending] = leaf(slice(tensor, 0, part.rows.begin, part.rows.size()));
+  if (parts.empty()) leaves[""] = leaf(tensor);
+  return leaves;
+}
+
+/// Mamba's tensors stay whole here.
+std::vector<SavedPart> parts_of(const Distribution::Entry& entry, const Distribution& distribution) {
+  if (distribution.args.is_set("swiglu") && matches_glob("?(*.)linear_fc1.@(weight|bias)", entry.name.rest)) {
+    const int64_t rows = entry.tensor->shape.at(0) / 2;
+    return {{"_w", {0, rows}}, {"_v", {rows, 2 * rows}}};
+  }
+  return entry.name.rest.starts_with("mixer.") ? std::vector<SavedPart>()
+                                               : saved_parts(*entry.tensor, distribution.scheme.rules());
 }
 
 }  // namespace
@@ -32,17 +45,15 @@ void add_fsdp_files(Layout& layout, const std::shared_ptr<const Job>& job) {
   for (const Distribution::Entry& entry : distribution.entries()) {
     if (!entry.tensor->tied_to.empty()) continue;
     const std::string key = fsdp_key(entry.name, distribution.scheme);
-    const bool has_halves =
-        distribution.args.is_set("swiglu") && matches_glob("?(*.)linear_fc1.@(weight|bias)", entry.name.rest);
-    for (const auto& [end, value] : add_parts(tree, *entry.tensor, has_halves))
+    const std::vector<SavedPart> parts = parts_of(entry, distribution);
+    for (const auto& [end, value] : add_parts(tree, *entry.tensor, parts))
       model.set(fmt::format("module.{}{}", with_older_mtp(key), end), value);
     if (entry.slots.empty()) continue;
     // Each wrapper of the model adds a prefix, and only a model of 16 bits has the one that casts.
     const char* prefix = job->checkpoint.training_dtype == DType::float32 ? "module.module." : "module.module.module.";
     for (const Tensor* slot : entry.slots) {
-      for (const auto& [end, value] : add_parts(tree, *slot, has_halves)) {
-        const std::string own =
-            fmt::format("{}{}{}", prefix, replace_all(key, "mtp_model_layer", "transformer_layer"), end);
+      for (const auto& [end, value] : add_parts(tree, *slot, parts)) {
+        const std::string own = fmt::format("{}{}{}", prefix, with_older_mtp(key), end);
         if (!state.has(own)) state.set(own, Value::dict());
         state.get(own).set(slot->slot, value);
       }

@@ -2,6 +2,7 @@
 
 #include "formats/megatron/remainders.hpp"
 #include "formats/megatron/slices.hpp"
+#include "formats/megatron/towers.hpp"
 #include "pytorch/master_check.hpp"
 
 namespace reshard::megatron {
@@ -45,10 +46,12 @@ void promote_masters(Checkpoint& checkpoint, Catalog& catalog) {
 
 void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters, bool has_flat_buckets, Catalog& catalog) {
   const bool has_remainders = optimizer_has_masters && checkpoint.native.has("remainders");
+  const Args args = Args::of(checkpoint);
   const TensorIndex copies(checkpoint.main().working_copies);
   for (Tensor& tensor : checkpoint.main().tensors) {
     if (!is_parameter(tensor.name) || !is_castable(tensor.dtype)) continue;
-    if (has_remainders) {
+    const bool is_trained = !is_frozen(tensor.name, args);
+    if (has_remainders && is_trained) {
       if (tensor.dtype != DType::float32)
         throw input_error(
             "expected a float32 master weight for '{}', of which the precision-aware optimizer keeps the low half, "
@@ -62,7 +65,7 @@ void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters, bool has
       tensor.take_values_of(weight_of(tensor, catalog));
       continue;
     }
-    if (optimizer_has_masters && tensor.tied_to.empty())
+    if (optimizer_has_masters && is_trained && tensor.tied_to.empty())
       checkpoint.main().optimizer().tensors.emplace_back(tensor).slot = master_slot;
     const Tensor* copy = copies.find(tensor.first_name());
     if (copy != nullptr && copy->shape == tensor.shape) tensor.take_values_of(*copy);

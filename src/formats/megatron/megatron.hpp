@@ -56,6 +56,7 @@ inline constexpr std::array settings{
     Setting{"last-stage-layers", "N", "those of the last"},
     Setting{"layout", "NAME", "legacy, dist, dist-flat or fsdp"},
     Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
+    Setting{"model-class", "NAME", "the job's model: gpt or hybrid"},
     Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},
     Setting{"grouped-gemm", "yes|no", "the job's moe_grouped_gemm"}};
 

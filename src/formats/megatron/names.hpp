@@ -1,6 +1,7 @@
 /// What Megatron calls a tensor, and where it stands among the modules.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,7 +24,8 @@ struct Name {
     inner_mtp,  ///< `mtp.layers.<layer>.mtp_model_layer`, the transformer layer inside one of those.
   };
 
-  /// It also takes the form of grouped experts, `mlp.experts.linear_fc1.weight<expert>`, and the older `inner_mtp`.
+  /// It also takes the form of grouped experts, `mlp.experts.linear_fc1.weight<expert>`, the older `inner_mtp`, and
+  /// Mamba's `conv1d_weight`.
   [[nodiscard]] static Name parse(const std::string& text);
   [[nodiscard]] std::string text(bool is_grouped = false) const;
   [[nodiscard]] bool is_of_decoder() const { return layer && stack == Stack::decoder; }
@@ -33,12 +35,16 @@ struct Name {
   std::optional<int64_t> expert;
   std::string rest;
   Stack stack = Stack::decoder;
+  std::optional<int64_t> block;  ///< In a hybrid model, `inner_mtp` is a list of layers, `layers.<block>`.
 };
 
-/// As the keys of torch_dist have `inner_mtp`, and as the modules had it up to 0.16.
+/// As the keys of torch_dist have a GPT's `inner_mtp`, and as the modules had it up to 0.16.
 [[nodiscard]] std::string with_older_mtp(const std::string& name);
 /// The stage with multi-token prediction has a copy of each such tensor.
 [[nodiscard]] inline bool is_of_embedding(std::string_view name) { return name.starts_with("embedding."); }
+
+/// Takes `<prefix><number>.` from the front.
+[[nodiscard]] std::optional<int64_t> take_number(std::string& text, std::string_view prefix);
 
 /// Gives the embedding its second name, unless the model has an output layer of its own.
 void add_tied_output(Checkpoint& checkpoint, const Args& args);
@@ -61,6 +67,9 @@ class Scheme {
   /// The same for the keys of torch_dist.
   [[nodiscard]] Name in_dist(const Name& name) const;
   [[nodiscard]] bool is_grouped() const { return is_grouped_; }
+  [[nodiscard]] bool has_tower() const { return rules_.config().at("tower").as_bool(); }
+  /// How many modules one of `tower_stacks` has.
+  [[nodiscard]] int64_t length_of(std::string_view stack) const;
 
   /// The positions in `names`, as the modules of Megatron's GPT would list them: by the `order` of the built-in
   /// rules. Nothing if those do not know a name.
@@ -69,7 +78,8 @@ class Scheme {
  private:
   Rules rules_;
   size_t own_count_ = 0;
-  std::set<std::pair<Name::Stack, int64_t>> expert_layers_;
+  std::set<std::string> expert_layers_;
+  std::map<std::string_view, int64_t> stack_lengths_;
   bool has_fused_norms_;
   bool is_latent_;
   bool is_grouped_;

@@ -5,8 +5,10 @@
 
 #include "base/text.hpp"
 #include "formats/megatron/names.hpp"
+#include "formats/megatron/towers.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "transform/rules/placement.hpp"
+#include "transform/rules/sizes.hpp"
 
 namespace reshard::megatron {
 namespace {
@@ -18,12 +20,30 @@ void set_if_there(Args& args, const char* key, const Value& value) {
   if (args.all.has(key)) args.all.set(key, value);
 }
 
+/// A hybrid job takes its split from the pattern, and refuses other settings beside that.
+void mark_chunks(Args& args) {
+  std::string pattern = args.get(pattern_key).as_text();
+  const std::vector<int64_t> counts = layers_by_chunk(args).value_or(std::vector<int64_t>());
+  size_t end = 0;
+  for (size_t chunk = 0; chunk + 1 < counts.size(); ++chunk) {
+    end += counts[chunk];
+    pattern.insert(std::min(end++, pattern.size()), "|");
+  }
+  args.all.set(pattern_key, pattern);
+  set_if_there(args, "hybrid_override_pattern", {});
+  for (const char* key : {first_stage_key, last_stage_key, "num_virtual_stages_per_pipeline_rank"})
+    set_if_there(args, key, {});
+}
+
 /// A new number of stages starts from an even split, and otherwise the old split stays as far as no setting changes it.
 void set_pipeline(Args& args, const Target& target) {
   const int64_t stages = target.count("pp").value_or(args.count(pp_key, 1));
   const bool is_given =
       std::ranges::any_of(pipeline_settings, [&](const auto& pair) { return target.settings.has(pair.first); });
   const bool is_new = stages != args.count(pp_key, 1);
+  const Value pattern = args.get(pattern_key);
+  const bool has_new_pattern = pattern.is_text() && (is_new || is_given || !contains(pattern.as_text(), "|"));
+  if (has_new_pattern) args.all.set(pattern_key, replace_all(pattern.as_text(), "|", ""));
   if (is_new || is_given) {
     for (const char* key : {"pipeline_model_parallel_layout", "num_layers_per_virtual_pipeline_stage"})
       set_if_there(args, key, {});
@@ -45,6 +65,7 @@ void set_pipeline(Args& args, const Target& target) {
                    return (degree > 1 || !is_given || stages == 1) && layers_by_chunk(args).has_value();
                  });
   set_if_there(args, "transformer_pipeline_model_parallel_size", stages);
+  if (has_new_pattern) mark_chunks(args);
 }
 
 void set_tensor_parallelism(Args& args, const Checkpoint& checkpoint, const Target& target, bool is_legacy) {
@@ -54,17 +75,23 @@ void set_tensor_parallelism(Args& args, const Checkpoint& checkpoint, const Targ
   const Scheme scheme(args, pointers_to(checkpoint.main().tensors), target.rules);
   const int64_t heads = args.count("num_attention_heads");
   const int64_t groups = args.query_groups();
-  int64_t common = heads;
+  const bool has_parallel_tower = scheme.length_of(tower_stacks.front()) != 0;
+  int64_t common =
+      std::gcd(heads, has_parallel_tower ? find_size("num_heads", args.get("vision_config")).value_or(0) : 0);
+  const bool has_other_heads = has_parallel_tower || args.is_hybrid() || !args.get("linear_attention_freq").is_none();
   for (const Tensor& tensor : checkpoint.main().tensors) {
     const Rule* rule = scheme.rules().find_placing(tensor.name);
     if (rule == nullptr || !rule->split.is_integer() || rule->padded ||
         (!experts_follow && Name::parse(tensor.name).expert))
       continue;
+    common = std::gcd(common, find_size(rule->blocks, scheme.rules().config()).value_or(0));
     for (const Tensor& part : scheme.rules().parts_of(tensor, *rule))
       common = std::gcd(common, rule->axis() < part.shape.size() ? part.shape[rule->axis()] : 1);
   }
   require_degree(
-      "tp", tp, heads, fmt::format("the {} heads, the {} key-value heads and the width of the MLPs", heads, groups),
+      "tp", tp, heads,
+      fmt::format("the {} heads, the {} key-value heads{} and the width of the MLPs", heads, groups,
+                  has_other_heads ? ", the heads and groups of the other layers" : ""),
       [&](int64_t degree) { return common % degree == 0 && (groups % degree == 0 || degree % groups == 0); });
   args.all.set(tp_key, tp);
   if (experts_follow) set_if_there(args, etp_key, tp);

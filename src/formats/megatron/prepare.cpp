@@ -1,9 +1,12 @@
 #include <algorithm>
 
+#include "family/megatron_halves.hpp"
+#include "family/translation.hpp"
 #include "formats/megatron/groups.hpp"
 #include "formats/megatron/masters.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/new_args.hpp"
+#include "formats/megatron/towers.hpp"
 #include "formats/megatron/vocabulary.hpp"
 #include "pytorch/dropped.hpp"
 
@@ -43,6 +46,36 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, const Value& layout, 
     throw usage_error("--layout fsdp is for the distributed optimizer, which is not there; use --layout dist");
 }
 
+/// An import has a GPT's names, and its `args` say which class its family has in Megatron-Bridge.
+void set_model_class(Checkpoint& checkpoint, const Target& target) {
+  const bool is_hybrid = family::has_tensor(checkpoint, family::megatron_hybrid_norm);
+  Value args = Args::of(checkpoint).all;
+  const bool is_usually = is_hybrid || (!target.model_settings.is_none() && Args{args}.is_hybrid());
+  const bool is_wanted = choice(target, "model-class", {"gpt", "hybrid"}, is_usually ? "hybrid" : "gpt") == "hybrid";
+  if (is_wanted == is_hybrid && is_wanted == is_usually) return;
+  if (is_hybrid && !family::has_half_layers(checkpoint))
+    throw usage_error("--model-class gpt needs an MLP after each attention, but the layers are {}",
+                      family::letters_of_layers(checkpoint));
+  if (is_wanted) {
+    args = family::split_into_half_layers(checkpoint, args);
+  } else {
+    args = is_hybrid ? family::join_half_layers(checkpoint, args) : args.without({"is_hybrid_model"});
+  }
+  if (checkpoint.native.has("run_config"))
+    checkpoint.notes.dropped("run_config.yaml, which describes the other class of model; the output has args instead");
+  checkpoint.native = checkpoint.native.without({"numbered_layers", "run_config", "has_args"});
+  checkpoint.native.set("args", args);
+}
+
+void check_layout(const Checkpoint& checkpoint, const Args& args, const Value& layout) {
+  const std::vector<Tensor>& model = checkpoint.main().tensors;
+  if ((layout == "legacy" || layout == "fsdp") && std::ranges::any_of(model, is_of_tower, &Tensor::name))
+    throw usage_error("--layout {} is unsupported for a model with a vision tower; use --layout dist",
+                      layout.as_text());
+  if (layout == "fsdp" && args.is_hybrid() && Grid(args).tp > 1)
+    throw usage_error("--layout fsdp is unsupported for a hybrid model with tensor parallelism; add --tp 1");
+}
+
 /// Megatron itself restores it only on the same grid. With experts, the two layouts count through different ranks.
 void prepare_rng(Checkpoint& checkpoint, Args& args, const Value& layout) {
   const bool is_legacy = layout == "legacy";
@@ -71,6 +104,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     adopt(checkpoint, target.model_settings);
     vocabulary = vocabulary.value_or(Args::of(checkpoint).count("vocab_size"));
   }
+  set_model_class(checkpoint, target);
   const Args old = Args::of(checkpoint);
   const Value layout =
       choice(target, "layout", {"legacy", "dist", "dist-flat", "fsdp"}, checkpoint.native.at("layout"));
@@ -79,6 +113,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     throw usage_error(
         "Megatron's checkpoints load at any data-parallel size; in place of --shards, give --tp, --pp and --ep");
 
+  check_layout(checkpoint, args, layout);
   for (const char* key : {"moe_mlp_glu_interleave_size", "moe_shared_expert_glu_interleave_size"}) {
     if (old.get(key).is_integer() && (Grid(args).tp != Grid(old).tp || Grid(args).etp != Grid(old).etp))
       throw input_error(

@@ -5,6 +5,8 @@
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "formats/megatron/saved.hpp"
+#include "formats/megatron/saved_parts.hpp"
+#include "formats/megatron/towers.hpp"
 #include "formats/shared/dcp/saved_tree.hpp"
 #include "pytorch/dropped.hpp"
 #include "storage/path.hpp"
@@ -19,13 +21,12 @@ std::string without_chain(const std::string& key) {
   return matches_glob("chained_+([0-9]).*", key) ? key.substr(key.find('.') + 1) : key;
 }
 
-/// NeMo 2 puts `module.` in front of the model's keys, also inside those of the optimizer.
-void drop_module_prefix(TensorTree& items) {
-  if (!items.root.has(fmt::format("module.{}", embedding_name))) return;
+/// It stands in front of the model's keys, also inside those of the optimizer.
+void drop_prefix(TensorTree& items, std::string_view prefix) {
+  if (!items.root.has(fmt::format("{}{}", prefix, embedding_name))) return;
   Value root = Value::dict();
   for (const auto& [key, value] : items.root.entries()) {
     std::string text = key.as_text();
-    constexpr std::string_view prefix = "module.";
     if (const size_t at = text.find(prefix); at != std::string::npos) text.erase(at, prefix.size());
     if (root.has(text)) throw input_error("has '{}' both with the prefix '{}' and without", text, prefix);
     if (value.is_tensor()) items.tensors.at(value.as_tensor()).name = text;
@@ -58,7 +59,7 @@ class DistReader {
       if (without_chain(text).starts_with("optimizer.")) {
         has_optimizer = true;
       } else if (value.is_tensor()) {
-        add_unstacked(items_.tensors.at(value.as_tensor()), text, "", checkpoint.main().tensors);
+        add_unstacked(text, "", "", checkpoint.main().tensors);
       } else if (const auto object = Stacked::of_object(text); !object || !take_object(*object, value.item(0))) {
         if (!object || object->key != "rerun_state_machine_state" || common_.root.get("rerun_state_machine").empty())
           unknown.set(object ? object->key : text, {});
@@ -72,13 +73,21 @@ class DistReader {
   }
 
  private:
-  /// With `singleton_local_shards`, the halves of a gated weight are apart.
-  void add_unstacked(Tensor tensor, std::string key, const std::string& slot, std::vector<Tensor>& tensors) {
-    if (matches_glob("*.linear_fc1.@(weight|bias)_[wv]", key)) {
-      if (key.ends_with("_v")) return;
-      const Value& other = items_.root.at(tensor.name.substr(0, tensor.name.size() - 1) + "v");
-      tensor = concatenate(std::array{tensor, items_.tensors.at(other.as_tensor())}, 0);
-      key.resize(key.size() - 2);
+  /// `key` is the parameter's, and `prefix` is what the key of its slot has before that.
+  void add_unstacked(std::string key, const std::string& prefix, const std::string& slot,
+                     std::vector<Tensor>& tensors) {
+    const auto tensor_of = [&](const std::string& parameter) {
+      const Tensor& stored = items_.tensors.at(items_.root.at(prefix + parameter).as_tensor());
+      const Dims& shape = items_.tensors.at(items_.root.at(parameter).as_tensor()).shape;
+      return stored.shape.size() == shape.size() + 1 ? from_flat_blocks(stored, shape) : stored;
+    };
+    Tensor tensor = tensor_of(key);
+    if (const std::optional<KeyOfParts> fused = KeyOfParts::of(key, items_.root)) {
+      std::vector<Tensor> parts;
+      for (const std::string& ending : fused->endings) parts.push_back(tensor_of(fused->whole + ending));
+      if (!key.ends_with(fused->endings.front())) return;
+      key = fused->whole;
+      tensor = concatenate(parts, stacked_axes(key));
     }
     const bool is_singleton = common_.root.get("content_metadata").get("singleton_local_shards") == true;
     if (Name::parse(key).is_of_decoder() && !is_singleton) saved_.checkpoint.native.set("numbered_layers", true);
@@ -143,17 +152,17 @@ class DistReader {
     }
     for (const auto& [key, value] : items_.root.entries()) {
       if (const std::string text = without_chain(key.as_text()); text.starts_with(slots_prefix))
-        take_slot(text.substr(slots_prefix.size()), items_.tensors.at(value.as_tensor()));
+        take_slot(key.as_text());
     }
   }
 
-  /// `key` is the slot, a dot, and the parameter's key.
-  void take_slot(const std::string& key, const Tensor& stored) {
-    const std::string slot = key.substr(0, key.find('.'));
-    const std::string parameter = key.substr(std::min(slot.size() + 1, key.size()));
-    const Dims& shape = items_.tensors.at(items_.root.at(parameter).as_tensor()).shape;
-    add_unstacked(stored.shape.size() == shape.size() + 1 ? from_flat_blocks(stored, shape) : stored, parameter,
-                  slot == "fp32_param" ? master_slot : slot, saved_.checkpoint.main().optimizer().tensors);
+  /// `key` ends with `slots_prefix`, the slot, a dot, and the parameter's key.
+  void take_slot(const std::string& key) {
+    const size_t start = key.find(slots_prefix) + slots_prefix.size();
+    const std::string slot = key.substr(start, key.find('.', start) - start);
+    const std::string prefix = key.substr(0, start + slot.size() + 1);
+    add_unstacked(key.substr(prefix.size()), prefix, slot == "fp32_param" ? master_slot : slot,
+                  saved_.checkpoint.main().optimizer().tensors);
   }
 
   void take_flat(size_t optimizers, bool has_buckets, const ReadOptions& options) {
@@ -218,7 +227,9 @@ Saved read_dist(Source& source, const std::string& folder, const Value& other_ar
   Notes notes;
   dcp::SavedTree items(source, folder, false, notes);
   items.locate_tensors({}, options, notes);
-  drop_module_prefix(items.tree);
+  drop_prefix(items.tree, "module.");  // NeMo 2 has it.
+  if (items.tree.root.has(family::megatron_tower) || items.tree.root.has(family::megatron_plain_tower))
+    drop_prefix(items.tree, language_prefix);
   const TensorTree common = read_common(source, folder, items.tree);
   Saved saved = DistReader(items.tree, common, other_args, source.catalog()).read(options);
   saved.checkpoint.notes.add(notes);

@@ -1,15 +1,13 @@
 /// `fsdp_dtensor`: plain DCP of whole tensors in float32, in which the halves of a gated weight are apart.
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "formats/megatron/saved.hpp"
+#include "formats/megatron/saved_parts.hpp"
 #include "formats/shared/dcp/saved_tree.hpp"
 #include "transform/reshape.hpp"
 
 namespace reshard::megatron {
 namespace {
-
-bool is_half(const std::string& key) { return matches_glob("*.linear_fc1.@(weight|bias)*([0-9])_[wv]", key); }
 
 std::string name_of_key(std::string_view key) {
   for (const std::string_view wrapper = "module."; key.starts_with(wrapper);) key.remove_prefix(wrapper.size());
@@ -21,11 +19,13 @@ void take_tensors(const Value& by_key, const std::string& slot, const TensorTree
   for (const auto& [key, value] : by_key.entries()) {
     std::string whole = key.as_text();
     Tensor tensor = tree.tensors.at(value.as_tensor());
-    if (is_half(whole)) {
-      whole.resize(whole.size() - 2);
-      const auto half = [&](const char* end) { return tree.tensors.at(by_key.at(whole + end).as_tensor()); };
-      tensor = concatenate(std::array{half("_w"), half("_v")}, 0);
-      if (key.as_text().ends_with("_v")) continue;
+    if (const std::optional<KeyOfParts> fused = KeyOfParts::of(whole, by_key)) {
+      std::vector<Tensor> parts;
+      for (const std::string& ending : fused->endings)
+        parts.push_back(tree.tensors.at(by_key.at(fused->whole + ending).as_tensor()));
+      if (!whole.ends_with(fused->endings.front())) continue;
+      whole = fused->whole;
+      tensor = concatenate(parts, 0);
     }
     tensor.name = name_of_key(whole);
     tensor.slot = slot;
@@ -68,6 +68,10 @@ std::optional<Saved> read_fsdp(Source& source, const std::string& folder, const 
   if (!tree.root.get("model").is_dict()) return std::nullopt;
   items.locate_tensors({}, options, notes);
   Saved saved(tree, tree.root, "fsdp", other_args);
+  if (saved.args.is_hybrid() && Grid(saved.args).tp > 1)
+    throw input_error(
+        "is the fsdp_dtensor of a hybrid model with tensor parallelism, which is unsupported; have Megatron save it as "
+        "torch_dist");
   Checkpoint& checkpoint = saved.checkpoint;
   checkpoint.notes.add(notes);
   Value weights = Value::dict();

@@ -31,6 +31,8 @@ constexpr std::array fields_of_grid{tp_key,
                                     "num_layers_in_first_pipeline_stage",
                                     "num_layers_in_last_pipeline_stage",
                                     "pipeline_model_parallel_layout",
+                                    pattern_key,
+                                    "hybrid_override_pattern",
                                     "account_for_embedding_in_pipeline_split",
                                     "account_for_loss_in_pipeline_split",
                                     "tensor_parallel_num_weight_shards",
@@ -45,9 +47,12 @@ std::string arg_of(const std::string& field) {
   return found == renamed_fields.end() ? field : found->second;
 }
 
-/// Types, functions and the members of enums are saved as maps. The last two become their names.
+/// Types, functions, the members of enums and transformers' configs are saved as maps.
 Value plain_value(const Value& value) {
   if (!value.get("_target_").is_text()) return value;
+  if (value.at("_target_").as_text().starts_with("transformers.models."))
+    return (value.has("config_dict") ? value.at("config_dict") : value)
+        .without({"_target_", "id2label", "label2id", "dtype", "torch_dtype"});
   if (value.has("_name_")) return value.at("_name_");
   const std::string name = split(value.at("_target_").as_text(), '.').back();
   const std::optional<DType> dtype = find_dtype(&DTypeInfo::name, name);
@@ -72,7 +77,9 @@ Value with_flags(Value args) {
   const Value activation = args.get("activation_func");
   args.set("swiglu", is_gated && activation == "silu");
   args.set("quick_geglu", is_gated && activation == "quick_gelu");
-  if (args.at("swiglu") == true || args.at("quick_geglu") == true) args = args.without({"activation_func"});
+  args.set("squared_relu", !is_gated && activation == "squared_relu");
+  if (args.at("swiglu") == true || args.at("quick_geglu") == true || args.at("squared_relu") == true)
+    args = args.without({"activation_func"});
   args.set(untie_key, args.get("share_embeddings_and_output_weights") == false);
   args.set("group_query_attention", args.get("num_query_groups").is_integer());
   args.set("pipeline_model_parallel_layout", layout_as_text(args.get("pipeline_model_parallel_layout")));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "family/key_map.hpp"
 #include "formats/megatron/masters.hpp"
 #include "formats/megatron/megatron.hpp"
 #include "pytorch/safetensors_files.hpp"
@@ -107,8 +108,8 @@ Checkpoint Saved::finish(Source& source, const ReadOptions& options) {
   set_copies_aside(checkpoint.main().tensors, has_tied_copy);
   set_copies_aside(checkpoint.main().optimizer().tensors, has_tied_copy);
   add_tied_output(checkpoint, args);
-  const Scheme scheme(Args{Value::dict({{"transformer_impl", "local"}})}, pointers_to(checkpoint.main().tensors),
-                      options.rules);
+  const Value as_local = family::with_entries(args.all, {{"transformer_impl", "local"}, {"moe_grouped_gemm", false}});
+  const Scheme scheme(Args{as_local}, pointers_to(checkpoint.main().tensors), options.rules);
   sort_like_modules(checkpoint.main().tensors, scheme);
   for (auto* tensors : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors}) {
     for (Tensor& tensor : *tensors) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/megatron/towers.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "transform/rules/merge_ranks.hpp"
 #include "transform/rules/placement.hpp"
@@ -65,7 +66,7 @@ Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
 
 std::optional<Distribution::Place> Distribution::place_of(const Name& name) const {
   if (name.is_of_mtp()) return mtp_;
-  if (mtp_ && name.rest.starts_with("decoder.final_layernorm.")) return layers_.back();
+  if (mtp_ && name.rest.starts_with("decoder.final_")) return layers_.back();
   if (name.layer) return name.layer < std::ssize(layers_) ? std::optional(layers_[*name.layer]) : std::nullopt;
   const Rule* rule = scheme.rules().find_placing(
       is_extra_state(name.rest) ? name.rest.substr(0, name.rest.rfind('.')) + ".weight" : name.rest);
@@ -104,7 +105,8 @@ std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> c
     const Tensor& whole = *entry.tensor;
     const bool is_expert = entry.name.expert.has_value();
     if ((is_expert && ep_rank_of(entry.name) != rank.ep) || (!whole.tied_to.empty() && grid.pp == 1)) continue;
-    if (chain && (chain != chain_of(is_expert, grid) || !is_parameter(whole.name))) continue;
+    if (chain && (chain != chain_of(is_expert, grid) || !is_parameter(whole.name) || is_frozen(whole.name, args)))
+      continue;
     const int degree = is_expert ? grid.etp : grid.tp;
     const auto cut = [&](const Tensor& tensor) {
       if (degree == 1) return std::optional(tensor);

@@ -112,6 +112,7 @@ void check_holes(const Rule& rule) {
   std::set<std::string> holes = holes_of(rule.match, match_hole);
   bool fits = true;
   for (const RuleStep& step : rule.steps) {
+    if (step.only_to) fits = fits && holes.contains(to_hole);
     if (step.joins()) fits = fits && holes.erase(step.hole) == 1;
     if (step.separates()) fits = fits && holes.insert(step.hole).second;
   }

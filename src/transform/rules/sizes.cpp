@@ -21,6 +21,16 @@ std::optional<int64_t> value_of_product(const std::string& text, const Value& co
   return product > 0 ? std::optional(product) : std::nullopt;
 }
 
+std::optional<int64_t> value_of_sum(const std::string& text, const Value& config) {
+  int64_t sum = 0;
+  for (const std::string& term : split(text, '+')) {
+    const std::optional<int64_t> number = value_of_product(term, config);
+    if (!number) return std::nullopt;
+    sum = checked_add(sum, *number);
+  }
+  return sum > 0 ? std::optional(sum) : std::nullopt;
+}
+
 }  // namespace
 
 bool is_size(const Value& value) { return value.is_text() || (value.is_integer() && value.as_integer() > 0); }
@@ -28,7 +38,7 @@ bool is_size(const Value& value) { return value.is_text() || (value.is_integer()
 std::optional<int64_t> find_size(const Value& size, const Value& config) {
   if (!size.is_text()) return is_size(size) ? std::optional(size.as_integer()) : std::nullopt;
   for (const std::string& choice : split(size.as_text(), '|')) {
-    if (const std::optional<int64_t> number = value_of_product(choice, config)) return number;
+    if (const std::optional<int64_t> number = value_of_sum(choice, config)) return number;
   }
   return std::nullopt;
 }

@@ -1,6 +1,6 @@
-/// A size, as rules and families write it: a positive number, a key of the model's config, a product or quotient of
-/// those such as `heads*head_dim`, or several such sizes with `|` between them, of which the first that is known
-/// counts.
+/// A size, as rules and families write it: a positive number, a key of the model's config, a sum of products or
+/// quotients of those such as `2*heads*head_dim+heads`, or several such sizes with `|` between them, of which the first
+/// that is known counts.
 #pragma once
 
 #include <optional>

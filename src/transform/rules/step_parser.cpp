@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/text.hpp"
 #include "transform/rules/sizes.hpp"
@@ -36,6 +37,20 @@ class StepSettings {
     };
     return take("parts", "two or more names, and a size for each,", accepts, Value::list(std::vector<Value>(count, 1)))
         .items();
+  }
+  std::vector<Value> sizes(const char* key) {
+    const auto accepts = [](const Value& v) {
+      return v.is_sequence() && v.items().size() > 1 && std::ranges::all_of(v.items(), is_size);
+    };
+    return take(key, "two or more sizes", accepts).items();
+  }
+  std::optional<int64_t> position(const char* key, size_t count) {
+    const auto accepts = [&](const Value& v) {
+      return v.is_none() ||
+             (count > 1 && v.is_integer() && v.as_integer() >= 0 && std::cmp_less(v.as_integer(), count));
+    };
+    const Value value = take(key, "a position in the list of 'to'", accepts);
+    return value.is_none() ? std::nullopt : std::optional(value.as_integer());
   }
   std::vector<Value> shape(const char* key) {
     const auto accepts = [](const Value& v) {
@@ -92,12 +107,21 @@ RuleStep parse_step(const Value& entry, size_t inputs, size_t outputs) {
     step = {.kind = rotary, .count = settings.size("heads")};
   } else if (name == "interleave") {
     step = {.kind = RuleStep::Kind::interleave, .axis = settings.axis()};
+  } else if (name == "regroup") {
+    step = {.kind = regroup,
+            .axis = settings.axis(),
+            .parts = settings.sizes("parts"),
+            .from = {settings.size("from", 1)},
+            .to = {settings.size("to", 1)},
+            .only_to = settings.position("only", outputs)};
+  } else if (name == "add_one") {
+    step = {.kind = add};
   } else if (name == "pad") {
     step = {.kind = pad, .axis = settings.axis(), .from = {settings.size("from")}, .to = {settings.size("to")}};
   } else {
     throw input_error(
         "has the unknown step '{}'; the steps are split, concatenate, stack, unstack, permute, reshape, rotary, "
-        "interleave and pad",
+        "interleave, regroup, add_one and pad",
         name);
   }
   settings.finish();

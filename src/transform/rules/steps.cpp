@@ -56,7 +56,23 @@ Tensor interleaved(const RuleStep& step, const Tensor& tensor, const StepContext
   return alternate(slice(tensor, step.axis, 0, half), slice(tensor, step.axis, half, half), step.axis, context.catalog);
 }
 
+Tensor regrouped(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  const std::vector<Tensor> parts = fused_parts(
+      tensor, step.axis, step.parts, size_from(step.from.front(), context.config), context.config, context.label);
+  return interleave(parts, step.axis, size_from(step.to.front(), context.config));
+}
+
+/// The gradients are the same either way, and so is the optimizer's state.
+Tensor with_one_added(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  if (!tensor.slot.empty()) return tensor;
+  context.notes.remark("1 is {} the weights of the rule {}, and the results are rounded to their dtype",
+                       step.is_inverse ? "taken from" : "added to", context.label);
+  return plus_one(tensor, step.is_inverse, context.catalog);
+}
+
 Tensor changed_alone(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  if (step.kind == RuleStep::Kind::regroup) return regrouped(step, tensor, context);
+  if (step.kind == RuleStep::Kind::add) return with_one_added(step, tensor, context);
   if (step.kind == RuleStep::Kind::permute) return permute_axes(tensor, step.order);
   if (step.kind == RuleStep::Kind::reshape) return reshaped(step, tensor, context);
   if (step.kind == RuleStep::Kind::interleave) return interleaved(step, tensor, context);
@@ -131,7 +147,9 @@ Bundle apply_step(const RuleStep& step, Bundle bundle, const StepContext& contex
   std::map<Bundle::key_type, std::map<int64_t, Tensor>> to_join;
   for (auto& [key, tensor] : bundle) {
     Bundle::key_type numbers = key;
-    if ((step.only_for && numbers.at(match_hole) != step.only_for) || (step.hole.empty() && is_counter(tensor))) {
+    const bool is_for_another = (step.only_for && numbers.at(match_hole) != step.only_for) ||
+                                (step.only_to && numbers.at(to_hole) != step.only_to);
+    if (is_for_another || (step.hole.empty() && is_counter(tensor))) {
       result[numbers] = std::move(tensor);
     } else if (step.joins()) {
       const int64_t number = numbers.extract(step.hole).mapped();

@@ -12,7 +12,7 @@ inline constexpr const char* match_hole = "#match";
 inline constexpr const char* to_hole = "#to";
 
 struct RuleStep {
-  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad, interleave };
+  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad, interleave, regroup, add };
 
   Kind kind = Kind::split;
   bool is_inverse = false;  ///< That of `split` is `concatenate`, and that of `stack` is `unstack`.
@@ -21,10 +21,11 @@ struct RuleStep {
   std::vector<Value> parts;  ///< Their relative sizes.
   Value count;               ///< How often the parts repeat, or the heads for `rotary`.
   Dims order;                ///< For `permute`.
-  std::vector<Value> from;   ///< The shape for `reshape`, or the one length for `pad`.
+  std::vector<Value> from;   ///< The shape for `reshape`, the one length for `pad`, or the groups for `regroup`.
   std::vector<Value> to;
   bool may_be_uneven = false;       ///< `concatenate` does not hold the tensors to `parts`.
   std::optional<int64_t> only_for;  ///< One of the names in `match`.
+  std::optional<int64_t> only_to;   ///< One of the names in `to`.
 
   [[nodiscard]] RuleStep inverse() const;
   /// Whether it makes one tensor of all those that differ in `hole`, or the other way round.

@@ -1,4 +1,4 @@
-"""For each family that Megatron's own GPT can be, the arguments that make it so."""
+"""For each family that one of Megatron's own models can be, the arguments that make it so."""
 
 from training import LLAMA
 
@@ -13,6 +13,15 @@ DEEPSEEK_V3 = f"{LATENT} {SIGMOID} --mtp-num-layers 1"
 GPT_OSS = f"""{EXPERTS} --group-query-attention --num-query-groups 2 --quick-geglu --glu-linear-offset 1
     --activation-func-clamp-value 7 --softmax-type learnable --window-size 2,0 --window-attn-skip-freq 2
     --no-bias-gelu-fusion --moe-ffn-hidden-size 8"""
+
+ENGINE = "--transformer-impl transformer_engine"
+DELTA_NET = f"""{LLAMA} {ENGINE} --experimental-attention-variant gdn --linear-attention-freq 2 --gdn-kernel-backend torch
+    --linear-num-key-heads 2 --linear-num-value-heads 4 --linear-key-head-dim 4 --linear-value-head-dim 6
+    --attention-output-gate --qk-layernorm --apply-layernorm-1p --rotary-percent 0.5 --mtp-num-layers 1"""
+QWEN3_NEXT = f"{DELTA_NET} {SHARED} --moe-shared-expert-gate"
+MAMBA = f"""{ENGINE} --group-query-attention --num-query-groups 2 --disable-bias-linear --squared-relu --norm-epsilon 1e-5
+    --position-embedding-type none --mamba-num-heads 4 --mamba-head-dim 6 --mamba-num-groups 2 --mamba-state-dim 3"""
+NEMOTRON = f"{MAMBA} {SIGMOID.replace('--moe-layer-freq [0,1]', '')} --moe-latent-size 4 --hybrid-layer-pattern ME*-/*E"
 
 FAMILIES = {
     "llama": LLAMA,
@@ -30,4 +39,8 @@ FAMILIES = {
     "gpt_oss": GPT_OSS,
     "gpt_oss yarn": f"""{GPT_OSS} --position-embedding-type yarn --rotary-scaling-factor 32
         --no-yarn-correction-range-round-to-int""",
+    "qwen3_next": QWEN3_NEXT,
+    "qwen3_5_text": DELTA_NET,
+    "nemotron_h": f"{MAMBA} --hybrid-layer-pattern M-*M",
+    "nemotron_h experts": NEMOTRON,
 }

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 import torch.distributed as dist
-from families import DEEPSEEK_V3, FAMILIES, GPT_OSS
+from families import DEEPSEEK_V3, DELTA_NET, ENGINE, FAMILIES, GPT_OSS, NEMOTRON, QWEN3_NEXT
 from jobs import run_job
 from program import convert
 from safetensors.torch import load_file
@@ -27,6 +27,12 @@ MOVES = {
     "deepseek from legacy": (DEEPSEEK_V3, "legacy", {"pp": 2}, "dist", {"ep": 2}),
     "remainders": (PRECISION_AWARE, "dist-flat", {"tp": 2}, "dist-flat", {"pp": 2}),
     "glm": (FAMILIES["glm4_moe"], "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
+    "delta net to tp": (QWEN3_NEXT, "dist-flat", {"pp": 2, "ep": 2}, "dist-flat", {"tp": 2}),
+    "delta net from legacy": (QWEN3_NEXT, "legacy", {"tp": 2}, "dist", {"pp": 2}),
+    "delta net to legacy": (DELTA_NET, "dist", {"pp": 2}, "legacy", {"tp": 2}),
+    "mamba to pp and ep": (NEMOTRON, "dist-flat", {"tp": 2}, "dist-flat", {"pp": 2, "ep": 2}),
+    "mamba from legacy": (NEMOTRON, "legacy", {"pp": 2}, "dist", {"tp": 2}),
+    "mamba to legacy": (NEMOTRON, "dist", {"ep": 2}, "legacy", {"tp": 2}),
     "gpt-oss": (GPT_OSS, "dist-flat", {"ep": 2}, "dist-flat", {"pp": 2}),
 }
 
@@ -103,5 +109,9 @@ def test_an_export_and_its_import_give_the_logits_of_the_job(family, tmp_path):
     assert not problems["missing_keys"] and logits.std() > 0.05
     torch.testing.assert_close(model(TOKENS).logits, logits, rtol=0, atol=2e-5)
 
-    start = convert(export, tmp_path / "start", "--to", "megatron", "--transformer-impl", "local")
-    assert_same(run_job(1, lambda: Run(*FLAT, "--load", start, "--finetune", model=FAMILIES[family]).logits()), logits)
+    kind = "hybrid" if "--hybrid-layer-pattern" in FAMILIES[family] else "gpt"
+    layers = "transformer_engine" if ENGINE in FAMILIES[family] else "local"
+    start = convert(export, tmp_path / "start", "--to", "megatron", "--transformer-impl", layers, "--model-class", kind)
+    again = run_job(1, lambda: Run(*FLAT, "--load", start, "--finetune", model=FAMILIES[family]).logits())
+    # A delta net's norm has 1 added and taken away.
+    torch.testing.assert_close(again, logits, rtol=0, atol=2e-6 if DELTA_NET in FAMILIES[family] else 0)

@@ -7,6 +7,7 @@ the same numbers after the same steps, bit for bit.
 import sys
 import zlib
 
+import engine
 import stand_ins
 import torch
 from megatron.core import parallel_state
@@ -16,7 +17,11 @@ from megatron.core.enums import ModelType
 from megatron.core.process_groups_config import ProcessGroupCollection
 from megatron.core.utils import unwrap_model
 from megatron.training import global_vars
-from megatron.training.argument_utils import gpt_config_from_args, pretrain_cfg_container_from_args
+from megatron.training.argument_utils import (
+    gpt_config_from_args,
+    hybrid_config_from_args,
+    pretrain_cfg_container_from_args,
+)
 from megatron.training.arguments import parse_and_validate_args
 from megatron.training.checkpointing import save_checkpoint
 from megatron.training.initialize import initialize_megatron
@@ -53,8 +58,12 @@ class Run:
         sys.argv = ["pretrain_gpt.py", *ARGUMENTS.split(), *model.split(), *map(str, (*sizes, *words))]
         if "--use-precision-aware-optimizer" in sys.argv:
             stand_ins.pretend_precision_aware()
+        if "transformer_engine" in sys.argv:
+            engine.install()
+        if "--hybrid-layer-pattern" in sys.argv:
+            del sys.argv[1:3]  # The pattern counts the layers.
         args = parse_and_validate_args()
-        config = pretrain_cfg_container_from_args(args, gpt_config_from_args(args))
+        config = pretrain_cfg_container_from_args(args, self.model_config(args))
         global_vars.set_run_config(config)
         has_copy = args.mtp_num_layers or not args.untie_embeddings_and_output_weights
         stage_of_copy = -2 if str(args.pipeline_model_parallel_layout).endswith("m|L") else -1
@@ -73,6 +82,10 @@ class Run:
         )
         (self.gpt,) = unwrap_model(self.model)
         self.progress = global_vars.get_train_state()
+
+    @staticmethod
+    def model_config(args):
+        return (hybrid_config_from_args if args.hybrid_layer_pattern else gpt_config_from_args)(args)
 
     def fill(self):
         shards = self.gpt.sharded_state_dict(metadata={"dp_cp_group": parallel_state.get_data_parallel_group(True)})
