@@ -149,3 +149,27 @@ def test_the_mp_ranks_of_deepspeed_are_merged(tmp_path):
             key: value for key, value in load_file(out / f"{part}.safetensors").items() if not key.endswith(".step")
         }
         assert_same(found, {key: torch.cat([value, value]) for key, value in stored.expected(part).items()})
+
+
+def steps_file(folder, steps, to):
+    rules = [{"match": "fused", "steps": steps, "to": to}]
+    (folder / "steps.json").write_text(json.dumps({"version": 2, "rules": rules}))
+    return "--rules", folder / "steps.json"
+
+
+def test_one_part_of_a_split_is_regrouped(tmp_path):
+    fused = torch.arange(12.0)
+    torch.save({"fused": fused}, tmp_path / "in.pt")
+    steps = [{"split": {"parts": ["2*3+2", 4]}}, {"regroup": {"only": 0, "parts": [1, 1], "from": 2, "to": 4}}]
+    out = convert(tmp_path / "in.pt", tmp_path / "out", *steps_file(tmp_path, steps, ["a", "b"]))
+    assert_same(load_file(out / "model.safetensors"), {"a": fused[[0, 2, 1, 3, 4, 6, 5, 7]], "b": fused[8:]})
+    words = steps_file(tmp_path, steps[::-1], ["a", "b"])
+    assert "steps do not lead to" in refusal(tmp_path / "in.pt", tmp_path / "refused", *words)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_one_is_added_as_torch_adds_it(dtype, tmp_path):
+    fused = torch.randn(70_000, generator=torch.Generator().manual_seed(0)).to(dtype)
+    torch.save({"fused": fused}, tmp_path / "in.pt")
+    out = convert(tmp_path / "in.pt", tmp_path / "out", *steps_file(tmp_path, [{"add_one": {}}], "sum"))
+    assert_same(load_file(out / "model.safetensors"), {"sum": fused + 1})

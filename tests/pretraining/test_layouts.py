@@ -118,9 +118,28 @@ def test_a_train_state_of_another_step_is_refused(name, said, tmp_path):
     assert name in message and said in message
 
 
+@pytest.mark.parametrize("by_template", [False, True])
+def test_nemo_2_is_written_with_its_context(by_template, tmp_path):
+    source = unpack("nemo2", tmp_path)
+    words = ("--like", source) if by_template else ("--tp", 1)
+    start = convert(source, tmp_path / "start", "--layout", "dist") if by_template else source
+    out = convert(start, tmp_path / "out", *words)
+    for name in "context/model.yaml", "context/io.json":
+        assert (out / name).read_bytes() == (source / name).read_bytes()
+    of_model = [{key for key in items_by_torch(it / "weights") if key.startswith("module.")} for it in (source, out)]
+    assert of_model[0] <= of_model[1]
+    common = torch.load(out / "weights/common.pt", weights_only=False)
+    assert common["global_step"] == 2 and common["optimizer"][0]["optimizer"]["param_groups"][0]["step"] == 2
+    assert_same(weights(convert(out, tmp_path / "export", *export_words(source))), expected(source))
+
+
+def test_only_nemo_makes_a_context(tmp_path):
+    assert "--like" in refusal(unpack("bridge-flat", tmp_path), tmp_path / "out", "--layout", "nemo", status=2)
+
+
 def test_nemo_2_is_written_as_megatron_lms(tmp_path):
     source = unpack("nemo2", tmp_path)
-    out = convert(source, tmp_path / "out", "--tp", 1)
+    out = convert(source, tmp_path / "out", "--tp", 1, "--layout", "dist")
     assert torch.load(out / STEP / "common.pt", weights_only=False)["args"].tensor_model_parallel_size == 1
     assert "embedding.word_embeddings.weight" in items_by_torch(out / STEP)
     assert_same(weights(convert(out, tmp_path / "export", *export_words(source))), expected(source))

@@ -60,7 +60,7 @@ def save_model(family, folder, settings=None):
     model = class_of(config).from_config(config)
     for name, value in model.state_dict().items():
         # With few bits, so that adding 1 to a norm loses none.
-        value.copy_((torch.randn_like(value) * 0.3 * 256).round() / 256 + ("norm" in name))
+        value.copy_((torch.randn_like(value) * 0.3 * 64).round() / 64 + ("norm" in name))
     model.save_pretrained(folder)
     return folder
 
@@ -69,7 +69,9 @@ def save_model(family, folder, settings=None):
 def logits_of(folder):
     """For a text, with an image in it if the model takes one."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    model, problems = class_of(config).from_pretrained(folder, output_loading_info=True, experts_implementation="eager")
+    model, problems = class_of(config).from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, experts_implementation="eager"
+    )
     assert not problems["missing_keys"] and not problems["unexpected_keys"]
     tokens = torch.tensor([[1, 2, START, *[IMAGE] * 6, 253, 4, 5]])
     image = {

@@ -20,8 +20,20 @@ Value small_config(std::string_view type) {
     "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4,
     "q_lora_rank": 3, "kv_lora_rank": 2, "qk_nope_head_dim": 2, "qk_rope_head_dim": 2, "v_head_dim": 2, "n_group": 1,
     "topk_group": 1, "first_k_dense_replace": 1, "n_routed_experts": 11, "num_experts": 11, "intermediate_size_mlp": 7,
-    "num_local_experts": 11, "num_experts_per_tok": 2, "moe_intermediate_size": 2, "shared_expert_intermediate_size": 5})");
+    "num_local_experts": 11, "num_experts_per_tok": 2, "moe_intermediate_size": 2, "shared_expert_intermediate_size": 5,
+    "layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2, "linear_num_value_heads": 4,
+    "linear_key_head_dim": 2, "linear_value_head_dim": 3, "layers_block_type": ["linear_attention", "moe", "full_attention", "mlp"],
+    "mamba_num_heads": 4, "mamba_head_dim": 2, "n_groups": 2, "ssm_state_size": 3, "moe_shared_expert_intermediate_size": 5,
+    "vision_config": {"depth": 2, "hidden_size": 4, "intermediate_size": 3, "num_heads": 2, "out_hidden_size": 8,
+                      "patch_size": 1, "num_position_embeddings": 4, "deepstack_visual_indexes": [0]}})");
+  if (!type.starts_with("qwen3_")) config = config.without({"layer_types"});
+  if (type != "nemotron_h") config = config.without({"layers_block_type"});
   config.set("model_type", std::string(type));
+  if (!Family::of(config).in(Dialect::megatron).has("outer_config")) {
+    config = config.without({"vision_config"});
+  } else {
+    config.set("text_config", config.without({"vision_config", "model_type"}));
+  }
   // Latent attention has no groups of heads, and neither has a norm over all heads in Megatron.
   if (type == "olmoe" || Family::of(config).completed(config).has("is_latent")) config.set("num_key_value_heads", 2);
   return config;
@@ -76,14 +88,17 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
   for (const family::BuiltIn& file : family::built_in_families()) {
     SCOPED_TRACE(file.name);
     const Value own = parse_json(file.json);
-    expect_known(
-        own, {"extends", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes", "ignored", "ties",
-              "usual_names", "unfusing", "changed_since_the_table", "not_saved", "shared_copies", "table", "dialects"});
+    expect_known(own, {"extends", "with", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes",
+                       "ignored", "ties", "usual_names", "unfusing", "changed_since_the_table", "not_saved",
+                       "shared_copies", "table", "dialects"});
     expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
-      expect_known(dialect, {"rules", "further_layers", "has_router_bias", "group_score_counts", "understood", "when",
-                             "needs", "config_needs", "must_agree", "may_matter", "harmless", "config", "settings",
-                             "defaults", "has_no_place_for", "spellings"});
+      expect_known(dialect,
+                   {"rules",         "further_layers", "has_router_bias", "group_score_counts", "understood",
+                    "when",          "needs",          "config_needs",    "must_agree",         "may_matter",
+                    "harmless",      "config",         "settings",        "defaults",           "has_no_place_for",
+                    "spellings",     "more_rules",     "copies",          "by_kind_of_layer",   "outer_config",
+                    "only_by_config"});
     }
   }
   for (const Dialect dialect :
@@ -145,6 +160,9 @@ TEST(Family, the_settings_choose_the_one_that_asks_the_most) {
   EXPECT_EQ(chosen("{}"), "llama");
   EXPECT_EQ(chosen(R"({"add_qkv_bias": true})"), "qwen2");
   EXPECT_EQ(chosen(R"({"num_experts": 8})"), "mixtral");
+  EXPECT_EQ(chosen(R"({"num_experts": 8, "qk_layernorm": true, "has_delta_net": true,
+                       "moe_shared_expert_intermediate_size": 4})"),
+            "qwen3_next");
   EXPECT_EQ(chosen(R"({"num_experts": 8, "qk_layernorm": true})"), "qwen3_moe");
 }
 

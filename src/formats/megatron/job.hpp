@@ -16,6 +16,7 @@ struct Job {
   [[nodiscard]] Value common() const;
   /// From version 3.1 on, a flat buffer is known by a text, and not by a pair of types.
   [[nodiscard]] bool has_text_keys() const;
+  [[nodiscard]] bool is_of_nemo() const { return checkpoint.native.at("layout") == "nemo"; }
   [[nodiscard]] bool has_optimizer() const { return !checkpoint.main().optimizer().empty(); }
 
   const Checkpoint& checkpoint;
@@ -30,6 +31,6 @@ struct Job {
 
 void add_legacy_files(Layout& layout, const std::shared_ptr<const Job>& job);
 void add_fsdp_files(Layout& layout, const std::shared_ptr<const Job>& job);
-void add_dist_files(Layout& layout, const std::shared_ptr<const Job>& job, bool is_flat);
+void add_dist_files(Layout& layout, const std::string& folder, const std::shared_ptr<const Job>& job);
 
 }  // namespace reshard::megatron

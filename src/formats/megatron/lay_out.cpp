@@ -2,6 +2,7 @@
 #include "codec/torch_writer.hpp"
 #include "formats/megatron/job.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/nemo.hpp"
 #include "formats/megatron/run_files.hpp"
 #include "storage/path.hpp"
 
@@ -52,6 +53,14 @@ bool Job::has_text_keys() const {
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   const auto job = std::make_shared<const Job>(checkpoint, target);
+  const Value& form = checkpoint.native.at("layout");
+  if (form == "nemo") {
+    Layout layout{.claims = {"weights/__*.distcp", "weights/.metadata", "weights/common.pt", "weights/metadata.json"},
+                  .shards = job->grid.size()};
+    add_dist_files(layout, nemo_weights, job);
+    add_nemo_context(layout, checkpoint);
+    return layout;
+  }
   const std::string folder = job->iteration ? fmt::format("iter_{:07}", *job->iteration) : "release";
   Layout layout{.folder = folder,
                 .pointers = {{std::string(tracker_name), job->iteration ? std::to_string(*job->iteration) : folder}},
@@ -59,13 +68,12 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   for (const char* glob :
        {"mp_rank_*/*.pt", "__*.distcp", ".metadata", "common.pt", "metadata.json", "run_config.yaml", "train_state.pt"})
     layout.claims.push_back(join_path(folder, glob));
-  const Value& form = checkpoint.native.at("layout");
   if (form == "legacy") {
     add_legacy_files(layout, job);
   } else if (form == "fsdp") {
     add_fsdp_files(layout, job);
   } else {
-    add_dist_files(layout, job, form == "dist-flat");
+    add_dist_files(layout, folder, job);
   }
   add_run_files(layout, *job, target.catalog);
   return layout;

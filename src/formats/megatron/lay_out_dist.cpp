@@ -6,6 +6,7 @@
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/job.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/nemo.hpp"
 #include "formats/megatron/saved_parts.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "storage/path.hpp"
@@ -50,7 +51,7 @@ class Writer {
     }
     for (const auto& [key, value] : job_->extras.entries()) {
       const Name name = Name::parse(key.as_text());
-      add_object(stacked_of(name, distribution_.args, distribution_.scheme, numbers_layers_), file_of(name, 0), value);
+      add_object(key_of(name), file_of(name, 0), value);
     }
     add_rng();
     if (is_flat_) add_flat_optimizers();
@@ -59,6 +60,12 @@ class Writer {
   }
 
  private:
+  [[nodiscard]] Stacked key_of(const Name& name) const {
+    Stacked stacked = stacked_of(name, distribution_.args, distribution_.scheme, numbers_layers_);
+    if (job_->is_of_nemo()) stacked.key.insert(0, nemo_prefix);
+    return stacked;
+  }
+
   [[nodiscard]] int file_of(const Name& name, int tp) const {
     const int stage = distribution_.place_of(name).value_or(Distribution::Place()).stage;
     return job_->grid.index_of(
@@ -74,7 +81,7 @@ class Writer {
 
   void add_item(const Distribution::Entry& entry, const Region& item, const std::string& prefix,
                 const std::string& ending) {
-    const Stacked stacked = stacked_of(entry.name, distribution_.args, distribution_.scheme, numbers_layers_);
+    const Stacked stacked = key_of(entry.name);
     const Box whole = Box::whole(item.box.shape);
     const size_t axis = entry.rule != nullptr ? entry.rule->axis() : 0;
     const bool is_cut = entry.rule != nullptr && entry.rule->split.is_integer() && axis < whole.shape.size();
@@ -183,23 +190,25 @@ Value common_of(const Job& job, bool is_flat, const StateDictWriter& writer) {
       Value(inner_state_dict(optimizer)).set("state", Value::dict({{"common_step", writer.write(*step)}}));
     optimizers.set(optimizers.entries().size(), optimizer);
   }
-  root.set("optimizer", job.grid.ep == 1 ? optimizers.at(0) : optimizers);
+  const Value all = job.grid.ep == 1 ? optimizers.at(0) : optimizers;
+  root.set("optimizer", job.is_of_nemo() ? Value::list({all}) : all);
   return root;
 }
 
 }  // namespace
 
-void add_dist_files(Layout& layout, const std::shared_ptr<const Job>& job, bool is_flat) {
+void add_dist_files(Layout& layout, const std::string& folder, const std::shared_ptr<const Job>& job) {
+  const bool is_flat = job->checkpoint.native.at("layout") == "dist-flat";
   if (is_flat && !(job->has_optimizer() && job->groups.is_distributed))
     throw usage_error("--layout dist-flat is for the distributed optimizer, which is not there; use --layout dist");
-  dcp::add_chunk_files(layout, layout.folder, Writer(job, is_flat).items());
+  dcp::add_chunk_files(layout, folder, Writer(job, is_flat).items());
   for (OutputFile& file : layout.files) file.shard.reset();  // Any rank may ask for any chunk.
   layout.files.push_back(file_of_whole_tensors(
-      join_path(layout.folder, common_name), job->checkpoint, job->catalog,
+      join_path(folder, common_name), job->checkpoint, job->catalog,
       [job, is_flat](const StateDictWriter& writer) { return common_of(*job, is_flat, writer); }));
   const char* backend =
       R"({"sharded_backend": "torch_dist", "sharded_backend_version": 1, "common_backend": "torch", "common_backend_version": 1})";
-  layout.files.emplace_back(file_of_bytes(join_path(layout.folder, backend_name), backend)).is_marker = true;
+  layout.files.emplace_back(file_of_bytes(join_path(folder, backend_name), backend)).is_marker = true;
 }
 
 }  // namespace reshard::megatron

@@ -8,13 +8,14 @@
 ///
 ///     a DCP folder alone                                fsdp_dtensor: whole tensors under the modules' names
 ///
-/// NeMo 2 has torch_dist in `weights/`. run_files.hpp describes the files that may lie beside the tensors.
+/// nemo.hpp describes the folder of NeMo 2, and run_files.hpp the files that may lie beside the tensors.
 ///
 /// The checkpoint's names are those of a job on one rank with local layers, and its values are the master weights. Its
 /// `native` has
 ///
 ///     args             the attributes of the job's `args`; empty if the files have none
-///     layout           "legacy", "dist", "dist-flat" or "fsdp"
+///     layout           "legacy", "dist", "dist-flat", "fsdp" or "nemo"
+///     nemo_context     the bytes of each file in NeMo's `context/`
 ///     has_args         false if `args` only stand for `run_config`, and are not saved
 ///     run_config       the bytes of that file, if there is one
 ///     train_state      likewise its `file`, and the `counts` in that
@@ -54,7 +55,7 @@ inline constexpr std::array settings{
     Setting{"vpp", "N", "the number of virtual stages in each stage"},
     Setting{"first-stage-layers", "N", "the layers of the first stage, if it has not its even share"},
     Setting{"last-stage-layers", "N", "those of the last"},
-    Setting{"layout", "NAME", "legacy, dist, dist-flat or fsdp"},
+    Setting{"layout", "NAME", "legacy, dist, dist-flat, fsdp or nemo"},
     Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
     Setting{"model-class", "NAME", "the job's model: gpt or hybrid"},
     Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},

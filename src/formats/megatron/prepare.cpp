@@ -5,6 +5,7 @@
 #include "formats/megatron/groups.hpp"
 #include "formats/megatron/masters.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/nemo.hpp"
 #include "formats/megatron/new_args.hpp"
 #include "formats/megatron/towers.hpp"
 #include "formats/megatron/vocabulary.hpp"
@@ -107,13 +108,14 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
   set_model_class(checkpoint, target);
   const Args old = Args::of(checkpoint);
   const Value layout =
-      choice(target, "layout", {"legacy", "dist", "dist-flat", "fsdp"}, checkpoint.native.at("layout"));
+      choice(target, "layout", {"legacy", "dist", "dist-flat", "fsdp", "nemo"}, checkpoint.native.at("layout"));
   Args args = new_args(checkpoint, target, layout == "legacy");
   if (target.shards != checkpoint.shards && target.shards != Grid(args).size() && target.shards != Grid(old).size())
     throw usage_error(
         "Megatron's checkpoints load at any data-parallel size; in place of --shards, give --tp, --pp and --ep");
 
   check_layout(checkpoint, args, layout);
+  prepare_nemo_context(checkpoint, layout);
   for (const char* key : {"moe_mlp_glu_interleave_size", "moe_shared_expert_glu_interleave_size"}) {
     if (old.get(key).is_integer() && (Grid(args).tp != Grid(old).tp || Grid(args).etp != Grid(old).etp))
       throw input_error(
@@ -146,7 +148,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
   if (layout == "fsdp" || old.is_set("use_megatron_fsdp")) args.all.set("use_megatron_fsdp", layout == "fsdp");
   if (layout == "fsdp") args.all.set("ckpt_format", "fsdp_dtensor");
   if (layout == "legacy") checkpoint.native = checkpoint.native.without({"has_args"});
-  if (layout != "legacy") args.all.set("dist_ckpt_optim_fully_reshardable", layout == "dist");
+  if (layout != "legacy") args.all.set("dist_ckpt_optim_fully_reshardable", layout == "dist" || layout == "nemo");
   checkpoint.native.set("args", args.all);
   checkpoint.native.set("layout", layout);
 }

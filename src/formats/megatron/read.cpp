@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "codec/json.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/nemo.hpp"
 #include "formats/megatron/run_config.hpp"
 #include "formats/megatron/run_files.hpp"
 #include "formats/megatron/saved.hpp"
@@ -11,8 +12,6 @@
 
 namespace reshard::megatron {
 namespace {
-
-constexpr const char* nemo_weights = "weights";
 
 bool has_rank_folders(Source& source, const std::string& folder) {
   const auto is_of_rank = [](const std::string& name) { return matches_glob("mp_rank_+([0-9_])", base_name(name)); };
@@ -54,8 +53,7 @@ std::string tracked_folder(Source& source) {
 
 /// For a checkpoint that has none of its own. None if there is no config either.
 Value args_beside(Source& source, const std::string& folder) {
-  const SourceFile* file =
-      source.find(folder == nemo_weights ? "context/model.yaml" : join_path(folder, run_config_name));
+  const SourceFile* file = source.find(folder == nemo_weights ? nemo_settings : join_path(folder, run_config_name));
   return file == nullptr ? Value() : blame(file->path, [&] { return args_of_config(source.read(*file)); });
 }
 
@@ -91,11 +89,14 @@ bool detect(Source& source, const ReadOptions& /*options*/) {
 
 Checkpoint read(Source& source, const ReadOptions& options) {
   const std::string folder = latest_folder(source, tracked_folder(source));
-  source.take_manifest_from(folder);
+  if (folder != nemo_weights) source.take_manifest_from(folder);
   Checkpoint checkpoint = read_any_layout(source, folder, options).finish(source, options);
   take_run_files(checkpoint, source, folder);
-  if (folder == nemo_weights)
-    checkpoint.native = checkpoint.native.without({"has_args"});  // No file will stand for them.
+  if (folder == nemo_weights) {
+    checkpoint.native = checkpoint.native.without({"has_args"});  // NeMo's files are not kept true, so we save them.
+    checkpoint.native.set("layout", "nemo");
+    checkpoint.native.set("nemo_context", read_nemo_context(source));
+  }
   const std::string name = folder.empty() ? base_name(without_trailing_slashes(source.roots().front())) : folder;
   checkpoint.native.set("release", name == "release" && !options.as_template);
   return checkpoint;

@@ -4,6 +4,7 @@
 #include "formats/megatron/dist_keys.hpp"
 #include "formats/megatron/flat_buffers.hpp"
 #include "formats/megatron/megatron.hpp"
+#include "formats/megatron/nemo.hpp"
 #include "formats/megatron/saved.hpp"
 #include "formats/megatron/saved_parts.hpp"
 #include "formats/megatron/towers.hpp"
@@ -227,7 +228,7 @@ Saved read_dist(Source& source, const std::string& folder, const Value& other_ar
   Notes notes;
   dcp::SavedTree items(source, folder, false, notes);
   items.locate_tensors({}, options, notes);
-  drop_prefix(items.tree, "module.");  // NeMo 2 has it.
+  drop_prefix(items.tree, nemo_prefix);
   if (items.tree.root.has(family::megatron_tower) || items.tree.root.has(family::megatron_plain_tower))
     drop_prefix(items.tree, language_prefix);
   const TensorTree common = read_common(source, folder, items.tree);

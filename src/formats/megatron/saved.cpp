@@ -137,7 +137,7 @@ void set_steps_aside(const TensorTree& tree, const Value& optimizer, Catalog& ca
 }
 
 std::vector<Value> chained(const Value& optimizer) {
-  if (optimizer.is_sequence()) return optimizer.items();
+  if (optimizer.is_sequence()) return optimizer.items().size() == 1 ? chained(optimizer.item(0)) : optimizer.items();
   std::vector<Value> parts;
   while (optimizer.has(parts.size())) parts.push_back(optimizer.at(parts.size()));
   return parts.empty() ? std::vector{optimizer} : parts;

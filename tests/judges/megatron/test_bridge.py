@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
-from bridge import model_of, start, weights_of
+from bridge import Run, model_of, start, weights_of
 from jobs import run_job
 from program import convert
 from tiny_releases import EXPERTS, MODELS, TEXT, logits_of, save_model
@@ -47,12 +47,12 @@ def test_reshard_and_bridge_agree(family, tmp_path):
         return tmp_path / f"truth{dist.get_rank()}.pt"
 
     def import_and_save():
-        model = model_of(original, tp=2, **settings)
+        model, _ = model_of(original, tp=2, **settings)
         torch.save(weights_of(model), own_file())
         save(model, tmp_path / "saved")
 
     def load_import():
-        model = model_of(original, has_weights=False, tp=2)
+        model, _ = model_of(original, has_weights=False, tp=2, **settings)
         from megatron.bridge.training.checkpointing import _load_model_weights_from_checkpoint  # noqa: PLC0415
 
         _load_model_weights_from_checkpoint(str(imported / "release"), model, dist_ckpt_strictness="raise_unexpected")
@@ -75,3 +75,30 @@ def test_reshard_and_bridge_agree(family, tmp_path):
 
     moved = convert(tmp_path / "saved", tmp_path / "moved", "--tp", 1, "--pp", 2)
     assert_same(run_job(1, load_by_run_config, moved), run_job(1, load_by_run_config, tmp_path / "saved"))
+
+
+@pytest.mark.parametrize(
+    ("family", "old", "new", "settings"),
+    [
+        ("qwen3_moe", {"ep": 2}, {"pp": 2}, {}),
+        ("nemotron_h", {"pp": 2}, {"tp": 2}, {}),
+        ("qwen3_5_moe", {"tp": 2}, {"pp": 2}, {}),
+        ("qwen3_vl", {"pp": 2}, {"tp": 2}, {}),
+        ("qwen3_vl", {"tp": 2}, {"pp": 2}, {"freeze_vision_model": True}),
+        ("qwen2_5_vl", {"tp": 2}, {"pp": 2}, {}),
+    ],
+    ids=str,
+)
+def test_a_run_of_bridge_takes_the_same_next_step_on_another_grid(family, old, new, settings, tmp_path):
+    def own_file():
+        return tmp_path / f"truth{dist.get_rank()}.pt"
+
+    def resume():
+        assert_same(Run(original, load=out, **new, **settings).train(1).snapshot(), torch.load(own_file()))
+
+    original = save_model(family, tmp_path / "original", ALL[family])
+    run_job(2, lambda: torch.save(Run(original, **new, **settings).train(3).snapshot(), own_file()))
+    run_job(2, lambda: Run(original, save=tmp_path / "in", **old, **settings).train(2).save())
+    sizes = [word for key in ("tp", "pp", "ep") for word in (f"--{key}", new.get(key, 1))]
+    out = convert(tmp_path / "in", tmp_path / "out", "--layout", "dist-flat", *sizes)
+    run_job(2, resume)

@@ -2,6 +2,7 @@
 
 import json
 
+import nemo
 import pytest
 import torch
 import torch.distributed as dist
@@ -115,3 +116,26 @@ def test_an_export_and_its_import_give_the_logits_of_the_job(family, tmp_path):
     again = run_job(1, lambda: Run(*FLAT, "--load", start, "--finetune", model=FAMILIES[family]).logits())
     # A delta net's norm has 1 added and taken away.
     torch.testing.assert_close(again, logits, rtol=0, atol=2e-6 if DELTA_NET in FAMILIES[family] else 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid"), [(LLAMA, {"pp": 2}), (FAMILIES["qwen3_moe"], {"ep": 2})], ids=["dense", "experts"]
+)
+def test_a_job_that_saves_and_loads_as_nemo_does_goes_on_from_another_grid(model, grid, tmp_path):
+    def save():
+        run = trained("--bf16", model=model, tp=2)
+        nemo.save(run, tmp_path / "in")
+
+    def resume():
+        run = nemo.load(Run("--bf16", model=model, **grid), out)
+        assert_same(run.train(1).snapshot(), torch.load(tmp_path / f"truth{dist.get_rank()}.pt"))
+
+    def save_truth():
+        torch.save(trained("--bf16", model=model, **grid).train(1).snapshot(), tmp_path / f"truth{dist.get_rank()}.pt")
+
+    run_job(2, save_truth)
+    run_job(2, save)
+    out = convert(tmp_path / "in", tmp_path / "out", "--tp", 1, "--pp", grid.get("pp", 1), "--ep", grid.get("ep", 1))
+    run_job(2, resume)
+    first, last = (convert(folder, f"{folder}.whole") for folder in (tmp_path / "in", out))
+    assert_same(*(load_file(f"{folder}/optimizer.safetensors") for folder in (first, last)))

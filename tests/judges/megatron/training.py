@@ -48,6 +48,33 @@ ARGUMENTS = f"""
 """
 
 
+def take_step(model, optimizer, scheduler, number):
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.main_grad.copy_((parameter.detach().float() * (36 + number)).frac())
+    for part in optimizer.chained_optimizers:
+        part.prepare_grads()
+        part.step_with_ready_grads()
+    scheduler.step(increment=BATCH)
+
+
+def snapshot_of(model, optimizer):
+    """What this rank holds."""
+    groups = [
+        {
+            "step": group["step"],
+            "lr": group["lr"],
+            "masters": [master.detach() for master in group["params"]],
+            "moments": [part.optimizer.state[master] for master in group["params"]],
+        }
+        for part in optimizer.chained_optimizers
+        for group in part.optimizer.param_groups
+        if group["params"]
+    ]
+    weights = {name: value.clone() for name, value in model.state_dict().items() if "_extra_state" not in name}
+    return {"weights": weights, "groups": groups}
+
+
 class Run:
     """It loads the checkpoint that `--load` names, as a training script does. Megatron allows one in each process."""
 
@@ -104,33 +131,15 @@ class Run:
         for _ in range(steps):
             self.progress.iteration += 1
             self.progress.consumed_train_samples += BATCH
-            for parameter in self.gpt.parameters():
-                parameter.main_grad.copy_((parameter.detach().float() * (36 + self.progress.iteration)).frac())
-            for part in self.optimizer.chained_optimizers:
-                part.prepare_grads()
-                part.step_with_ready_grads()
-            self.scheduler.step(increment=BATCH)
+            take_step(self.gpt, self.optimizer, self.scheduler, self.progress.iteration)
         return self
 
     def save(self):
         save_checkpoint(self.progress.iteration, self.model, self.optimizer, self.scheduler, 0)
 
     def snapshot(self):
-        """What this rank holds."""
-        groups = [
-            {
-                "step": group["step"],
-                "lr": group["lr"],
-                "masters": [master.detach() for master in group["params"]],
-                "moments": [part.optimizer.state[master] for master in group["params"]],
-            }
-            for part in self.optimizer.chained_optimizers
-            for group in part.optimizer.param_groups
-            if group["params"]
-        ]
-        weights = {name: value.clone() for name, value in self.gpt.state_dict().items() if "_extra_state" not in name}
         counts = self.progress.iteration, self.scheduler.num_steps, self.progress.consumed_train_samples
-        return {"weights": weights, "groups": groups, "counts": counts}
+        return snapshot_of(self.gpt, self.optimizer) | {"counts": counts}
 
     def masters_and_moments(self):
         """Of a job on one rank, named as in a case's expected files."""
