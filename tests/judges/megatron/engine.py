@@ -139,7 +139,7 @@ class GatedNorm(torch.nn.Module):
         return functional.rms_norm(groups, [self.group_size], eps=self.eps).flatten(-2) * self.weight
 
 
-def convolve_and_scan(projected, kernel, bias, step_bias, rates, *, D, headdim, ngroups, **_):  # noqa: N803
+def convolve_and_scan(projected, kernel, bias, step_bias, rates, *, D, headdim, ngroups, **_):
     """Mamba-2's recurrence, one token at a time."""
     heads, length = len(rates), projected.shape[1]
     gate, mixed, steps = projected.split([heads * headdim, len(kernel), heads], -1)

@@ -15,11 +15,13 @@ GPT_OSS = f"""{EXPERTS} --group-query-attention --num-query-groups 2 --quick-geg
     --no-bias-gelu-fusion --moe-ffn-hidden-size 8"""
 
 ENGINE = "--transformer-impl transformer_engine"
-DELTA_NET = f"""{LLAMA} {ENGINE} --experimental-attention-variant gdn --linear-attention-freq 2 --gdn-kernel-backend torch
+DELTA_NET = f"""{LLAMA} {ENGINE} --experimental-attention-variant gdn --linear-attention-freq 2
+    --gdn-kernel-backend torch
     --linear-num-key-heads 2 --linear-num-value-heads 4 --linear-key-head-dim 4 --linear-value-head-dim 6
     --attention-output-gate --qk-layernorm --apply-layernorm-1p --rotary-percent 0.5 --mtp-num-layers 1"""
 QWEN3_NEXT = f"{DELTA_NET} {SHARED} --moe-shared-expert-gate"
-MAMBA = f"""{ENGINE} --group-query-attention --num-query-groups 2 --disable-bias-linear --squared-relu --norm-epsilon 1e-5
+MAMBA = f"""{ENGINE} --group-query-attention --num-query-groups 2 --disable-bias-linear
+    --squared-relu --norm-epsilon 1e-5
     --position-embedding-type none --mamba-num-heads 4 --mamba-head-dim 6 --mamba-num-groups 2 --mamba-state-dim 3"""
 NEMOTRON = f"{MAMBA} {SIGMOID.replace('--moe-layer-freq [0,1]', '')} --moe-latent-size 4 --hybrid-layer-pattern ME*-/*E"
 

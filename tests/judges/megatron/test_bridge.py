@@ -9,7 +9,6 @@ from program import convert
 from tiny_releases import EXPERTS, MODELS, TEXT, logits_of, save_model
 from trees import assert_same
 
-
 LATENT = {"num_key_value_heads": 4, "q_lora_rank": 4, "kv_lora_rank": 6, "qk_nope_head_dim": 2, "qk_rope_head_dim": 16,
           "v_head_dim": 4}  # fmt: skip
 SIGMOID = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 6, "n_group": 2, "topk_group": 1,
@@ -36,7 +35,7 @@ SETTINGS = {
 
 
 def save(model, folder):
-    from megatron.bridge.training.model_load_save import save_megatron_model  # noqa: PLC0415
+    from megatron.bridge.training.model_load_save import save_megatron_model
 
     save_megatron_model(model, folder)
 
@@ -53,14 +52,14 @@ def test_reshard_and_bridge_agree(family, tmp_path):
 
     def load_import():
         model, _ = model_of(original, has_weights=False, tp=2, **settings)
-        from megatron.bridge.training.checkpointing import _load_model_weights_from_checkpoint  # noqa: PLC0415
+        from megatron.bridge.training.checkpointing import _load_model_weights_from_checkpoint
 
         _load_model_weights_from_checkpoint(str(imported / "release"), model, dist_ckpt_strictness="raise_unexpected")
         assert_same(weights_of(model), torch.load(own_file()))
 
     def load_by_run_config(folder):
         start()
-        from megatron.bridge.training.model_load_save import load_megatron_model  # noqa: PLC0415
+        from megatron.bridge.training.model_load_save import load_megatron_model
 
         return weights_of(load_megatron_model(str(folder / "iter_0000000"), use_cpu_init=True))
 
