@@ -17,7 +17,7 @@ Value list_families(std::vector<std::vector<std::string>>& rows) {
   }
   Value families = Value::list();
   for (const auto& [type, names] : frameworks) {
-    families.push_back(Value::dict({{"model_type", type}, {"frameworks", Value::list_of(names)}}));
+    families.push_back(Value::dict({{family::type_key, type}, {"frameworks", Value::list_of(names)}}));
     rows.push_back({type, join(names, ", ")});
   }
   return families;

@@ -10,6 +10,9 @@
 
 namespace reshard::family {
 
+/// The key of a config that names its family.
+inline constexpr const char* type_key = "model_type";
+
 enum class Dialect : std::uint8_t {
   hub,
   megatron,

@@ -110,7 +110,7 @@ Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient,
     return made;
   }
   std::optional<std::string> fault = disagreement(dialect, given, made);
-  if (const auto setting = unmet_need(dialect.at("config_needs"), flat_config(given)))
+  if (const auto setting = unmet_need(dialect.at("config_needs"), stated_facts(given)))
     fault = fmt::format("it has '{}', which the job had not", *setting);
   if (const Value size = text_config_of(given).get("vocab_size");
       size.is_integer() && size.as_integer() < vocabulary && args.get("should_pad_vocab") != false)

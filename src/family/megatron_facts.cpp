@@ -95,9 +95,11 @@ Value with_kinds_of_layers(const Value& facts, const Checkpoint& checkpoint) {
 }
 
 /// transformers saves an infinite number as a dict.
-bool limits_time_step(const Value& limit) {
-  return limit.is_sequence() &&
-         (!are_equal(limit.item(0), 0) || (limit.item(1).is_number() && std::isfinite(limit.item(1).as_number())));
+Value limit_of_time_step(const Value& config) {
+  const Value limit = config.get("time_step_limit");
+  const bool limits = limit.is_sequence() && (!are_equal(limit.item(0), 0) ||
+                                              (limit.item(1).is_number() && std::isfinite(limit.item(1).as_number())));
+  return limits ? limit : Value();
 }
 
 /// Megatron's window leaves out the token itself, unless it is a bare number.
@@ -154,6 +156,12 @@ Value facts_of_args(const Value& args, const Checkpoint& checkpoint) {
        {"softmax_method", is_limited ? "group_limited_greedy" : "greedy"}});
 }
 
+Value stated_facts(const Value& config) {
+  const Value flat = flat_config(config);
+  return with_entries(flat, {{"rope_scaling", normalised_config(config).at("rope_scaling")},
+                             {"time_step_limit", limit_of_time_step(flat)}});
+}
+
 Value facts_for_args(const Value& config, const Checkpoint& checkpoint) {
   const Value all = normalised_config(config);
   const std::optional<int64_t> window = find_size("sliding_window", all);
@@ -163,7 +171,7 @@ Value facts_for_args(const Value& config, const Checkpoint& checkpoint) {
   const size_t mtp_count = layers_with(checkpoint, "eh_proj.weight", "mtp").size();
   const Value base = whole_if_it_is(all.at("rope_theta").as_number());
   return with_entries(with_kinds_of_layers(all, checkpoint),
-                      {{"has_time_step_limit", limits_time_step(all.get("time_step_limit"))},
+                      {{"time_step_limit", limit_of_time_step(all)},
                        {"attention_bias != mlp_bias", is_set(all.get("attention_bias")) != is_set(all.get("mlp_bias"))},
                        {"has_query_groups", all.get("num_key_value_heads") != all.get("num_attention_heads")},
                        {"window_size", window ? Value::tuple({*window - 1, 0}) : Value()},

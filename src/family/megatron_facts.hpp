@@ -16,6 +16,9 @@ namespace reshard::family {
 /// The same for its config.
 [[nodiscard]] Value facts_for_args(const Value& config, const Checkpoint& checkpoint);
 
+/// What a config says itself, without defaults, in the terms of a family's "config_needs".
+[[nodiscard]] Value stated_facts(const Value& config);
+
 /// The `args` for the config's `rope_scaling`. Throws if Megatron has no such scaling.
 [[nodiscard]] Value rotary_args(const Value& scaling, bool is_latent);
 /// The reverse. Throws if transformers has no such scaling.

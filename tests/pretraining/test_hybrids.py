@@ -118,6 +118,8 @@ def test_the_layer_for_multi_token_prediction_goes_there_and_back(is_packed, tmp
         (STORED[0], ["--layout", "fsdp"], "--tp 1"),
         (STORED[1], ["--tp", 4], "these do: 1, 2"),
         (STORED[3], ["--layout", "legacy"], "vision tower"),
+        (STORED[3], ["--model-class", "hybrid"], "vision tower"),
+        (STORED[0], ["--transformer-impl", "local"], "Transformer Engine"),
     ],
     ids=str,
 )
@@ -154,3 +156,26 @@ def test_a_config_whose_heads_are_not_the_jobs_is_refused(tmp_path):
     source = unpack(STORED[1], tmp_path)
     given = edit_config(source.parent / "expected", linear_num_key_heads=4, linear_key_head_dim=2)
     assert "linear_num_key_heads" in refusal(source, tmp_path / "out", "--to", "hf", "--config", given)
+
+
+@pytest.mark.parametrize("spelling", [{"type": "mrope"}, {"rope_type": "default", "mrope_interleaved": True}], ids=str)
+def test_a_config_as_transformers_4_wrote_it_fits_the_job(spelling, tmp_path):
+    source = unpack(STORED[3], tmp_path)
+    text = config_of(source.parent / "expected")["text_config"]
+    rotary = text.pop("rope_parameters")
+    text |= {"rope_theta": rotary["rope_theta"], "rope_scaling": spelling | {"mrope_section": rotary["mrope_section"]}}
+    given = edit_config(source.parent / "expected", text_config=text)
+    assert_same(weights(convert(source, tmp_path / "out", "--to", "hf", "--config", given)), expected(source))
+
+
+def test_a_config_that_limits_the_time_step_contradicts_the_job(tmp_path):
+    source = unpack(STORED[0], tmp_path)
+    given = edit_config(source.parent / "expected", time_step_limit=[0.0, 0.1])
+    assert "time_step_limit: [0.0, 0.1]" in refusal(source, tmp_path / "out", "--to", "hf", "--config", given)
+
+
+def test_an_import_names_the_parameters_that_it_rounds(tmp_path):
+    original = save_model("nemotron_h", tmp_path / "original")
+    mixed = {name: value if name.endswith("A_log") else value.bfloat16() for name, value in weights(original).items()}
+    save_file(mixed, original / "model.safetensors", {"format": "pt"})
+    assert "rounded: 'decoder.layers.0.mixer.A_log'" in notes(convert(original, tmp_path / "out", "--to", "megatron"))

@@ -1,5 +1,8 @@
 #include "formats/megatron/masters.hpp"
 
+#include <algorithm>
+
+#include "base/text.hpp"
 #include "formats/megatron/remainders.hpp"
 #include "formats/megatron/slices.hpp"
 #include "formats/megatron/towers.hpp"
@@ -48,6 +51,7 @@ void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters, bool has
   const bool has_remainders = optimizer_has_masters && checkpoint.native.has("remainders");
   const Args args = Args::of(checkpoint);
   const TensorIndex copies(checkpoint.main().working_copies);
+  std::vector<std::string> rounded;
   for (Tensor& tensor : checkpoint.main().tensors) {
     if (!is_parameter(tensor.name) || !is_castable(tensor.dtype)) continue;
     const bool is_trained = !is_frozen(tensor.name, args);
@@ -69,8 +73,15 @@ void demote_masters(Checkpoint& checkpoint, bool optimizer_has_masters, bool has
       checkpoint.main().optimizer().tensors.emplace_back(tensor).slot = master_slot;
     const Tensor* copy = copies.find(tensor.first_name());
     if (copy != nullptr && copy->shape == tensor.shape) tensor.take_values_of(*copy);
-    tensor.dtype = checkpoint.training_dtype.value_or(tensor.dtype);
+    const DType dtype = checkpoint.training_dtype.value_or(tensor.dtype);
+    const auto is_wider = [&](const Piece& piece) { return item_bytes(piece.stored) > item_bytes(dtype); };
+    if (!(optimizer_has_masters && is_trained) && dtype != tensor.dtype && std::ranges::any_of(tensor.pieces, is_wider))
+      rounded.push_back(tensor.name);
+    tensor.dtype = dtype;
   }
+  if (!rounded.empty())
+    checkpoint.notes.remark("Megatron keeps all parameters in {}, to which these are rounded: {}",
+                            name_of(checkpoint.training_dtype.value_or(DType::float32)), list_some(rounded));
   checkpoint.main().working_copies.clear();
   for (Tensor& slot : checkpoint.main().optimizer().tensors) {
     if (optimizer_has_masters && is_castable(slot.dtype) && !slot.shape.empty()) slot.dtype = DType::float32;

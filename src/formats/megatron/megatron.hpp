@@ -55,7 +55,7 @@ inline constexpr std::array settings{
     Setting{"vpp", "N", "the number of virtual stages in each stage"},
     Setting{"first-stage-layers", "N", "the layers of the first stage, if it has not its even share"},
     Setting{"last-stage-layers", "N", "those of the last"},
-    Setting{"layout", "NAME", "legacy, dist, dist-flat, fsdp or nemo"},
+    Setting{"layout", "NAME", "legacy, dist, dist-flat, fsdp or nemo; by default the source's"},
     Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
     Setting{"model-class", "NAME", "the job's model: gpt or hybrid"},
     Setting{"transformer-impl", "NAME", "the job's layers: transformer_engine or local"},

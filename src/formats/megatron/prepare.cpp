@@ -33,7 +33,8 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, const Value& layout, 
   args.all.set("no_save_optim", has_optimizer ? Value() : Value(true));
   const auto is_megatrons = [](const ParameterGroup& group) { return group.options.has("wd_mult"); };
   if (has_optimizer && std::ranges::none_of(checkpoint.main().optimizer().groups, is_megatrons)) regroup(checkpoint);
-  if (has_optimizer && !checkpoint.state.has("opt_param_scheduler") && !checkpoint.state.has("lr_scheduler"))
+  if (has_optimizer && layout != "nemo" && !checkpoint.state.has("opt_param_scheduler") &&
+      !checkpoint.state.has("lr_scheduler"))
     checkpoint.notes.remark(
         "there is no 'opt_param_scheduler', without which Megatron's training script loads no optimizer");
   note_dropped_entries(checkpoint.notes, "optimizer state that is no tensor",
@@ -48,7 +49,7 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, const Value& layout, 
 }
 
 /// An import has a GPT's names, and its `args` say which class its family has in Megatron-Bridge.
-void set_model_class(Checkpoint& checkpoint, const Target& target) {
+void set_model_class(Checkpoint& checkpoint, const Target& target, const Value& layout) {
   const bool is_hybrid = family::has_tensor(checkpoint, family::megatron_hybrid_norm);
   Value args = Args::of(checkpoint).all;
   const bool is_usually = is_hybrid || (!target.model_settings.is_none() && Args{args}.is_hybrid());
@@ -57,6 +58,12 @@ void set_model_class(Checkpoint& checkpoint, const Target& target) {
   if (is_hybrid && !family::has_half_layers(checkpoint))
     throw usage_error("--model-class gpt needs an MLP after each attention, but the layers are {}",
                       family::letters_of_layers(checkpoint));
+  if (std::ranges::any_of(checkpoint.main().tensors, is_of_tower, &Tensor::name) &&
+      args.get("linear_attention_freq").is_none() && !is_usually)
+    throw usage_error(
+        "--model-class cannot change for this model with a vision tower, which Megatron-Bridge builds as a GPT");
+  if (layout == "nemo")
+    throw usage_error("--model-class would contradict NeMo's folder 'context'; add --layout dist, which drops it");
   if (is_wanted) {
     args = family::split_into_half_layers(checkpoint, args);
   } else {
@@ -105,10 +112,10 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     adopt(checkpoint, target.model_settings);
     vocabulary = vocabulary.value_or(Args::of(checkpoint).count("vocab_size"));
   }
-  set_model_class(checkpoint, target);
-  const Args old = Args::of(checkpoint);
   const Value layout =
       choice(target, "layout", {"legacy", "dist", "dist-flat", "fsdp", "nemo"}, checkpoint.native.at("layout"));
+  set_model_class(checkpoint, target, layout);
+  const Args old = Args::of(checkpoint);
   Args args = new_args(checkpoint, target, layout == "legacy");
   if (target.shards != checkpoint.shards && target.shards != Grid(args).size() && target.shards != Grid(old).size())
     throw usage_error(
@@ -140,6 +147,12 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& /*se
     checkpoint.state = checkpoint.state.without({key});
   }
   if (args.has_fused_norms() != old.has_fused_norms()) {
+    if (old.has_fused_norms() && (args.is_hybrid() || !args.get("linear_attention_freq").is_none() ||
+                                  std::ranges::any_of(checkpoint.main().tensors, is_of_tower, &Tensor::name)))
+      throw usage_error(
+          "--transformer-impl local is unsupported for a hybrid model or one with a vision tower, which Megatron "
+          "builds "
+          "of Transformer Engine's layers");
     if (!old.get("fp8").is_none()) checkpoint.notes.dropped("the FP8 scales, which local layers do not have");
     checkpoint.main().extras = Value::dict();
   }

@@ -179,6 +179,10 @@ class DistReader {
     model.main().tensors = checkpoint.main().tensors;
     add_tied_output(model, saved_.args);
     const Distribution distribution(model, options.rules);
+    if (distribution.has_second_embedding())
+      return saved_.leave_out_optimizer(
+          "it is flat, and with tied embeddings, multi-token prediction and pipeline stages the places of its state "
+          "cannot be told");
     if (!distribution.has_order()) {
       const auto unknown = std::ranges::find(distribution.entries(), nullptr, &Distribution::Entry::rule);
       return saved_.leave_out_optimizer(fmt::format(

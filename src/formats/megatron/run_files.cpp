@@ -64,7 +64,7 @@ std::string train_state_of(const Job& job, Catalog& catalog) {
     if (counts.has(key) && value.is_number())
       counts.set(key, counts.at(key).is_integer() ? Value(std::llround(value.as_number())) : Value(value.as_number()));
   };
-  if (job.iteration) update("step", *job.iteration);
+  update("step", job.iteration.value_or(0));
   if (counts.has("release")) counts.set("release", !job.iteration);
   for (const char* key : sample_counters) update(key, job.distribution.args.get(key));
   if (counts.at("step") != saved.at("counts").at("step"))

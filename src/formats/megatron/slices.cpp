@@ -59,8 +59,8 @@ Distribution::Distribution(const Checkpoint& checkpoint, const Value& own_rules)
     mtp_ = Place{chunk % grid.pp, chunk / grid.pp};
   }
   // Those jobs have further parameters, or fuse or cut them in other ways.
-  if ((mtp_ && grid.pp > 1 && !args.is_set(untie_key)) || args.is_set("mla_down_proj_fusion") ||
-      args.count("gtp_weight_remat_size", 1) > 1 || args.count("expert_gtp_weight_remat_size", 1) > 1)
+  if (has_second_embedding() || args.is_set("mla_down_proj_fusion") || args.count("gtp_weight_remat_size", 1) > 1 ||
+      args.count("expert_gtp_weight_remat_size", 1) > 1)
     has_order_ = false;
 }
 
@@ -126,8 +126,14 @@ std::vector<RankSlice> Distribution::slices_of(Rank rank, std::optional<Chain> c
   return slices;
 }
 
+bool Distribution::has_second_embedding() const { return mtp_ && grid.pp > 1 && !args.is_set(untie_key); }
+
 void Distribution::require_order(std::string_view remedy) const {
   if (has_order_) return;
+  if (has_second_embedding())
+    throw input_error(
+        "has tied embeddings and multi-token prediction, with which this layout of the optimizer's state is "
+        "unsupported over pipeline stages; use --pp 1, or --only model");
   throw input_error(
       "its modules are not those of Megatron's GPT, or not in that order, so the places of optimizer state without "
       "names cannot be told; use {}",

@@ -67,6 +67,8 @@ class Distribution {
   /// Optimizer state that has no names can be placed only by the order of the modules.
   void require_order(std::string_view remedy) const;
   [[nodiscard]] bool has_order() const { return has_order_; }
+  /// Whether the stage of multi-token prediction has its own copy of an embedding that is also the head.
+  [[nodiscard]] bool has_second_embedding() const;
 
   const Args args;
   const Grid grid;

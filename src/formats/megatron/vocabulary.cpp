@@ -14,8 +14,8 @@ int64_t padded_vocabulary(const Args& args, int64_t rows, std::optional<int64_t>
   const int64_t padded = round_up(rows, was_preset ? tp : multiple_for(args, tp));
   if (!was_preset && tp % old_tp != 0) {
     notes.guessed(
-        "the files do not record the size of the vocabulary, so it stays padded to {}; start the job with "
-        "--use-checkpoint-args, or give --vocab-size here",
+        "the files do not record the size of the vocabulary, so it stays padded to {}; give --vocab-size here, or "
+        "have the job take that size, as Megatron-LM does with --use-checkpoint-args",
         padded);
   }
   return padded;
