@@ -28,6 +28,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--torchacc", help="a checkout of TorchAcc")
     parser.add_argument("--olmo", help="a checkout of OLMo 0.6.0, for scripts/unshard.py")
     parser.add_argument("--ckpt", help="the Rust program ckpt")
+    parser.add_argument("--verl", help="a Python that has verl, such as that of its judge")
     return parser.parse_args()
 
 
@@ -37,7 +38,9 @@ def main() -> None:
     if options.list or not chosen:
         raise SystemExit("\n".join(row.name for row in ROWS))
     peers = {
-        name.upper(): os.path.abspath(path) for name in ("torchacc", "olmo", "ckpt") if (path := vars(options)[name])
+        name.upper(): os.path.abspath(path)
+        for name in ("torchacc", "olmo", "ckpt", "verl")
+        if (path := vars(options)[name])
     }
     os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))
     os.environ.update(TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", DS_ACCELERATOR="cpu")  # For the peers.

@@ -51,6 +51,7 @@ ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
 EXPERTS = "python $BENCH/sources/experts.py in $SIZE"
 DEEPSEEK = "python $BENCH/sources/deepseek.py"
+ACTOR = "python $BENCH/sources/actor.py in $SIZE"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
 TENSOR_PARALLEL = "python $BENCH/sources/tensor_parallel.py in $SIZE "
@@ -161,6 +162,8 @@ ROWS = [
     Row(PLAIN, "SMP's full model to safetensors", sample(f"--to smp {MODEL}"), convert(""), CP, 0.8),
     Row(PLAIN, "torch to DCP, 8 shards", TORCH, convert("--to dcp --shards 8"), CP, 0.8),
     Row(PLAIN, "DCP to hf, unstacking experts", EXPERTS, convert("--to hf"), CP, 0.8),
+    Row(PLAIN, "verl's actor, 8 shards to 6", ACTOR, convert("--shards 6"), CP, 0.8),
+    Row(PLAIN, "verl's actor without an optimizer, to hf", ACTOR + " model", convert("--to hf", MODEL), CP, 0.8),
     durable("Durable, to torch", "--to torch", is_cold=False),
     durable("Durable, 8 shards to 4", "--shards 4", is_cold=False),
     durable("Durable and cold, to torch", "--to torch", is_cold=True),
@@ -271,6 +274,19 @@ ROWS = [
         Command("sh -c 'mkdir out; $CKPT convert in -o out/model.safetensors'"),
         1 / 1.5,
         needs="CKPT",
+    ),
+    Row(
+        PEERS,
+        "verl's merger",
+        ACTOR + " model",
+        convert("--to hf", f"{MODEL} --dtype bf16"),
+        peer(
+            "$VERL -m verl.model_merger merge --backend fsdp --local_dir in --target_dir out",
+            f"reshard verify in out {MODEL} --dtype bf16",
+        ),
+        0.1,
+        peer("$VERL -m verl.model_merger --help", ""),
+        "VERL",
     ),
     *copies("Up", "in", "s3://bench/out"),
     *copies("Down", "s3://bench/in", "out"),

@@ -18,7 +18,12 @@ View view_of_entry(const std::string& name, const Value& entry) {
   const std::string& type = entry.at("dtype").as_text();
   const std::optional<DType> dtype = find_dtype(&DTypeInfo::safetensors_name, type);
   if (!dtype) throw input_error("tensor '{}' has the unsupported dtype '{}'", name, type);
-  const Dims shape = entry.at("shape").as_dims();
+  Dims shape = entry.at("shape").as_dims();
+  if (dtype == DType::float4_e2m1fn_x2) {  // The header counts single values, and torch counts pairs.
+    if (shape.empty() || shape.back() % 2 != 0)
+      throw input_error("tensor '{}' is F4 of shape {}, but torch needs rows of whole bytes", name, to_string(shape));
+    shape.back() /= 2;
+  }
   const Range range{entry.at("data_offsets").item(0).as_integer(), entry.at("data_offsets").item(1).as_integer()};
   const int64_t size = checked_multiply(count_of(shape), item_bytes(*dtype));
   if (range.begin < 0 || checked_add(range.begin, size) != range.end) {
@@ -52,14 +57,17 @@ void check_tiling(const SafetensorsFile& file, int64_t data_bytes) {
 
 Value header_entry(const std::string& name, const Tensor& tensor, int64_t offset) {
   const std::string_view type = info(tensor.dtype).safetensors_name;
-  if (type.empty()) {
+  const bool has_pairs = tensor.dtype == DType::float4_e2m1fn_x2;
+  if (type.empty() || (has_pairs && tensor.shape.empty())) {
     throw input_error("tensor '{}' is {}, which safetensors cannot hold; use --to torch", name, name_of(tensor.dtype));
   }
   if (!is_utf8(name) || name == metadata_key) {
     throw input_error("safetensors cannot hold a tensor named '{}'; use --to torch", name);
   }
+  Dims shape = tensor.shape;
+  if (has_pairs) shape.back() = checked_multiply(shape.back(), 2);
   return Value::dict({{"dtype", type},
-                      {"shape", Value::list_of(tensor.shape)},
+                      {"shape", Value::list_of(shape)},
                       {"data_offsets", Value::list({offset, offset + tensor.size_bytes()})}});
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/endian.hpp"
+#include "base/text.hpp"
 
 namespace reshard {
 namespace {
@@ -123,6 +124,11 @@ Value TensorCollector::rebuild_from_numpy(const Value& array) {
 
 /// (function, class, arguments, attributes). A subclass with data of its own counts as that data.
 Value TensorCollector::rebuild_subclass(const Value& callable, const Value& arguments) {
+  // For training in float8, torchao wraps the ordinary weight. Its other subclasses hold quantised values.
+  if (matches_glob("WeightWith@(Dynamic|Delayed|Static)Float8CastTensor", std::string(arguments.item(1).name()))) {
+    const Value weight = Object{.state = arguments.item(3)}.attributes().get("_tensor");
+    if (weight.is_tensor()) return weight;
+  }
   const bool nested = arguments.item(0).name().starts_with("_rebuild_from_type");
   std::optional<Value> inner = nested ? std::nullopt : call(arguments.item(0), arguments.item(2));
   return inner ? std::move(*inner) : Object{.callable = callable, .arguments = arguments};

@@ -78,18 +78,22 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
 }
 
 SourceRequest source_request(const Call& call, const Workspace& workspace, std::vector<std::string> paths) {
-  const Arguments& arguments = call.arguments;
   SourceRequest request = source_request(call, std::move(paths));
-  if (!arguments.has("step")) return request;
-  Run run(workspace, request);
-  const Step& step = run.choose(arguments.text("step"));
-  if (!parse_count(arguments.text("step"))) call.console.event("the newest complete step is " + step.name, false);
-  for (const Step& other : run.steps()) {
-    if (other.number == step.number && other.name != step.name)
-      call.console.event(fmt::format("'{}' is taken, and not '{}', which has the same number", step.name, other.name),
-                         false);
-  }
-  return run.request_for(step);
+  const auto step_of_run = [&call, &workspace, request] {
+    const std::string which = call.arguments.text("step", "newest-complete");
+    Run run(workspace, request);
+    const Step& step = run.choose(which);
+    if (!parse_count(which)) call.console.event("the newest complete step is " + step.name, false);
+    for (const Step& other : run.steps()) {
+      if (other.number == step.number && other.name != step.name)
+        call.console.event(fmt::format("'{}' is taken, and not '{}', which has the same number", step.name, other.name),
+                           false);
+    }
+    return run.request_for(step);
+  };
+  if (call.arguments.has("step")) return step_of_run();
+  if (request.paths.size() == 1) request.step_of_run = step_of_run;
+  return request;
 }
 
 OptionGroup selection_options() {

@@ -42,6 +42,12 @@ struct Setting {
   std::string_view help;
 };
 
+inline constexpr Setting fsdp_size_setting{"fsdp-size", "N",
+                                           "for hybrid sharding, the number of ranks that share one copy of the model"};
+
+/// With this setting, the output has no side files of state, so their entries join the checkpoint's.
+inline constexpr std::string_view one_file_setting = "one-file";
+
 /// How a run's `latest` names one of its checkpoints.
 struct RunPointers {
   std::vector<Pointer> pointers;
@@ -81,6 +87,8 @@ struct Format {
   /// For a format that is only read: the one to write when its job is to go on at another size.
   std::string_view nearest;
 
+  /// For a format of models: what writes the output for a template that has an optimizer beside its model.
+  const Format* for_resuming = nullptr;
   /// Whose names its tensors have. Nothing if it takes any.
   std::optional<family::Dialect> dialect;
   /// It keeps all of a checkpoint, so that the source's own format can be written from it.

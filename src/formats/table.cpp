@@ -15,16 +15,18 @@
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/smp/smp.hpp"
 #include "formats/torch/torch.hpp"
+#include "formats/verl/verl.hpp"
 #include "formats/xla_fsdp/compat.hpp"
 #include "formats/xla_fsdp/xla_fsdp.hpp"
 
 namespace reshard {
 namespace {
 
-constexpr std::array table{&deepspeed::format,   &megatron::format,    &composer::format,       &dcp::format,
-                           &olmo::legacy_format, &olmo::local_format,  &olmo::core_format,      &xla_fsdp::format,
-                           &smp::format,         &hdf5::format,        &olmo::unsharded_format, &hf::format,
-                           &meta::format,        &safetensors::format, &per_rank::format,       &torch_save::format};
+constexpr std::array table{&verl::format,      &deepspeed::format,   &megatron::format,    &composer::format,
+                           &dcp::format,       &olmo::legacy_format, &olmo::local_format,  &olmo::core_format,
+                           &xla_fsdp::format,  &smp::format,         &hdf5::format,        &olmo::unsharded_format,
+                           &hf::format,        &meta::format,        &safetensors::format, &per_rank::format,
+                           &torch_save::format};
 
 constexpr std::array outputs_of_tools{&dcp::torch_save_output, &deepspeed::fp32_output, &olmo::unshard_output,
                                       &xla_fsdp::torchacc_output, &xla_fsdp::consolidated_output};

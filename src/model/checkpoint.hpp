@@ -68,6 +68,7 @@ struct NativeFacts {
   Value model_settings;        ///< The framework's own description of the model, such as Megatron's `args`.
   Value rank_grid;             ///< The shape that `shard_state` counts through, if the ranks form a grid.
   std::string wrapper_prefix;  ///< Of the model's names, where the trainer has wrapped a model of transformers.
+  bool is_hashed = true;       ///< Fingerprints leave `native` out where a release read the same source without one.
 };
 
 /// A file that travels unchanged, such as `config.json`.

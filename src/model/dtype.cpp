@@ -7,7 +7,7 @@
 namespace reshard {
 namespace {
 
-constexpr std::array<DTypeInfo, 27> table{{
+constexpr std::array<DTypeInfo, 29> table{{
     {DType::float64, 8, "float64", "F64", "DoubleStorage"},
     {DType::float32, 4, "float32", "F32", "FloatStorage"},
     {DType::float16, 2, "float16", "F16", "HalfStorage"},
@@ -29,12 +29,14 @@ constexpr std::array<DTypeInfo, 27> table{{
     {DType::float8_e4m3fnuz, 1, "float8_e4m3fnuz", "F8_E4M3FNUZ", ""},
     {DType::float8_e5m2fnuz, 1, "float8_e5m2fnuz", "F8_E5M2FNUZ", ""},
     {DType::float8_e8m0fnu, 1, "float8_e8m0fnu", "F8_E8M0", ""},
-    {DType::float4_e2m1fn_x2, 1, "float4_e2m1fn_x2", "", ""},
+    {DType::float4_e2m1fn_x2, 1, "float4_e2m1fn_x2", "F4", ""},
     {DType::bits16, 2, "bits16", "", ""},
     {DType::bits8, 1, "bits8", "", ""},
     {DType::bits1x8, 1, "bits1x8", "", ""},
     {DType::bits2x4, 1, "bits2x4", "", ""},
     {DType::bits4x2, 1, "bits4x2", "", ""},
+    {DType::bcomplex32, 4, "bcomplex32", "", ""},
+    {DType::float8_e5m3fnu, 1, "float8_e5m3fnu", "", ""},
 }};
 
 constexpr bool follows_the_enum() {

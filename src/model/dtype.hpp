@@ -14,7 +14,7 @@ enum class DType : std::uint8_t {
   int64, int32, int16, int8, uint64, uint32, uint16, uint8, boolean,
   complex128, complex64, complex32,
   float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e8m0fnu, float4_e2m1fn_x2,
-  bits16, bits8, bits1x8, bits2x4, bits4x2,
+  bits16, bits8, bits1x8, bits2x4, bits4x2, bcomplex32, float8_e5m3fnu,
 };
 // clang-format on
 
@@ -40,7 +40,9 @@ struct DTypeInfo {
   return dtype >= DType::float8_e4m3fn && dtype <= DType::float8_e5m2fnuz;
 }
 [[nodiscard]] inline bool is_integral(DType dtype) { return dtype >= DType::int64 && dtype <= DType::boolean; }
-[[nodiscard]] inline bool is_complex(DType dtype) { return dtype >= DType::complex128 && dtype <= DType::complex32; }
+[[nodiscard]] inline bool is_complex(DType dtype) {
+  return (dtype >= DType::complex128 && dtype <= DType::complex32) || dtype == DType::bcomplex32;
+}
 
 /// One element as a number, for the 32- and 64-bit types that counters are kept in.
 [[nodiscard]] std::optional<double> decode_number(DType dtype, std::string_view bytes);

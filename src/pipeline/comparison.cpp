@@ -210,6 +210,12 @@ class Comparer {
     }
   }
 
+  /// DeepSpeed names a group of experts after the size of its job.
+  static Value options_of(const ParameterGroup& group) {
+    const Value options = group.options.without({"params", "param_names"});
+    return options.get("moe") == true ? options.without({"name"}) : options;
+  }
+
   /// What counts is the options that each parameter gets, and not how the parameters are grouped.
   void compare_groups() {
     std::map<std::string_view, size_t> group_in_b;
@@ -221,8 +227,8 @@ class Comparer {
       for (const std::string& name : group.parameters) {
         const auto found = group_in_b.find(name);
         if (found == group_in_b.end() || !met.insert(found->second).second) continue;
-        compare_entries(fmt::format("the group of {}", name), group.options.without({"params", "param_names"}),
-                        b_.main().optimizer().groups[found->second].options.without({"params", "param_names"}));
+        compare_entries(fmt::format("the group of {}", name), options_of(group),
+                        options_of(b_.main().optimizer().groups[found->second]));
       }
     }
   }

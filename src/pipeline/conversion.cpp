@@ -12,12 +12,16 @@
 #include "family/rule_sets.hpp"
 #include "family/ties.hpp"
 #include "family/transformers/alignment.hpp"
+#include "family/transformers/module_order.hpp"
 #include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
+#include "pipeline/state_trees.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
+#include "trainer/names.hpp"
+#include "trainer/trainer.hpp"
 #include "transform/like/like.hpp"
 #include "transform/rules/translation.hpp"
 
@@ -44,6 +48,8 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
     return format_named("safetensors");
   }
   const Format& format = format_named(request.format.empty() ? own : request.format);
+  const bool goes_on = !request.like.empty() && request.selection.parts == Parts::all && inner == format.name;
+  if (goes_on && format.for_resuming != nullptr) return *format.for_resuming;
   if (format.is_written()) return format;
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
@@ -60,10 +66,7 @@ void check_can_resume(const Format& format, const OutputRequest& request, const 
       arranged.main().optimizer().empty())
     return;
   if (!request.like.empty())
-    throw input_error(
-        "cannot be arranged like a template that has an optimizer beside its {} files, since that is not written; "
-        "--only model takes the weights alone",
-        format.name);
+    throw usage_error("the template has an optimizer, which needs its model; leave out --only");
   if (request.shards)
     throw usage_error(
         "the source holds whole tensors and loads at any world size, so resume from it as it is; --to {} exports its "
@@ -135,16 +138,36 @@ family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::s
   return is_for_export && source.is_folder() ? writer.outline_of(source) : family::Outline();
 }
 
+void name_ids_by_family(Checkpoint& checkpoint, const Catalog& catalog, Notes& notes) {
+  if (checkpoint.main().optimizer().naming == Optimizer::Naming::ids)
+    name_ids_after(checkpoint.main(), family::groups_of_trainer(checkpoint, catalog), "Trainer for this model", notes);
+}
+
 void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs,
              const Target& target) {
   take_config(like.checkpoint, inputs, request.config, {});
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
+  for (Checkpoint* one : {&checkpoint, &like.checkpoint}) name_ids_by_family(*one, inputs.catalog, checkpoint.notes);
+  name_ids_after(checkpoint.main(), like.checkpoint.main().optimizer(), "the template", checkpoint.notes);
+  name_ids_after(like.checkpoint.main(), checkpoint.main().optimizer(), "the source", checkpoint.notes);
   const bool is_foreign =
       family::cross_to_dialect_of(checkpoint, like.checkpoint, inputs.catalog,
                                   {.keeps_wrapper = !request.selection.rename.empty(), .are_equal = target.are_equal});
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
   arrange_like(checkpoint, like.checkpoint, {request.resets, family::may_be_tied, target.are_equal, is_foreign},
                inputs.catalog);
+}
+
+/// Returns the template's files of state that the output gets anew.
+Value unpack_for(Checkpoint& checkpoint, Source* source, Opened& like, const OutputRequest& request, Parts parts) {
+  if (source == nullptr || parts != Parts::all || (!like.source && !request.settings.has(one_file_setting)))
+    return Value::dict();
+  const Value own = unpack_state_trees(checkpoint, *source, like.checkpoint);
+  if (!own.empty()) take_further_parts(checkpoint, source->catalog());
+  // Whoever resets such a file wants the template's as it is.
+  const auto is_reset = [](const std::string& name) { return is_known_as(&Trainer::state_trees, name); };
+  if (!like.source || std::ranges::any_of(request.resets, is_reset)) return Value::dict();
+  return unpack_state_trees(like.checkpoint, *like.source, checkpoint);
 }
 
 void store_further_parts(Checkpoint& checkpoint, const Catalog& catalog) {
@@ -189,6 +212,10 @@ void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& 
       continue;
     if (std::ranges::find(layout.files, content.name, &OutputFile::name) != layout.files.end()) continue;
     OutputFile& file = layout.files.emplace_back(file_of_tensor(content));
+    if (is_sharded && layout.shards != checkpoint.shards) {
+      const std::string name = name_in_job_of(layout.shards, content.name);
+      if (checkpoint.side_file(name) == nullptr) file.name = name;
+    }
     file.shard = is_sharded ? side.shard : std::nullopt;
     file.is_side = true;
   }
@@ -230,8 +257,10 @@ Value options_of(const OutputRequest& request) {
   return options;
 }
 
-void lay_out(Conversion& conversion, const Format& format, const Target& target, const OutputRequest& request) {
+void lay_out(Conversion& conversion, const Format& format, const Target& target, const OutputRequest& request,
+             const Value& state_trees) {
   Layout& layout = conversion.layout = format.writer.lay_out(conversion.checkpoint, target);
+  add_state_trees(layout, state_trees, conversion.checkpoint, target.catalog);
   if (format.tool.empty() && !format.is_interchange) add_side_files(layout, conversion.checkpoint, format);
   check_names(layout);
   conversion.is_sharded = format.kind == Format::Kind::sharded;
@@ -285,6 +314,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     Target target{request.shards.value_or(arranged.shards), request.settings, inputs.catalog, request.rules};
 
     const Selection selection = selection_for(format, request.selection, checkpoint);
+    const Value state_trees = unpack_for(checkpoint, conversion.source.get(), like, request, selection.parts);
     select(selection, checkpoint);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
     family::keep_experiment(checkpoint, inputs.catalog);
@@ -301,10 +331,12 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, inputs.catalog);
 
+    if (format.kind == Format::Kind::sharded && format.name != checkpoint.format)
+      name_ids_by_family(checkpoint, inputs.catalog, checkpoint.notes);
     target.model_settings = translate_for(format, checkpoint, request, target);
     store_further_parts(checkpoint, inputs.catalog);
     if (format.writer.prepare != nullptr) format.writer.prepare(checkpoint, target, request.selection);
-    lay_out(conversion, format, target, request);
+    lay_out(conversion, format, target, request, state_trees);
     fill_manifest(workspace, conversion, format, request, fingerprint);
     if (conversion.source) conversion.manifest.ledger = to_value(opened.ledger);
     conversion.like = std::move(like.source);

@@ -46,7 +46,7 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
   std::vector<Value> trees{checkpoint.main().extras,
                            checkpoint.state,
                            Value::list(checkpoint.shard_state),
-                           checkpoint.native,
+                           checkpoint.facts.is_hashed ? checkpoint.native : Value(),
                            checkpoint.main().optimizer().other_slots,
                            checkpoint.main().optimizer().other_keys};
   for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {

@@ -1,6 +1,7 @@
 #include "pipeline/open.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "base/text.hpp"
@@ -21,10 +22,25 @@
 namespace reshard {
 namespace {
 
+bool has_step_folders(Source& source) {
+  return std::ranges::any_of(source.folders(), [](const std::string& name) { return step_in_name(name).has_value(); });
+}
+
+/// `format` is what the folder itself has been detected as.
+bool is_run(Source& source, const Format* format) {
+  if (format == nullptr) return has_step_folders(source);
+  std::set<int64_t> steps;
+  for (const SourceFile* file : format->is_plain_file ? source.files() : SourceFiles()) {
+    const std::optional<int64_t> step = step_in_name(file->name);
+    if (step && matches_glob("*.@(pt|pth|ckpt)", file->name)) steps.insert(*step);
+  }
+  return source.is_folder() && steps.size() > 1;
+}
+
 [[noreturn]] void refuse_unknown(Source& source, const std::string& asked_format) {
   std::vector<std::string> names = names_of(source.files());
   for (const std::string& folder : source.folders()) names.push_back(folder + "/");
-  if (std::ranges::any_of(source.folders(), [](const std::string& name) { return step_in_name(name).has_value(); }))
+  if (has_step_folders(source))
     throw input_error("is a run with no 'latest' pointer; name one of its steps, or use --step newest-complete");
   const std::string found = names.empty() ? "an empty folder" : list_some(names, 4);
   if (!asked_format.empty()) throw input_error("expected a checkpoint in the format {}, found {}", asked_format, found);
@@ -100,7 +116,7 @@ void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const Read
   judge_copies(checkpoint, inputs, options.takes_first_copy);
   if (const std::string& why = checkpoint.main().optimizer().unsupported; !why.empty() && options.parts != Parts::model)
     checkpoint.notes.remark("the optimizer is unsupported: {}; --only model reads the weights", why);
-  expand_flat_parameters(checkpoint, options.param_shapes);
+  expand_flat_parameters(checkpoint, options.param_shapes, source.catalog());
   checkpoint.facts = facts_of(checkpoint.native);
   take_further_parts(checkpoint, source.catalog());
   take_side_files(checkpoint, source);
@@ -146,9 +162,13 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
   for (const std::string& path : request.paths) {
     if (std::ranges::count(source->roots(), without_trailing_slashes(path)) == 0) source->add_run(path);
   }
+  bool wants_step = false;
   const auto read = [&] {
     enter_if_archived_folder(*source);
-    if (const Format* format = detect_format(*source, request)) {
+    const Format* format = detect_format(*source, request);
+    wants_step = must_know && request.step_of_run && is_run(*source, format);
+    if (wants_step) return;
+    if (format != nullptr) {
       read_into(opened, *format, inputs, request.read);
     } else if (must_know) {
       refuse_unknown(*source, request.format);
@@ -161,6 +181,7 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
     if (is_bad_input(refusal)) blame(source->label(), [&] { diagnose(*source, refusal); });
     throw;
   }
+  if (wants_step) return open(inputs, request.step_of_run(), true);
   if (opened.checkpoint.format.empty()) return std::nullopt;
   return opened;
 }

@@ -18,6 +18,8 @@ struct SourceRequest {
   ReadOptions read;
   Storage* storage = nullptr;  ///< If it is not the run's source storage.
   std::string run;             ///< The folder that the user named, if `paths` is one of its steps.
+  /// Collective. Chooses a step if the one path is a run that has no pointer. Without it, such a run is refused.
+  std::function<SourceRequest()> step_of_run;
 };
 
 struct Opened {

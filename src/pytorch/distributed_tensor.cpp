@@ -11,13 +11,6 @@ namespace {
 
 Value attribute(const Value& object, std::string_view name) { return object.as_object().attributes().at(name); }
 
-bool is_distributed(const Value& value) {
-  if (!value.is_object() || !value.name().starts_with("_rebuild_from_type")) return false;
-  const Value& arguments = value.as_object().arguments;
-  const std::string_view type = arguments.is_sequence() && arguments.items().size() > 1 ? arguments.item(1).name() : "";
-  return type == "ShardedTensor" || type == "DTensor";
-}
-
 void read_sharded_tensor(const Value& state, DistributedTensor& tensor) {
   for (const Value& shard : state.item(0).items()) {
     tensor.parts.push_back(
@@ -178,6 +171,24 @@ void read_dtensor(const Value& state, std::vector<View>& views, DistributedTenso
 
 }  // namespace
 
+bool is_distributed(const Value& value) {
+  if (!value.is_object() || !value.name().starts_with("_rebuild_from_type")) return false;
+  const Value& arguments = value.as_object().arguments;
+  const std::string_view type = arguments.is_sequence() && arguments.items().size() > 1 ? arguments.item(1).name() : "";
+  return type == "ShardedTensor" || type == "DTensor";
+}
+
+Dims mesh_of_rows(const Value& value, std::span<const View> views) {
+  const Value& arguments = value.as_object().arguments;
+  if (arguments.item(1).name() != "DTensor") return {};
+  const Value spec = Object{.state = arguments.item(3)}.attributes().at("_spec");
+  const std::vector<Value> placements = attribute(spec, "placements").items();
+  const bool is_of_rows =
+      (placements.size() == 1 || (placements.size() == 2 && placements.front().name() == "Replicate")) &&
+      placements.back().name() == "Shard" && field_of_placement(placements.back(), "dim", 0) == 0;
+  return is_of_rows ? shape_of_mesh(attribute(spec, "mesh"), views) : Dims();
+}
+
 std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::vector<View>& views) {
   if (!is_distributed(value)) return std::nullopt;
   const Value& arguments = value.as_object().arguments;
@@ -203,6 +214,13 @@ TorchArchive read_without_shard_lists(const Window& file, BatchMeter& meter) {
                                                                {"EnumerableShardingSpec", "shards"}}};
   const UnwantedLists unwanted{places, meter};
   return read_torch_archive(file, &unwanted);
+}
+
+TorchArchive read_without_shard_lists(Source& source, const SourceFile& file) {
+  return source.scan_one(file, [](const SourceFile&, const Window& bytes) {
+    BatchMeter meter;
+    return read_without_shard_lists(bytes, meter);
+  });
 }
 
 }  // namespace reshard

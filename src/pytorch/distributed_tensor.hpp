@@ -12,6 +12,7 @@
 
 #include "codec/pickle_scan.hpp"
 #include "codec/torch_archive.hpp"
+#include "source/source.hpp"
 
 namespace reshard {
 
@@ -37,11 +38,18 @@ struct DistributedTensor {
 /// Nothing if `value` is neither kind. Throws if it is one whose values are not plain parts, such as partial sums.
 [[nodiscard]] std::optional<DistributedTensor> read_distributed_tensor(const Value& value, std::vector<View>& views);
 
+[[nodiscard]] bool is_distributed(const Value& value);
+/// For such a value: the shape of its mesh, if it is a DTensor that only the last of at most two axes cuts, and by
+/// rows.
+[[nodiscard]] Dims mesh_of_rows(const Value& value, std::span<const View> views);
 [[nodiscard]] bool has_distributed_tensors(const Value& tree);
 
 /// Steps over the lists in which each ShardedTensor describes the shards of all ranks. They make a checkpoint's pickles
 /// grow with the square of its world size, and `read_distributed_tensor` needs none of them. Files of one checkpoint
 /// should share a meter.
 [[nodiscard]] TorchArchive read_without_shard_lists(const Window& file, BatchMeter& meter);
+
+/// The same, for one file of a source.
+[[nodiscard]] TorchArchive read_without_shard_lists(Source& source, const SourceFile& file);
 
 }  // namespace reshard

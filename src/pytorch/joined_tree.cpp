@@ -18,9 +18,22 @@ void name_tensors(const Value& part, const std::string& path, int depth, std::ve
     name_tensors(child, dotted(path, to_string(TreePath{key})), depth + 1, tensors);
 }
 
+Tensor joined_slices(const ShardSet& shards, const Value& leaf, int64_t length, const std::string& name) {
+  Tensor tensor{.name = name, .dtype = shards.view(0, leaf).dtype, .shape = {length}};
+  int64_t start = 0;
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    const View& view = shards.view(shard, leaf);
+    const int64_t count = std::min(view.count(), length - start);
+    if (count > 0) tensor.add(view.crop({{0}, {count}}), {std::exchange(start, start + count)});
+    shards.set_aside(shard, leaf, Fate::padding);
+  }
+  tensor.finish();
+  return tensor;
+}
+
 }  // namespace
 
-TensorTree join_shards(const ShardSet& shards) {
+TensorTree join_shards(const ShardSet& shards, const SlicedLeaves& sliced) {
   TensorTree tree;
   std::map<size_t, size_t> distributed;  // From a leaf's number to its tensor.
   std::map<size_t, Value> plain;         // From a tensor to its leaf.
@@ -47,6 +60,10 @@ TensorTree join_shards(const ShardSet& shards) {
   for (const auto& entry : distributed) finish_with_replicas(tree.tensors[entry.second], shards.catalog());
   for (const auto& [position, leaf] : plain) {
     const std::string name = tree.tensors[position].name;
+    if (const auto length = sliced.find(leaf.as_tensor()); length != sliced.end()) {
+      tree.tensors[position] = joined_slices(shards, leaf, length->second, name);
+      continue;
+    }
     const bool is_counter =
         tree.tensors[position].shape.empty() && is_progress_counter(name.substr(name.rfind('.') + 1));
     tree.tensors[position] = is_counter ? shards.counter(leaf, name) : shards.replicated(leaf, name);

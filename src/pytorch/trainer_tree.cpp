@@ -60,6 +60,14 @@ std::optional<TreePath> locate_model(const Value& root, Notes& notes) {
   return others.front();
 }
 
+/// Lightning's WeightAveraging puts the average in the model's place.
+void note_average(const Value& root, Notes& notes) {
+  if (is_state_dict(root.get("current_model_state")) && is_state_dict(root.get("state_dict")))
+    notes.remark(
+        "the model is 'state_dict', the average of the weights; --model-key current_model_state takes the trained "
+        "ones");
+}
+
 std::optional<TreePath> locate_optimizer(const Value& root, Notes& notes) {
   const auto found =
       search_tree(root, [](const Value& part, const TreePath&) { return is_optimizer_state_dict(part); });
@@ -134,6 +142,7 @@ TreePlaces locate_parts(const Value& root, const ReadOptions& options, Notes& no
     throw input_error("expected a dict of tensors, found {}; save a module's state_dict(), not the module",
                       describe(root));
   }
+  if (options.model_key.empty()) note_average(root, notes);
   return {options.model_key.empty() ? locate_model(root, notes)
                                     : named_place(root, options.model_key, "--model-key", is_state_dict),
           options.optimizer_key.empty()

@@ -32,9 +32,11 @@ int64_t count_non_finite(std::string_view bytes, DType dtype) {
     case DType::complex64: return count_with<uint32_t>(bytes, 0x7f800000);
     case DType::float16:
     case DType::complex32: return count_with<std::uint16_t>(bytes, 0x7c00);
-    case DType::bfloat16: return count_with<std::uint16_t>(bytes, 0x7f80);
+    case DType::bfloat16:
+    case DType::bcomplex32: return count_with<std::uint16_t>(bytes, 0x7f80);
     case DType::float8_e5m2: return count_with<std::uint8_t>(bytes, 0x7c);
     case DType::float8_e4m3fn: return count_with<std::uint8_t>(bytes, 0x7f);
+    case DType::float8_e5m3fnu:
     case DType::float8_e8m0fnu: return count_with<std::uint8_t>(bytes, 0xff);
     case DType::float8_e4m3fnuz:
     case DType::float8_e5m2fnuz: return std::count(bytes.begin(), bytes.end(), '\x80');

@@ -47,6 +47,14 @@ std::optional<int> shard_in_name(const std::string& name) {
   return std::nullopt;
 }
 
+std::string name_in_job_of(int processes, const std::string& name) {
+  for (const Trainer& trainer : all_trainers()) {
+    const auto& [alone, among_others] = trainer.name_when_alone;
+    if (name == alone || name == among_others) return std::string(processes == 1 ? alone : among_others);
+  }
+  return name;
+}
+
 bool is_side_file(const std::string& name) {
   return is_known_as(&Trainer::model_files, name) || is_known_as(&Trainer::tokenizer_files, name) ||
          is_training_file(name);

@@ -9,6 +9,9 @@
 
 namespace reshard {
 
+/// verl records the rank and the alpha of a LoRA in it.
+inline constexpr const char* lora_settings_name = "lora_train_meta.json";
+
 /// Knows `step1000`, `global_step1000`, `step-1000`, `checkpoint-1000`, `ep2-ba1000-rank0.pt`, `iter_0001000`,
 /// `epoch=2-step=1000.ckpt`, a bare `1000` and the like.
 [[nodiscard]] std::optional<std::int64_t> step_in_name(const std::string& name);
@@ -26,5 +29,8 @@ namespace reshard {
 [[nodiscard]] bool is_side_file(const std::string& name);
 /// Whether such a file belongs to the training, and not to the model.
 [[nodiscard]] bool is_training_file(const std::string& name);
+
+/// The name under which a job of that size looks for a file of its first process.
+[[nodiscard]] std::string name_in_job_of(int processes, const std::string& name);
 
 }  // namespace reshard

@@ -32,9 +32,13 @@ struct Trainer {
   Names state_files;      ///< They have state of the training.
   Names job_files;        ///< They have the settings of the job that saved them.
   Names process_words;    ///< The number after one of these, in a file's name, is that of the process that loads it.
+  /// A file of process 0, as it is named when that is the only one, and when there are more.
+  std::pair<std::string_view, std::string_view> name_when_alone;
+  Names state_trees;  ///< Exact names of `state_files` whose entries other layouts have beside the model.
 
   const char* model_folder = nullptr;  ///< The sub-folder of the model, if each part has its own.
   const char* optimizer_folder = nullptr;
+  Names files_beside;     ///< Exact names of files that belong to a step with those folders.
   Names weight_files;     ///< Exact names of what it resumes from, where a model folder's weights are only an export.
   Names optimizer_files;  ///< Exact names, beside a model folder's weights.
   Names part_folders;     ///< Any other folders without which a checkpoint is not whole.

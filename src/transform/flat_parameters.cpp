@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "pytorch/tensor_tree.hpp"
 #include "transform/reshape.hpp"
 
 namespace reshard {
@@ -58,12 +59,27 @@ void expand(std::vector<Tensor>& tensors, const std::map<std::string, Members>& 
   tensors = std::move(expanded);
 }
 
+/// With `use_orig_params`, the parameters are there under their own names, and a flat one only repeats them.
+void prefer_original_parameters(std::vector<Tensor>& model, std::map<std::string, Members>& members, Catalog& catalog) {
+  std::erase_if(members, [&](const auto& unit) {
+    const auto own = [&](const std::string& name) { return std::ranges::find(model, name, &Tensor::name); };
+    const auto is_there = [&](const auto& member) {
+      return own(member.first) != model.end() && own(member.first)->count() == count_of(member.second);
+    };
+    if (unit.second.empty() || !std::ranges::all_of(unit.second, is_there)) return false;
+    for (const auto& [name, shape] : unit.second) *own(name) = with_shape(*own(name), shape);
+    set_aside(*own(unit.first), Fate::working_copy, catalog);
+    model.erase(own(unit.first));
+    return true;
+  });
+}
+
 }  // namespace
 
 bool is_flat_parameter(const std::string& name) { return matches_glob("?(*.)?(_)flat_param", name); }
 
-void expand_flat_parameters(Checkpoint& checkpoint, const Value& shapes) {
-  const std::map<std::string, Members> members = members_by_flat(checkpoint, shapes);
+void expand_flat_parameters(Checkpoint& checkpoint, const Value& shapes, Catalog& catalog) {
+  std::map<std::string, Members> members = members_by_flat(checkpoint, shapes);
   if (members.empty() && !shapes.is_none())
     throw usage_error("--param-shapes is for FSDP's flat parameters, and the source has none");
   if (members.empty()) return;
@@ -73,6 +89,7 @@ void expand_flat_parameters(Checkpoint& checkpoint, const Value& shapes) {
         members.begin()->first);
   if (checkpoint.main().optimizer().naming != Optimizer::Naming::known)
     throw input_error("does not tell which flat parameter each optimizer id is; use --optimizer-names or --only model");
+  prefer_original_parameters(checkpoint.main().tensors, members, catalog);
   expand(checkpoint.main().tensors, members, checkpoint.shards);
   expand(checkpoint.main().optimizer().tensors, members, checkpoint.shards);
   for (ParameterGroup& group : checkpoint.main().optimizer().groups) {

@@ -33,7 +33,6 @@ def assert_expected(out, file="model.safetensors"):
     [
         ("dcp-8bit", "OptimState8bit"),
         ("fsdp1-local-optimizer", "exp_avg"),
-        ("zero2-muon", "Muon"),
         ("zero3-8bit", "quantised"),
     ],
 )

@@ -142,7 +142,8 @@ def test_a_pipeline_is_read_as_one_model(bf16, tmp_path):
 def test_a_mixture_of_experts_is_read_as_one_model(settings, degrees, tmp_path):
     held = run_job(4, save_mixture, tmp_path / "in", settings, degrees)
     assert_same(exported(tmp_path / "in"), held)
-    run("verify", tmp_path / "in", convert(tmp_path / "in", tmp_path / "zero", "--shards", 3))
+    run("verify", tmp_path / "in", convert(tmp_path / "in", tmp_path / "zero", "--shards", 8))
+    assert "--ep" in refusal(tmp_path / "in", tmp_path / "odd", "--shards", 3, status=2)
 
     first, second = (next((tmp_path / "in").rglob(f"*pp_rank_{rank}_*optim_states.pt")) for rank in (1, 2))
     data = first.read_bytes()

@@ -14,6 +14,7 @@ import torch
 import zero
 from cases import case
 from jobs import run_job
+from pretraining import unpack
 from program import PROGRAM, ROOT, convert, report, run, sample
 
 from slurm import Slurm
@@ -78,6 +79,17 @@ def composer_runs(folder):
     (folder / "run/latest-rank0.pt").symlink_to(shutil.copy(saved, folder / "run").rsplit("/", 1)[1])
 
 
+def runs_of_trainer(folder):
+    plain = unpack("trainer-plain-to-zero3", folder, "trainers").rename(folder / "plain")
+    convert(plain, folder / "run/checkpoint-3", "--like", folder / "trainer-plain-to-zero3/template")
+
+
+def runs_of_lightning(folder):
+    source = unpack("lightning-deepspeed-to-fsdp", folder, "trainers")
+    source.rename(folder / "zero.ckpt")
+    (source.parent / "template").rename(folder / "fsdp.ckpt")
+
+
 def steps(folder):
     for step in (500, 1000):
         sample(folder / f"run/step{step}", "100K", "dcp", 2, "--latest")
@@ -94,9 +106,12 @@ SETTINGS = {
     "docs/formats/olmo.md": lambda folder: put("olmo-legacy/w2-untied-torch21", folder / "step1000"),
     "docs/formats/per-rank.md": dtensors,
     "docs/formats/smp.md": lambda folder: put("smp/gpt2-pp1-tp4-fp16-partial", folder / "checkpoints"),
+    "docs/formats/verl.md": lambda folder: put("verl/fsdp1-run-w2", folder / "run"),
     "docs/guides/change-framework.md": two_frameworks,
     "docs/guides/export.md": a_llama,
+    "docs/guides/lightning.md": runs_of_lightning,
     "docs/guides/rules.md": slices,
+    "docs/guides/trainer.md": runs_of_trainer,
 }
 
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 from trees import assert_same
 
 
-def unpack(name, folder):
+def unpack(name, folder, group="pretraining"):
     """Returns `input/`. Beside it lie `expected/` and `config/`, where the case has them."""
-    with tarfile.open(DATA / f"pretraining/{name}.tar.xz") as archive:
+    with tarfile.open(DATA / f"{group}/{name}.tar.xz") as archive:
         archive.extractall(folder / name, filter="data")
     return folder / name / "input"
 

@@ -18,8 +18,11 @@ Value default_folder() {
 }
 
 FolderTree tree_of_folder(const Checkpoint& checkpoint, const Value& folder, const Catalog& catalog) {
-  FolderTree tree = FolderTree::of(
-      checkpoint, catalog, [&](const StateDictWriter& writer) { return build_tree(writer, folder.at("tree")); });
+  FolderTree tree = FolderTree::of(checkpoint, catalog, [&](const StateDictWriter& writer) {
+    if (!folder.has("is_nested")) return build_tree(writer, folder.at("tree"));
+    return checkpoint.state.has(folder.at("name")) ? writer.attached(checkpoint.state.at(folder.at("name")))
+                                                   : Value::dict();
+  });
   if (folder.get("flat_optimizer") == true && !checkpoint.main().optimizer().empty()) {
     const TreePath path = folder.at("tree").at("optimizer_path").items();
     tree.root = with_part(tree.root, path, flatten_optimizer(*find_at(tree.root, path)));

@@ -6,7 +6,7 @@
 namespace reshard::deepspeed {
 
 inline constexpr std::array settings{
-    zero::sub_group_setting, zero::round_robin_setting, zero::stage_setting,
+    zero::sub_group_setting, zero::round_robin_setting, zero::ep_setting, zero::stage_setting,
     Setting{"tag", "NAME", "the step's folder; by default the source's, or global_step<N>"}};
 
 extern const Format format;

@@ -35,6 +35,8 @@ std::string find_tag(Source& source) {
   return tags.at(0);
 }
 
+NativeFacts facts_of(const Value& native) { return {.is_hashed = !native.has("is_joined") && !native.has("degrees")}; }
+
 }  // namespace
 
 bool detect(Source& source, const ReadOptions& /*options*/) {
@@ -53,7 +55,9 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   source.take_manifest_from(tag);
   const SourceFiles files = source.files(tag);
   Checkpoint checkpoint = zero::read_files(source, files, has("zero") ? join_path(tag, "zero") : "", options);
-  if (checkpoint.native.is_dict() && !options.as_template && !tag.empty() && !tag.starts_with("global_step"))
+  // A template's tag is of its own step, but Lightning looks for the one that it always gives.
+  const bool keeps_tag = !options.as_template || checkpoint.state.has("pytorch-lightning_version");
+  if (checkpoint.native.is_dict() && keeps_tag && !tag.empty() && !tag.starts_with("global_step"))
     checkpoint.native.set("tag", tag);
   if (const SourceFile* script = source.find("zero_to_fp32.py")) source.use(*script);
   return checkpoint;
@@ -64,6 +68,7 @@ const Format format{.name = zero::format_name,
                     .kind = Format::Kind::sharded,
                     .detect = detect,
                     .read = read,
+                    .facts_of = facts_of,
                     .writer = {.lay_out = lay_out, .settings = settings, .run_pointers = run_pointers},
                     .has_ranks_by_name = true};
 

@@ -5,6 +5,12 @@
 ///     or the same as pytorch_model.bin, or with a variant: model.safetensors.index.fp16.json
 ///
 /// An index is {"metadata": {"total_size": bytes}, "weight_map": {name: file}}. A tied weight is stored once.
+///
+/// Trainer saves an optimizer beside it. As a template, such a folder has a `native` with
+///
+///     weights     the name of the torch file that the job resumes from, or None
+///     optimizer   the name of that file
+///     has_ids     whether its state is keyed by position
 #pragma once
 
 #include <array>
@@ -20,6 +26,7 @@ inline constexpr std::array settings{
     Setting{"allow-mismatch", "", "write the folder even if the config is missing or contradicts the tensors"}};
 
 extern const Format format;
+extern const Format format_of_trainer;
 
 [[nodiscard]] bool detect(Source& source, const ReadOptions& options);
 [[nodiscard]] Checkpoint read(Source& source, const ReadOptions& options);

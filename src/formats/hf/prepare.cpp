@@ -8,6 +8,7 @@
 #include "family/config.hpp"
 #include "family/ties.hpp"
 #include "family/transformers/forms.hpp"
+#include "formats/hf/adapter.hpp"
 #include "formats/hf/hf.hpp"
 #include "pytorch/replicas.hpp"
 #include "pytorch/side_files.hpp"
@@ -160,6 +161,7 @@ void prepare(Checkpoint& checkpoint, const Target& target, const Selection& sele
   if (keeps_dtype && selection.dtype) throw usage_error("--keep-dtype and --dtype contradict each other; give one");
   const Value config = target.settings.has("allow-mismatch") ? family::config_of(checkpoint, target.catalog)
                                                              : family::needed_config(checkpoint, target.catalog, "hf");
+  split_off_adapter(checkpoint, target.catalog);
   std::vector<Tensor>& model = checkpoint.main().tensors;
   std::optional<Fit> fit = fit_for_export(checkpoint, config, target);
   const bool follows_base = !fit && !target.base.tensors.empty();

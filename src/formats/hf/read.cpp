@@ -135,8 +135,16 @@ Checkpoint read(Source& source, const ReadOptions& options) {
     if (file == nullptr || options.parts == Parts::model || !checkpoint.main().optimizer().empty()) continue;
     const TensorTree optimizer = read_tree(source, *file);
     blame(file->path, [&] {
-      StateDictReader{checkpoint, optimizer, source.catalog(), {}, !weights.are_safetensors}.take_optimizer(
-          optimizer.root, options);
+      const Value keys =
+          StateDictReader{checkpoint, optimizer, source.catalog(), {}, !weights.are_safetensors}.take_optimizer(
+              optimizer.root, options);
+      if (!options.as_template) return;
+      const std::string& first = weights.files.front()->name;
+      checkpoint.native = Value::dict({{"format", format.name},
+                                       {"version", 1},
+                                       {"weights", is_known_as(&Trainer::weight_files, first) ? Value(first) : Value()},
+                                       {"optimizer", name},
+                                       {"has_ids", !keys.empty() && keys.entries().front().second.is_integer()}});
     });
   }
   Notes unheard;  // The ledger names what is left of a whole checkpoint.
@@ -181,6 +189,7 @@ const Format format{.name = "hf",
                     .detect = detect,
                     .read = read,
                     .writer = {.prepare = prepare, .lay_out = lay_out, .settings = settings, .outline_of = outline_of},
+                    .for_resuming = &format_of_trainer,
                     .dialect = family::Dialect::hub,
                     .companions = "optimizer.@(pt|bin|safetensors) adapter_config.json"};
 

@@ -8,6 +8,8 @@
 #include "formats/megatron/run_files.hpp"
 #include "formats/megatron/saved.hpp"
 #include "formats/shared/dcp/folders.hpp"
+#include "formats/shared/verl/run.hpp"
+#include "pytorch/side_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::megatron {
@@ -77,17 +79,45 @@ Saved read_any_layout(Source& source, const std::string& folder, const ReadOptio
                    backend_name);
 }
 
+/// verl keeps no `args`, and has the optimizer in a folder of its own, or in a form that only its job can place.
+Checkpoint read_of_verl(Source& source, const std::string& folder, ReadOptions options) {
+  const std::string weights = join_path(folder, "dist_ckpt");
+  const std::string export_folder = join_path(folder, "huggingface");
+  if (std::ranges::count(source.folders(folder), weights) == 0)
+    throw input_error("is of verl's Megatron backend, which has saved the weights as a model folder; name '{}'",
+                      export_folder);
+  if (backend_of(source, weights) != "torch_dist")
+    throw input_error("expected Megatron's backend 'torch_dist' in '{}', found {}; did the save finish?", weights,
+                      describe(backend_of(source, weights)));
+  const bool wants_optimizer = std::exchange(options.parts, Parts::model) != Parts::model;
+  Checkpoint checkpoint = read_dist(source, weights, {}, options).finish(source, options);
+  if (wants_optimizer)
+    checkpoint.main().optimizer().unsupported =
+        "verl's Megatron backend does not record how it has split it, and loads it at any data-parallel size";
+  for (const SourceFile* file : source.files(export_folder)) {
+    if (is_side_file(base_name(file->name))) add_side_file(checkpoint, source, *file, base_name(file->name));
+  }
+  return checkpoint;
+}
+
 }  // namespace
 
 bool detect(Source& source, const ReadOptions& /*options*/) {
   if (!source.is_folder()) return false;
+  // slime's FSDP backend has the same pointer, and steps with a folder for each part.
+  const auto is_of_slime = [&] {
+    return std::ranges::count(source.folders(tracked_folder(source)), join_path(tracked_folder(source), "model")) != 0;
+  };
+  if (source.find(std::string(tracker_name)) != nullptr && !found_or_damaged(std::not_fn(is_of_slime))) return false;
   return source.find(std::string(tracker_name)) != nullptr || has_rank_folders(source, "") ||
          backend_file(source, "") != nullptr || is_of_nemo(source) ||
          source.find(std::string(latest_state_name)) != nullptr ||
-         (source.find(std::string(common_name)) != nullptr && dcp::is_in(source, ""));
+         (source.find(std::string(common_name)) != nullptr && dcp::is_in(source, "")) ||
+         verl::folder_of_megatron_model(source);
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
+  if (const auto of_verl = verl::folder_of_megatron_model(source)) return read_of_verl(source, *of_verl, options);
   const std::string folder = latest_folder(source, tracked_folder(source));
   if (folder != nemo_weights) source.take_manifest_from(folder);
   Checkpoint checkpoint = read_any_layout(source, folder, options).finish(source, options);

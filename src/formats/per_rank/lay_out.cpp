@@ -5,6 +5,8 @@
 #include "formats/per_rank/per_rank.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
+#include "pytorch/rank_files.hpp"
+#include "pytorch/row_shards.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/placement.hpp"
 
@@ -56,9 +58,45 @@ Checkpoint slices_of_rank(const Checkpoint& checkpoint, const Rules& rules, int 
   return own;
 }
 
+/// The tree of one file. It is None if the checkpoint has lost that part.
+Value tree_of_set(const StateDictWriter& writer, const Value& set, int rank) {
+  const Value state = state_of_shard(writer.checkpoint, rank);
+  if (set.has("key")) return writer.attached(state.get(set.at("key")));
+  const Value tree = build_tree(writer, set.at("tree"), entries_under(state, set.at("tree").at("state_keys")));
+  return tree.empty() ? Value() : tree;
+}
+
+Layout lay_out_sets(const Checkpoint& checkpoint, const Value& sets, const Target& target) {
+  Layout layout{.shards = target.shards};
+  const Catalog& catalog = target.catalog;
+  for (const Value& set : sets.items()) {
+    const RankedName name{set.at("prefix").as_text(), set.at("suffix").as_text()};
+    layout.claims.push_back(name.glob());
+    if (tree_of_set({checkpoint, catalog, [](const Tensor&) { return Value::tensor(0); }}, set, 0).is_none()) continue;
+    const Value& sharding = set.at("sharding");
+    const auto shards = sharding.is_none()
+                            ? nullptr
+                            : std::make_shared<const RowShards>(
+                                  sharding, target.shards,
+                                  group_size_for(sharding, target.shards, target.count("fsdp-size")), target.catalog);
+    for (int rank = 0; rank < target.shards; ++rank) {
+      const auto build = [set, rank](const StateDictWriter& writer) { return tree_of_set(writer, set, rank); };
+      const auto file = [=, &checkpoint, &catalog] { return shards->file(checkpoint, catalog, rank, build); };
+      layout.files.push_back(shards ? OutputFile{name.of(rank), file}
+                                    : file_of_whole_tensors(name.of(rank), checkpoint, catalog, build));
+      layout.files.back().shard = rank;
+    }
+  }
+  note_shard_state(layout.notes, checkpoint, target.shards);
+  return layout;
+}
+
 }  // namespace
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  const Value* native = checkpoint.native_of(format.name, native_version);
+  if (native != nullptr && target.rules.is_none() && !target.settings.has("tp"))
+    return lay_out_sets(checkpoint, native->at("sets"), target);
   if (checkpoint.main().tensors.empty()) throw input_error("has no model, whose names the rules go by");
   check_state_follows_parameters(checkpoint, checkpoint.main());
   constexpr int64_t highest_degree = 65536;

@@ -3,11 +3,11 @@
 #include "base/text.hpp"
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
+#include "formats/per_rank/file_sets.hpp"
 #include "formats/per_rank/per_rank.hpp"
-#include "pytorch/joined_tree.hpp"
+#include "pytorch/distributed_tensor.hpp"
 #include "pytorch/present_shards.hpp"
 #include "pytorch/rank_files.hpp"
-#include "pytorch/saved_optimizer.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/trainer_tree.hpp"
 #include "transform/rules/merge_ranks.hpp"
@@ -46,44 +46,11 @@ RankedFiles ranked_files(Source& source) {
   return {files, ranks, names_world ? first[varying + 1] : std::ranges::max(ranks) + 1};
 }
 
-TreePlaces places_in(const Value& root, const ReadOptions& options, Notes& notes) {
-  TreePlaces places = locate_parts(root, options, notes);
-  if (!places.model) throw input_error("holds no model, only {}", describe(root));
-  return places;
-}
-
-Checkpoint read_distributed(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options,
-                            const PresentShards& present) {
-  Checkpoint checkpoint{.shards = static_cast<int>(files.size())};
-  const TreePlaces places = places_in(first, options, checkpoint.notes);
-  bool is_strange = false;
-  const auto split = [&](const Value& root) {
-    ShardSplit parts{Value::dict(), Value::dict({{"state", Value::dict()}})};
-    Value wanted = root;
-    if (const Value* optimizer = places.optimizer ? find_at(root, *places.optimizer) : nullptr) {
-      if (is_strange) wanted = with_part(root, *places.optimizer, with_only_steps(*optimizer));
-      if (options.parts == Parts::model) wanted = without_part(root, *places.optimizer);
-    }
-    for (const auto& [key, value] : wanted.entries()) {
-      const auto is_under = [&, &top = key](const std::optional<TreePath>& path) {
-        return path && (path->empty() || path->front() == top);
-      };
-      const bool is_common = is_under(places.model) || is_under(places.optimizer) || has_distributed_tensors(value);
-      (is_common ? parts.common : parts.own.get("state")).set(key, value);
-    }
-    return parts;
-  };
-  std::vector<ShardArchive> archives = read_shard_archives(source, files, split);
-  is_strange = places.optimizer && !have_one_tree(archives);
-  if (is_strange) archives = read_shard_archives(source, files, split);
-  const ShardSet shards(source, std::move(archives), split);
-  // Ranks outside the mesh, such as those of another pipeline stage, may have had other tensors.
-  if (shards.archive(0).widest_mesh < present.world()) present.require_all();
-  shards.take_state(checkpoint, "state");
-  const TensorTree tree = join_shards(shards);
-  take_tree({checkpoint, tree, source.catalog(), {}}, places, options);
-  if (is_strange) checkpoint.main().optimizer().unsupported = ranks_differ_in_state;
-  return checkpoint;
+/// That of the files, unless it has other numbers or leading zeros, which might not hold for the new ranks.
+RankedName name_for_output(const std::string& first) {
+  const size_t at = first.find_first_of("0123456789");
+  const bool is_plain = matches_glob("*([!0-9/])0*([!0-9/])", first);
+  return is_plain ? RankedName{first.substr(0, at), first.substr(at + 1)} : RankedName{"rank", ".pt"};
 }
 
 Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& first, const ReadOptions& options) {
@@ -110,11 +77,9 @@ Checkpoint read_slices(Source& source, const SourceFiles& files, const Value& fi
 Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards& present) {
   const RankedFiles found = ranked_files(source);
   const SourceFiles files = present.in_order(found.files, found.ranks, found.world, "the checkpoint");
-  const TorchArchive first = source.scan_one(*files.front(), [](const SourceFile&, const Window& bytes) {
-    BatchMeter meter;
-    return read_without_shard_lists(bytes, meter);
-  });
-  if (has_distributed_tensors(first.root)) return read_distributed(source, files, first.root, options, present);
+  const TorchArchive first = read_without_shard_lists(source, *files.front());
+  if (has_distributed_tensors(first.root))
+    return read_one_set(source, files, first, name_for_output(files.front()->name), options, present);
   present.require_all();
   return read_slices(source, files, first.root, options);
 }
@@ -122,10 +87,11 @@ Checkpoint read_ranks(Source& source, const ReadOptions& options, PresentShards&
 }  // namespace
 
 bool detect(Source& source, const ReadOptions& /*options*/) {
-  return found_or_damaged([&] { return !ranked_files(source).files.empty(); });
+  return found_or_damaged([&] { return !ranked_files(source).files.empty() || !sets_in(source).empty(); });
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
+  if (ranked_files(source).files.empty()) return read_sets(source, sets_in(source), options);
   return PresentShards::read([&](PresentShards& present) { return read_ranks(source, options, present); });
 }
 
@@ -134,6 +100,7 @@ const Format format{.name = "per-rank",
                     .kind = Format::Kind::sharded,
                     .detect = detect,
                     .read = read,
+                    .facts_of = [](const Value& /*native*/) { return NativeFacts{.is_hashed = false}; },
                     .writer = {.lay_out = lay_out, .settings = settings},
                     .holds_slices = true,
                     .has_ranks_by_name = true};

@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "codec/torch_tensors.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/torch/torch.hpp"
 #include "model/value_walk.hpp"
+#include "pytorch/dropped.hpp"
 #include "pytorch/state_dict_writer.hpp"
 #include "pytorch/state_file.hpp"
 #include "pytorch/trainer_tree.hpp"
@@ -62,9 +65,40 @@ Layout lay_out_like(const Checkpoint& checkpoint, const Value& files, const Cata
   return layout;
 }
 
+/// As Lightning saves it on one device. Its sharded strategies have the further optimizers under keys of their own.
+Value tree_of_lightning(const StateDictWriter& writer) {
+  const Optimizer& main = writer.checkpoint.main().optimizer();
+  Value tree = writer.attached(writer.checkpoint.state);
+  Value optimizers = tree.has("optimizer_states") ? tree.at("optimizer_states").shallow_copy() : Value::list({Value()});
+  for (std::string key; tree.has(key = fmt::format("optimizer_{}", optimizers.items().size()));) {
+    optimizers.push_back(tree.at(key));
+    tree = tree.without({key});
+  }
+  const auto place = std::ranges::find_if(optimizers.items(), &Value::is_none);
+  if (place != optimizers.items().end() && !main.empty())
+    optimizers.set_item(place - optimizers.items().begin(), writer.optimizer(ids_by_name(main)));
+  if (!main.empty()) tree.set("optimizer_states", optimizers);
+  tree.set("state_dict", writer.model());
+  return tree;
+}
+
+Layout lay_out_one_file(const Checkpoint& checkpoint, const std::string& name, const Catalog& catalog) {
+  const auto build = [](const StateDictWriter& writer) {
+    if (writer.checkpoint.state.has("pytorch-lightning_version")) return tree_of_lightning(writer);
+    return build_tree(writer, arrangement_of({TreePath{"model"}, TreePath{"optimizer"}}));
+  };
+  Layout layout{.files = {file_of_whole_tensors(name, checkpoint, catalog, build)}};
+  layout.files.back().is_marker = true;
+  if (!checkpoint.shard_state.empty())
+    note_dropped_entries(layout.notes, "state of single shards", checkpoint.shard_state.front());
+  return layout;
+}
+
 }  // namespace
 
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
+  if (const Value* name = target.settings.find(one_file_setting))
+    return lay_out_one_file(checkpoint, name->as_text(), target.catalog);
   if (const Value* native = checkpoint.native_of("torch", 1))
     return lay_out_like(checkpoint, native->at("files"), target.catalog);
   Layout layout{.claims = {"model.pt", "optimizer.pt", std::string(state_file_name)}};

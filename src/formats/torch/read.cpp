@@ -27,6 +27,29 @@ SourceFiles archives_of(Source& source) {
   return archives;
 }
 
+/// Joins the keys with dots. False unless the dicts have nothing but tensors and such dicts, under keys without dots.
+bool flatten(const Value& dict, const std::string& prefix, Value& flat) {
+  constexpr int64_t deepest = 32;
+  if (!dict.is_dict() || std::ranges::count(prefix, '.') > deepest) return false;
+  return std::ranges::all_of(dict.entries(), [&](const Value::Entry& entry) {
+    if (!entry.first.is_text() || contains(entry.first.as_text(), ".")) return false;
+    const std::string name = prefix + entry.first.as_text();
+    if (entry.second.is_tensor()) flat.set(name, entry.second);
+    return entry.second.is_tensor() || (!entry.second.empty() && flatten(entry.second, name + ".", flat));
+  });
+}
+
+/// A tree of parameters, as functional code keeps them, is one model if no part of it stands out as that.
+void flatten_if_nested(TensorTree& tree, const ReadOptions& options, Notes& notes) {
+  Notes unheard;
+  bool has_model = false;
+  attempt([&] { has_model = locate_parts(tree.root, options, unheard).model.has_value(); });
+  Value flat = Value::ordered_dict();
+  if (has_model || !options.model_key.empty() || options.as_template || !flatten(tree.root, "", flat)) return;
+  tree.root = flat;
+  notes.guessed("the nested dicts are one model, whose names are their keys joined by dots; --model-key takes one");
+}
+
 /// Trainers leave small files, such as the RNG's state, beside the folders that hold the checkpoint.
 void check_is_model(const Checkpoint& checkpoint, const SourceFile& file, Source& source) {
   const auto is_weight = [](const Tensor& tensor) { return !is_integral(tensor.dtype) && !tensor.shape.empty(); };
@@ -54,11 +77,12 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   Checkpoint checkpoint;
   Value arrangements = Value::list();
   for (const SourceFile* file : files) {
-    const TensorTree tree = read_tree(source, *file);
+    TensorTree tree = read_tree(source, *file);
     blame(file->path, [&] {
       const bool is_second = file != files.front();
       ReadOptions for_file = options;
       if (files.size() == 2) (is_second ? for_file.model_key : for_file.optimizer_key).clear();
+      if (!is_second) flatten_if_nested(tree, for_file, checkpoint.notes);
       TreePlaces places = locate_parts(tree.root, for_file, checkpoint.notes);
       if (is_second && (!places.optimizer || !checkpoint.main().optimizer().empty())) {
         throw input_error("expected the one optimizer of {}, found {}", files.front()->name, describe(tree.root));
@@ -75,7 +99,9 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   read_state_file(source, checkpoint);
   if (source.is_folder() && options.model_key.empty() && !source.wrote(*files.front()))
     check_is_model(checkpoint, *files.front(), source);
-  if (options.as_template && !source.wrote(*files.front()))
+  const bool has_our_layout =
+      source.wrote(*files.front()) && matches_glob("@(model|optimizer).pt", base_name(files.front()->name));
+  if (options.as_template && !has_our_layout)
     checkpoint.native = Value::dict({{"format", "torch"}, {"version", 1}, {"files", arrangements}});
   return checkpoint;
 }
@@ -84,7 +110,7 @@ const Format format{.name = "torch",
                     .summary = "torch.save files: model.pt and optimizer.pt, or a trainer's one file",
                     .detect = detect,
                     .read = read,
-                    .writer = {.lay_out = lay_out},
+                    .writer = {.lay_out = lay_out, .settings = settings},
                     .is_plain_file = true};
 
 }  // namespace reshard::torch_save

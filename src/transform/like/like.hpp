@@ -23,4 +23,7 @@ struct LikeOptions {
 /// and if anything cannot be carried over that `resets` does not name.
 void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const LikeOptions& options, Catalog& catalog);
 
+/// If the part's optimizer is keyed by ids, names them after the groups of `named`, provided that all shapes fit.
+void name_ids_after(Part& part, const Optimizer& named, std::string_view whose, Notes& notes);
+
 }  // namespace reshard

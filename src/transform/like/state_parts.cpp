@@ -32,9 +32,10 @@ void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart
                  "@(skipped_@(steps|train_samples)|?(rank_zero_)seed|callbacks|?(loss_)scaler|@(train|eval)_metrics)");
     const std::optional<Kind> whole = is_optional ? std::nullopt : kind_of_whole(key, value);
     path.push_back(key);
+    // A list that had only the optimizer keeps a None in its place.
     if (!whole && value.is_dict()) {
       collect(value, path, is_optional ? Kind::optional : Kind::plain, parts);
-    } else if (!value.empty()) {
+    } else if (!value.empty() && !(is_named(key, "optimizer*") && value == Value::list({Value()}))) {
       parts.push_back({path, value, whole.value_or(is_optional ? Kind::optional : Kind::plain)});
     }
     path.pop_back();

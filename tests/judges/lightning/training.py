@@ -1,11 +1,17 @@
-"""Lightning's Trainer with ModelParallelStrategy, which is FSDP2, on CPU."""
+"""Lightning's Trainer on CPU, with the strategy fsdp2 (ModelParallelStrategy), ddp or zero<stage>."""
 
+import os
+import sys
+
+os.environ.update(DS_ACCELERATOR="cpu", TORCH_COMPILE_DISABLE="1")
+
+import deepspeed.comm.torch  # noqa: F401
 import lightning
 import torch
 import torch.distributed as dist
 from jobs import global_loss
 from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import ModelParallelStrategy
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, ModelParallelStrategy
 from tiny_llama import gathered, logits, loss_at, new_model
 from torch.distributed.fsdp import fully_shard
 
@@ -19,7 +25,7 @@ class Module(lightning.LightningModule):
         self.model, self.losses = new_model(seed), []
 
     def configure_model(self):
-        for module in [*self.model.model.layers, self.model]:
+        for module in [*self.model.model.layers, self.model] if self.device_mesh else []:
             fully_shard(module, mesh=self.device_mesh["data_parallel"], reshard_after_forward=True)
 
     def configure_optimizers(self):
@@ -35,12 +41,13 @@ class Module(lightning.LightningModule):
 
 class SaveMidway(lightning.Callback):
     def __init__(self, folder):
-        self.folder, self.truth = folder, None
+        self.folder, self.truth = folder, {}
 
     def on_train_batch_end(self, trainer, module, *_):
         if trainer.global_step == STEPS:
             trainer.save_checkpoint(self.folder)
-            self.truth = gathered(module, trainer.optimizers[0]) | {"logits": logits(module.model)}
+            if module.device_mesh:
+                self.truth = gathered(module, trainer.optimizers[0]) | {"logits": logits(module.model)}
 
 
 class StartedRanks(LightningEnvironment):
@@ -50,12 +57,27 @@ class StartedRanks(LightningEnvironment):
     main_port = 0
 
 
-def fit(module, callbacks=(), checkpoint=None):
+def strategy_of(kind, world):
+    if kind == "fsdp2":
+        return ModelParallelStrategy(data_parallel_size=world, tensor_parallel_size=1)
+    if kind == "ddp":
+        return DDPStrategy()
+    # Lightning allows DeepSpeed only on GPUs, though DeepSpeed runs without.
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
+    strategies = sys.modules[DeepSpeedStrategy.__module__]
+    strategies.CUDAAccelerator = lightning.pytorch.accelerators.CPUAccelerator
+    strategies._validate_device_index_selection = lambda _: None
+    DeepSpeedStrategy.root_device = torch.device("cpu", 0)
+    sizes = {"allgather_bucket_size": 5000, "reduce_bucket_size": 5000, "logging_batch_size_per_gpu": 1}
+    return DeepSpeedStrategy(stage=int(kind[-1]), overlap_comm=False, process_group_backend="gloo", **sizes)
+
+
+def fit(module, kind, callbacks=(), checkpoint=None):
     world = dist.get_world_size()
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=world,
-        strategy=ModelParallelStrategy(data_parallel_size=world, tensor_parallel_size=1),
+        strategy=strategy_of(kind, world),
         plugins=[StartedRanks()],
         callbacks=list(callbacks),
         max_steps=2 * STEPS,
@@ -69,12 +91,12 @@ def fit(module, callbacks=(), checkpoint=None):
     return module.losses
 
 
-def save(folder):
-    """Returns the tensors and logits at the save, and the losses that follow it."""
+def save(folder, kind="fsdp2", seed=0, callbacks=()):
+    """Returns the losses that follow the save, and with FSDP2 the tensors and logits at it."""
     saver = SaveMidway(folder)
-    losses = fit(Module(seed=0), [saver])
+    losses = fit(Module(seed), kind, [*callbacks, saver])
     return saver.truth | {"losses": losses[STEPS:]}
 
 
-def resume(folder):
-    return fit(Module(seed=1), checkpoint=folder)
+def resume(folder, kind="fsdp2"):
+    return fit(Module(seed=1), kind, checkpoint=folder)

@@ -10,16 +10,17 @@ VOCABULARY = 19  # No job's size divides it.
 TOKENS = torch.arange(12).reshape(2, 6)
 
 
-def new_model(seed=0):
+def new_model(seed=0, num_hidden_layers=1, **settings):
     torch.manual_seed(seed)
     config = LlamaConfig(
         vocab_size=VOCABULARY,
         hidden_size=8,
         intermediate_size=10,
-        num_hidden_layers=1,
+        num_hidden_layers=num_hidden_layers,
         num_attention_heads=2,
         num_key_value_heads=1,
         architectures=["LlamaForCausalLM"],
+        **settings,
     )
     model = LlamaForCausalLM(config)
     with torch.no_grad():

@@ -75,4 +75,13 @@ Checkpoint read_folders(Source& source, const std::vector<std::string>& folders,
   return checkpoint;
 }
 
+void add_folder_to_state(Source& source, const std::string& folder, Checkpoint& checkpoint) {
+  SavedTree saved(source, folder, false, checkpoint.notes);
+  std::ignore = saved.locate_tensors({}, {.as_one_tree = true}, checkpoint.notes);
+  if (checkpoint.state.has(folder)) throw input_error("has '{}' both as a folder and as an entry of its state", folder);
+  checkpoint.state.set(folder, saved.tree.attach_to(checkpoint, saved.tree.root));
+  checkpoint.native.get("folders").push_back(
+      Value::dict({{"name", folder}, {"is_nested", true}, {"whole_items", saved.whole_items}}));
+}
+
 }  // namespace reshard::dcp

@@ -10,6 +10,7 @@
 ///     tree             where the model and the optimizer lie, as `take_tree` returns it
 ///     whole_items      the paths of the dicts and lists that are one item each, as torch before 2.4 leaves them
 ///     flat_optimizer   whether the optimizer is in torchtitan's form
+///     is_nested        the whole tree lies in `state` under `name`; it then has only `whole_items` besides
 ///
 /// It may also have `rank_files`: the `prefix`, `suffix`, `count` and `keys` of a trainer's own files of state.
 #pragma once
@@ -28,5 +29,7 @@ inline constexpr std::string_view metadata_name = ".metadata";
 /// Reads the checkpoint that these folders of the source make up, the model's first.
 [[nodiscard]] Checkpoint read_folders(Source& source, const std::vector<std::string>& folders,
                                       const ReadOptions& options);
+/// Adds the tree of one more folder to the `state` of such a checkpoint, under the folder's name.
+void add_folder_to_state(Source& source, const std::string& folder, Checkpoint& checkpoint);
 
 }  // namespace reshard::dcp

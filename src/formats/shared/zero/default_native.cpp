@@ -27,9 +27,8 @@ Value wrapper_of(int64_t stage) {
 
 }  // namespace
 
-Value default_native(const Checkpoint& checkpoint, const Target& target, Notes& notes) {
-  const int64_t stage = target.count(stage_setting.name).value_or(3);
-  if (stage > 3) throw usage_error("--zero-stage expects 1, 2 or 3, found {}", stage);
+Value default_native(const Checkpoint& checkpoint, int64_t stage, Notes& notes) {
+  if (stage < 1 || stage > 3) throw usage_error("--zero-stage expects 1, 2 or 3, found {}", stage);
   const Optimizer& optimizer = checkpoint.main().optimizer();
   if (checkpoint.main().tensors.empty() || optimizer.groups.empty() || optimizer.naming != Optimizer::Naming::known) {
     throw input_error(

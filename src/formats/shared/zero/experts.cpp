@@ -4,30 +4,12 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "formats/shared/zero/expert_layout.hpp"
 #include "formats/shared/zero/loose_files.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::zero {
 namespace {
-
-constexpr std::string_view marker = "deepspeed_moe.experts.deepspeed_experts.";
-
-/// `<layer><number><rest>`
-struct ExpertKey {
-  std::string layer;
-  int64_t number;
-  std::string rest;
-
-  static std::optional<ExpertKey> of(const std::string& key) {
-    const size_t at = key.find(marker);
-    if (at == std::string::npos) return std::nullopt;
-    const size_t begin = at + marker.size();
-    const size_t end = std::min(key.find('.', begin), key.size());
-    const std::optional<int64_t> number = parse_count(key.substr(begin, end - begin));
-    if (!number || *number > INT32_MAX) return std::nullopt;
-    return ExpertKey{key.substr(0, begin), *number, key.substr(end)};
-  }
-};
 
 /// The `param_shapes` that this rank would have saved, if it counted its experts through all ranks.
 Value shapes_of_rank(const Value& shapes, const std::vector<int64_t>& degrees, int64_t rank) {
@@ -44,10 +26,7 @@ Value shapes_of_rank(const Value& shapes, const std::vector<int64_t>& degrees, i
     for (const auto& [name, shape] : shapes.item(flat).entries()) {
       const auto key = ExpertKey::of(name.as_text());
       if (!key && degrees[flat] != 1) throw input_error("has {} in a group of experts, but it is none", describe(name));
-      own.set(key ? fmt::format("{}{}{}", key->layer, key->number + rank % degrees[flat] * local_counts[key->layer],
-                                key->rest)
-                  : name,
-              shape);
+      own.set(key ? key->with_number(key->number + rank % degrees[flat] * local_counts[key->layer]) : name, shape);
     }
     all.push_back(own);
   }
@@ -80,8 +59,8 @@ Masters read_expert_partitions(const ShardSet& shards, const Value& wrapper, con
       throw input_error("has a group that is cut for {} ranks, which does not divide its {}", describe(count), world);
     degrees.push_back(world / count.as_integer());
   }
-  const bool is_data_first =
-      checkpoint.native.at("model_file").get("ds_config").get("use_data_before_expert_parallelism") == true;
+  checkpoint.native.set("degrees", Value::list_of(degrees));
+  const bool is_data_first = has_data_first(checkpoint.native);
   Masters masters;
   for (int64_t rank = 0; rank < (degrees.empty() ? 1 : std::ranges::max(degrees)); ++rank) {
     std::map<int64_t, ShardSet> by_degree;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/shared/zero/expert_layout.hpp"
 #include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
 #include "pytorch/names.hpp"
@@ -38,7 +39,7 @@ Value config_for(const Value& native, const Target& target) {
 
 }  // namespace
 
-FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, FlatParts& parts)
+FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, int rank, FlatParts& parts)
     : checkpoint_(checkpoint),
       native_(std::move(native)),
       stage_(native_.at("stage").as_integer()),
@@ -57,10 +58,10 @@ FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target&
       members.push_back({key, parts.weight(without_wrappers(key)).shape});
     if (stage_ == 3) {
       for (auto& sub_group : sub_groups_of(members, native_.at("module"), world_, sub_group_size_for(native_, target)))
-        add_flat(g, std::move(sub_group), parts);
+        add_flat(g, std::move(sub_group), rank, parts);
     } else if (!members.empty()) {
       align(members, std::max<int64_t>(native_.at("alignment").as_integer(), 1));
-      add_flat(g, std::move(members), parts);
+      add_flat(g, std::move(members), rank, parts);
     }
   }
 }
@@ -76,6 +77,8 @@ std::vector<std::string> FlatGroups::order_of(const std::vector<std::string>& sa
     will_be = *given == "yes";
     if (was.is_none()) was = will_be;
   }
+  if (native_.has("degrees") && will_be == true)
+    throw usage_error("round_robin_gradients is unsupported for a model with experts");
   const int64_t saved_world = std::max<int64_t>(native_.at("world").as_integer(), 1);
   if (was.is_none() && with_round_robin(without_round_robin(saved, saved_world), world_) != saved) {
     throw usage_error(
@@ -86,13 +89,18 @@ std::vector<std::string> FlatGroups::order_of(const std::vector<std::string>& sa
   return will_be == true ? with_round_robin(original, world_) : original;
 }
 
-void FlatGroups::add_flat(size_t group, std::vector<FlatParameter> members, FlatParts& parts) {
-  Flat flat{group, std::move(members)};
-  std::vector<std::string> names;
+void FlatGroups::add_flat(size_t group, std::vector<FlatParameter> members, int rank, FlatParts& parts) {
+  Flat flat{group, std::move(members), native_.has("degrees") ? native_.at("degrees").item(group).as_integer() : 1};
+  std::vector<std::string> keys;
   std::vector<Dims> shapes;
   for (const FlatParameter& member : flat.members) {
-    const Tensor* master = &parts.weight(names.emplace_back(without_wrappers(member.key)));
+    keys.push_back(member.key);
     shapes.push_back(member.shape);
+  }
+  const std::vector<std::string> names =
+      names_in_set(keys, native_, flat.degree, ExpertPlace(native_, flat.degree, world_, rank).set);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor* master = &parts.weight(names[i], &shapes[i]);
     if (master->dtype == DType::float16 || master->dtype == DType::bfloat16) {
       widened_.push_back(*master);
       widened_.back().dtype = DType::float32;
@@ -116,9 +124,24 @@ Value FlatGroups::param_shapes() const {
   return all;
 }
 
+int64_t FlatGroups::position_of(const Flat& flat, int rank) const {
+  return ExpertPlace(native_, flat.degree, world_, rank).position;
+}
+
 Range FlatGroups::range_of(const Flat& flat, int rank) const {
-  const int64_t length = stage_ == 0 ? flat_count(flat.members) : partition_length(flat_count(flat.members), world_);
-  return {rank * length, (rank + 1) * length};
+  const int64_t count = flat_count(flat.members);
+  const int64_t length = stage_ == 0 ? count : partition_length(count, world_ / flat.degree);
+  return {position_of(flat, rank) * length, (position_of(flat, rank) + 1) * length};
+}
+
+/// None for a rank that has only padding.
+Value FlatGroups::whole_members(TorchWriter& archive, const Flat& flat, const FlatSlot& slot, int rank) const {
+  std::vector<const Tensor*> touched;
+  int64_t count = 0;
+  for (const size_t i : members_touched(flat.members, world_ / flat.degree, position_of(flat, rank)))
+    count += touched.emplace_back(slot.members[i])->count();
+  if (touched.empty()) return {};
+  return archive.add(touched.front()->dtype, {count}, regions_of_concatenation(touched, {0, count}));
 }
 
 Value FlatGroups::part(TorchWriter& archive, const Flat& flat, const std::vector<const Tensor*>& tensors, int rank,
@@ -166,6 +189,10 @@ Value FlatGroups::inner_state(TorchWriter& archive, const StateDictWriter& whole
     Value slots = Value::dict();
     for (const FlatSlot& slot : flat.slots) {
       if (slot.name == "step" && step_in_group) continue;
+      if ((stage_ == 1 || stage_ == 2) && slot.per_element && is_kept_whole(slot.name, groups[flat.group], config_)) {
+        if (const Value own = whole_members(archive, flat, slot, rank); !own.is_none()) slots.set(slot.name, own);
+        continue;
+      }
       slots.set(slot.name, slot.per_element ? part(archive, flat, slot.members, rank, is_elastic)
                                             : whole.slot(*slot.members.front()));
     }
@@ -177,6 +204,7 @@ Value FlatGroups::inner_state(TorchWriter& archive, const StateDictWriter& whole
       for (const auto& entry : nested.entries()) slots = slots.without({entry.first.as_text()});
       slots.set(bitsandbytes_key, nested);
     }
+    if (groups[flat.group].get("moe") == true) groups[flat.group].set("name", fmt::format("ep_size_{}", flat.degree));
     groups[flat.group].get("params").push_back(in_order.items().size());
     if (!slots.empty()) by_id.set(in_order.items().size(), slots);
     in_order.push_back(slots);
@@ -188,6 +216,7 @@ void FlatGroups::fill_bookkeeping(Value& wrapper, int rank) const {
   Value paddings = Value::list();
   Value alignments = Value::list();
   Value mappings = Value::list();
+  Value counts = Value::list();
   for (const Flat& flat : flats_) {
     const Range range = range_of(flat, rank);
     Value of_members = Value::list();
@@ -202,13 +231,14 @@ void FlatGroups::fill_bookkeeping(Value& wrapper, int rank) const {
       of_members.push_back(member.padding);
     }
     // The BF16 optimizer, which has no zero_stage, charges all padding to the last rank.
-    const int64_t of_last_rank = rank + 1 == world_ ? range.end - start : 0;
+    const int64_t of_last_rank = position_of(flat, rank) + 1 == world_ / flat.degree ? range.end - start : 0;
     paddings.push_back(wrapper.has("zero_stage") ? range.size() - range.within({0, start}).size() : of_last_rank);
     alignments.push_back(of_members);
     mappings.push_back(mapping);
+    counts.push_back(world_ / flat.degree);
   }
   wrapper.set("group_paddings", paddings);
-  wrapper.set("partition_count", Value::list(std::vector<Value>(flats_.size(), world_)));
+  wrapper.set("partition_count", counts);
   wrapper.set("param_slice_mappings", mappings);
   if (wrapper.has("param_alignment_paddings")) wrapper.set("param_alignment_paddings", alignments);
 }

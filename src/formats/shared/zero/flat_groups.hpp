@@ -14,7 +14,8 @@ namespace reshard::zero {
 
 class FlatGroups {
  public:
-  FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, FlatParts& parts);
+  /// It serves the ranks that have the same experts as `rank`, which without experts are all.
+  FlatGroups(const Checkpoint& checkpoint, Value native, const Target& target, int rank, FlatParts& parts);
 
   [[nodiscard]] Value param_shapes() const;
   /// The saved config, changed to say what this layout rests on, so that the next reader is not misled.
@@ -26,12 +27,15 @@ class FlatGroups {
   struct Flat {
     size_t group;
     std::vector<FlatParameter> members;
+    int64_t degree = 1;
     std::vector<const Tensor*> masters;
     std::vector<FlatSlot> slots;
   };
 
   [[nodiscard]] std::vector<std::string> order_of(const std::vector<std::string>& saved, const Target& target) const;
-  void add_flat(size_t group, std::vector<FlatParameter> members, FlatParts& parts);
+  void add_flat(size_t group, std::vector<FlatParameter> members, int rank, FlatParts& parts);
+  [[nodiscard]] int64_t position_of(const Flat& flat, int rank) const;
+  [[nodiscard]] Value whole_members(TorchWriter& archive, const Flat& flat, const FlatSlot& slot, int rank) const;
   [[nodiscard]] Range range_of(const Flat& flat, int rank) const;
   [[nodiscard]] Value part(TorchWriter& archive, const Flat& flat, const std::vector<const Tensor*>& tensors, int rank,
                            bool is_trimmed) const;

@@ -22,6 +22,24 @@ int64_t flat_count(std::span<const FlatParameter> members) {
   return count;
 }
 
+std::vector<size_t> members_touched(std::span<const FlatParameter> members, int64_t world, int64_t rank) {
+  const int64_t length = partition_length(flat_count(members), world);
+  std::vector<size_t> touched;
+  int64_t start = 0;
+  for (size_t i = 0; i < members.size(); start += flat_count(members.subspan(i++, 1))) {
+    if (!Range{start, start + count_of(members[i].shape)}.within({rank * length, (rank + 1) * length}).empty())
+      touched.push_back(i);
+  }
+  return touched;
+}
+
+bool is_kept_whole(const std::string& slot, const Value& group, const Value& config) {
+  const Value options = config.get("zero_optimization");
+  const Value device = options.get("offload_optimizer").get("device");
+  const bool is_offloaded = options.get("cpu_offload") == true || (device.is_text() && device != "none");
+  return slot == "momentum_buffer" && group.get("use_muon") == true && !is_offloaded;
+}
+
 std::vector<size_t> round_robin_order(size_t count, int64_t world) {
   std::vector<size_t> order;
   for (size_t first = 0; order.size() < count; ++first) {

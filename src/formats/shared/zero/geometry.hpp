@@ -25,6 +25,11 @@ void align(std::span<FlatParameter> members, int64_t alignment);
 
 [[nodiscard]] inline int64_t partition_length(int64_t count, int64_t world) { return 2 * divide_up(count, 2 * world); }
 
+/// The positions of the members that a rank's part has elements of.
+[[nodiscard]] std::vector<size_t> members_touched(std::span<const FlatParameter> members, int64_t world, int64_t rank);
+/// In stages 1 and 2 without offload, a rank has Muon's momentum for the whole of each of those.
+[[nodiscard]] bool is_kept_whole(const std::string& slot, const Value& group, const Value& config);
+
 /// For each place in the flat buffer, the parameter's position in its group: 0, W, 2W, ..., 1, W + 1, ...
 [[nodiscard]] std::vector<size_t> round_robin_order(size_t count, int64_t world);
 [[nodiscard]] std::vector<std::string> with_round_robin(const std::vector<std::string>& keys, int64_t world);

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "codec/torch_tensors.hpp"
 #include "formats/shared/zero/default_native.hpp"
+#include "formats/shared/zero/expert_layout.hpp"
 #include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/flat_groups.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
@@ -26,10 +27,13 @@ class Arrangement {
         world_(target.shards),
         index_(checkpoint.main().tensors) {
     FlatParts parts(checkpoint, catalog_);
-    if (native_.has("groups")) flats_.emplace(checkpoint, native_, target, parts);
+    for (int rank = 0; native_.has("groups") && rank < world_; ++rank)
+      by_experts_.try_emplace(sets_of_experts(rank), checkpoint, native_, target, rank, parts);
+    if (!by_experts_.empty()) flats_ = &by_experts_.at(sets_of_experts(0));
     place_module(parts);
-    if (flats_) parts.check_all_placed(format_name);
-    if (!flats_ && module_.size() != checkpoint.main().tensors.size())
+    if (native_.has("degrees")) place_experts(parts);
+    if (flats_ != nullptr) parts.check_all_placed(format_name);
+    if (flats_ == nullptr && module_.size() != checkpoint.main().tensors.size())
       throw input_error("the deepspeed layout has places for {} of the model's {} tensors", module_.size(),
                         checkpoint.main().tensors.size());
   }
@@ -68,7 +72,34 @@ class Arrangement {
     archive.write(root, out);
   }
 
+  [[nodiscard]] const auto& expert_files() const { return expert_files_; }
+
  private:
+  [[nodiscard]] Dims sets_of_experts(int rank) const {
+    Dims sets = native_.has("degrees") ? native_.at("degrees").as_dims() : Dims();
+    for (int64_t& degree : sets) degree = ExpertPlace(native_, degree, world_, rank).set;
+    return sets;
+  }
+
+  void place_experts(FlatParts& parts) {
+    const TensorIndex copies(checkpoint_.main().working_copies);
+    const auto slots = slots_by_parameter(checkpoint_.main().optimizer());
+    const ExpertTensors layers = expert_tensors(checkpoint_, native_);
+    for (size_t layer = 0; layer < layers.size(); ++layer) {
+      for (size_t expert = 0; expert < layers[layer].size(); ++expert) {
+        std::vector<Tensor> tensors;
+        for (const Tensor* tensor : layers[layer][expert]) {
+          const Tensor* copy = copies.find(parts.weight(tensor->name).name);
+          const DType dtype = checkpoint_.training_dtype.value_or(tensor->dtype);
+          tensors.push_back(copy != nullptr && copy->dtype == dtype ? *copy : *tensor);
+          if (slots.contains(tensor->name)) tensors.back().dtype = dtype;
+        }
+        expert_files_.emplace_back(fmt::format("layer_{}_expert_{}_{}", layer, expert, model_file_name(std::nullopt)),
+                                   std::move(tensors));
+      }
+    }
+  }
+
   /// The module has the trained parameters in the training dtype: the source's own copies, or else the masters rounded.
   void place_module(FlatParts& parts) {
     const TensorIndex copies(checkpoint_.main().working_copies);
@@ -130,8 +161,8 @@ class Arrangement {
     Value wrapper = whole.attached(native_.at("wrapper"));
     if (native_.has("scaler_in_state") && state_.has("loss_scaler"))
       wrapper.set("loss_scaler", whole.attached(state_.at("loss_scaler")));
-    if (flats_) {
-      flats_->fill(wrapper, archive, whole, rank);
+    if (flats_ != nullptr) {
+      by_experts_.at(sets_of_experts(rank)).fill(wrapper, archive, whole, rank);
       return wrapper;
     }
     Value masters = Value::list();
@@ -152,9 +183,21 @@ class Arrangement {
   std::vector<Value> shard_state_;
   int world_;
   TensorIndex index_;
-  std::optional<FlatGroups> flats_;
+  std::map<Dims, FlatGroups> by_experts_;
+  const FlatGroups* flats_ = nullptr;  ///< Those of rank 0.
+  std::vector<std::pair<std::string, std::vector<Tensor>>> expert_files_;
   std::map<std::string, Tensor> module_;  ///< By key, and named after the first name of a tied weight.
 };
+
+Value native_for(const Checkpoint& checkpoint, const Value& saved, const Target& target, Notes& notes) {
+  const std::optional<int64_t> asked = target.count(stage_setting.name);
+  const bool has_experts = saved.has("degrees") && (!asked || saved.at("stage") == *asked);
+  if (has_experts) return with_new_degree(saved, checkpoint, target);
+  if (target.settings.has(ep_setting.name))
+    throw usage_error("--ep needs a source or a template with DeepSpeed's experts under ZeRO stage 1 or 2");
+  if (saved.is_dict() && !saved.has("is_joined") && !saved.has("degrees")) return saved;
+  return default_native(checkpoint, asked.value_or(saved.has("stage") ? saved.at("stage").as_integer() : 3), notes);
+}
 
 void note_batch_size(const Checkpoint& checkpoint, const Value& state, int shards, Notes& notes) {
   if (shards == checkpoint.shards) return;
@@ -170,7 +213,7 @@ void note_batch_size(const Checkpoint& checkpoint, const Value& state, int shard
 
 std::vector<TagFile> tag_files(const Checkpoint& checkpoint, const Value* native, const Value& state,
                                const std::vector<Value>& shard_state, const Target& target, Notes& notes) {
-  const Value chosen = native != nullptr && native->is_dict() ? *native : default_native(checkpoint, target, notes);
+  const Value chosen = native_for(checkpoint, native != nullptr ? *native : Value(), target, notes);
   const auto arrangement = std::make_shared<const Arrangement>(checkpoint, chosen, state, shard_state, target);
   const int64_t stage = arrangement->stage();
   if (target.count(stage_setting.name).value_or(stage) != stage) {
@@ -186,6 +229,14 @@ std::vector<TagFile> tag_files(const Checkpoint& checkpoint, const Value* native
       files.push_back({model_file_name(rank), rank, [=](FileContent& out) { arrangement->model_file(out, rank); }});
     files.push_back({optimizer_file_name(chosen.at("prefix").as_text(), rank), rank,
                      [=](FileContent& out) { arrangement->optimizer_file(out, rank); }});
+  }
+  for (const auto& file : arrangement->expert_files()) {
+    files.push_back({file.first, std::nullopt, [arrangement, &tensors = file.second](FileContent& out) {
+                       TorchWriter archive;
+                       Value root = Value::dict();
+                       for (const Tensor& tensor : tensors) root.set(tensor.name, archive.add(tensor));
+                       archive.write(root, out);
+                     }});
   }
   note_batch_size(checkpoint, state, target.shards, notes);
   return files;

@@ -15,6 +15,7 @@ namespace reshard::zero {
 namespace {
 
 constexpr const char* recomputed_slot = "RMS";
+constexpr const char* momentum_slot = "momentum_buffer";
 
 const View& flat_view(const ShardSet& shards, size_t rank, const Value& leaf) {
   const View& view = shards.view(rank, leaf);
@@ -184,8 +185,37 @@ std::string why_unsupported(const ShardSet& shards, const std::string& slot, con
                             to_string(view.shape));
 }
 
-bool is_in_muon_group(const Value& groups, size_t flat) {
-  return groups.is_sequence() && flat < groups.items().size() && groups.item(flat).get("use_muon") == true;
+/// Nothing unless each rank has the whole of each member that its part touches.
+std::optional<std::vector<Tensor>> whole_members(const ShardSet& shards, const Value& leaf,
+                                                 std::span<const FlatParameter> members) {
+  std::vector<Tensor> tensors;
+  for (const FlatParameter& member : members)
+    tensors.push_back({.name = member.key, .dtype = shards.view(0, leaf).dtype, .shape = member.shape});
+  for (size_t rank = 0; rank < shards.size(); ++rank) {
+    const View& view = flat_view(shards, rank, leaf);
+    int64_t offset = 0;
+    for (const size_t i : members_touched(members, static_cast<int64_t>(shards.size()), static_cast<int64_t>(rank))) {
+      const int64_t count = tensors[i].count();
+      if (count > view.count() - offset) return std::nullopt;
+      tensors[i].add_flat(view.crop({{std::exchange(offset, offset + count)}, {count}}), 0);
+    }
+    if (offset != view.count()) return std::nullopt;
+  }
+  for (Tensor& tensor : tensors) finish_with_replicas(tensor, shards.catalog());
+  return tensors;
+}
+
+/// Moves Muon's momentum from `slots` to the checkpoint. Returns why it cannot, if so.
+std::string take_whole_momentum(const ShardSet& shards, Value& slots, std::span<const FlatParameter> members,
+                                Checkpoint& checkpoint) {
+  std::optional<std::vector<Tensor>> tensors = whole_members(shards, slots.at(momentum_slot), members);
+  if (!tensors) return "Muon's momentum is not that of the whole matrices which each rank's slice touches";
+  for (Tensor& tensor : *tensors) {
+    tensor.name = without_wrappers(tensor.name);
+    checkpoint.main().optimizer().tensors.emplace_back(std::move(tensor)).slot = momentum_slot;
+  }
+  slots = slots.without({momentum_slot});
+  return "";
 }
 
 void take_slots(const ShardSet& shards, const Value& slots, std::span<const FlatParameter> members, bool is_stage_3,
@@ -263,11 +293,14 @@ Masters read_partitions(const ShardSet& shards, const Value& wrapper, const Valu
       const std::string key = tensor.name;
       masters.emplace(key, std::move(tensor));
     }
-    const Value slots =
+    Value slots =
         with_nested_slots_lifted(inner.is_sequence() ? inner.item(i) : inner.at("state").get(i), checkpoint.native);
     if (slots.is_none()) continue;
-    if (!is_stage_3 && slots.has("momentum_buffer") && is_in_muon_group(inner.get("param_groups"), i))
-      unsupported = "in stages 1 and 2, Muon keeps the whole momentum of each matrix that a rank's slice touches";
+    const Value groups = inner.get("param_groups");
+    if (unsupported.empty() && !is_stage_3 && slots.get(momentum_slot).is_tensor() && groups.is_sequence() &&
+        i < groups.items().size() &&
+        is_kept_whole(momentum_slot, groups.item(i), checkpoint.native.at("model_file").get("ds_config")))
+      unsupported = take_whole_momentum(holders, slots, flats[i], checkpoint);
     for (const auto& [slot, value] : slots.entries()) {
       if (unsupported.empty()) unsupported = why_unsupported(holders, to_string(TreePath{slot}), value, leaves.item(i));
     }

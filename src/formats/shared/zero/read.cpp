@@ -5,11 +5,13 @@
 #include "codec/torch_writer.hpp"
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
+#include "formats/shared/zero/expert_layout.hpp"
 #include "formats/shared/zero/experts.hpp"
 #include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/groups.hpp"
 #include "formats/shared/zero/loose_files.hpp"
 #include "formats/shared/zero/masters.hpp"
+#include "formats/shared/zero/recorded_splits.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/joined_tree.hpp"
@@ -329,12 +331,26 @@ Checkpoint read_rank(Source& source, const SourceFiles& own, const SourceFiles& 
   Checkpoint checkpoint = reader.read(universal, options);
   const Value model_file = checkpoint.native.at("model_file");
   if (model_file.has("num_experts")) {
-    add_loose(checkpoint, read_expert_files(source, all, model_file), reader.unplaced, source);
+    std::vector<Tensor> experts = read_expert_files(source, all, model_file);
+    Value layers = Value::list();
+    for (const Tensor& tensor : experts) {
+      const std::optional<ExpertKey> key = ExpertKey::of(tensor.name);
+      if (key && (layers.empty() || layers.items().back() != key->layer)) layers.push_back(key->layer);
+    }
+    checkpoint.native.set("expert_layers", layers);
+    add_loose(checkpoint, std::move(experts), reader.unplaced, source);
   } else if (!reader.unplaced.empty() || checkpoint.main().tensors.empty()) {
     throw input_error(
         "has no weights in its module, as a pipeline saves it, but no layer_*-model_states.pt; restore those");
   }
   return checkpoint;
+}
+
+bool can_write_experts(const Value& native) {
+  const Value counts = native.at("model_file").get("num_experts");
+  return native.has("degrees") && native.get("round_robin") != true && counts.is_sequence() &&
+         counts.items().size() == native.at("expert_layers").items().size() &&
+         native.at("degrees").items().size() == native.at("groups").items().size();
 }
 
 }  // namespace
@@ -362,12 +378,21 @@ Checkpoint read_files(Source& source, const SourceFiles& files, const std::strin
       throw input_error("was saved by {} {}-parallel ranks, but has the files of {}", describe(saved),
                         layers.empty() ? "tensor" : "model", by_rank.size());
   }
+  const Value native = ranks.front().native;
+  const bool is_joined = ranks.size() > 1;
+  const Value recorded = recorded_splits(native.at("model_file").get("universal_checkpoint_info"), std::ssize(ranks));
   Checkpoint checkpoint =
-      ranks.size() == 1 ? std::move(ranks.front())
-                        : merge_ranks(std::move(ranks), family::rules_for(family::config_in(source), {options.rules}),
-                                      options.parts, source.catalog());
+      is_joined ? merge_ranks(std::move(ranks), family::rules_for(family::config_in(source), {recorded, options.rules}),
+                              options.parts, source.catalog())
+                : std::move(ranks.front());
+  if (layers.empty() && !has_experts && !is_joined) return checkpoint;
+  if (has_experts && can_write_experts(native)) return checkpoint;
+  checkpoint.native = native.at("stage") == 0 ? Value()
+                                              : Value::dict({{"format", format_name},
+                                                             {"version", native_version},
+                                                             {"stage", native.at("stage")},
+                                                             {"is_joined", true}});
   if (layers.empty() && !has_experts) return checkpoint;
-  checkpoint.native = {};
   checkpoint.notes.remark("its {} are read as one model, and DeepSpeed's files for them are not written",
                           has_experts ? "experts" : "stages");
   if (!has_experts && checkpoint.main().optimizer().empty())

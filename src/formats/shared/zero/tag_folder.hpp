@@ -25,6 +25,10 @@
 ///     elastic          whether the state is a list without hyperparameters
 ///     step_in_group    whether the optimizer counts steps per group
 ///     scaler_in_state  whether the `loss_scaler` of the checkpoint's state is the optimizer's
+///     degrees          with experts: each group's expert-parallel size; `groups` then has the keys of rank 0
+///     expert_layers    with experts: the start of their keys, for each layer
+///
+/// Where tensor-parallel ranks or a pipeline's stages were joined, it has only `stage` and `is_joined`.
 #pragma once
 
 #include "formats/format.hpp"
@@ -42,6 +46,7 @@ inline constexpr std::string_view masters_of_unfused = "fp32_groups";     ///< T
 inline constexpr Setting sub_group_setting{"sub-group-size", "N",
                                            "the job's sub_group_size, if it is not the source's"};
 inline constexpr Setting round_robin_setting{"round-robin", "yes|no", "the job's round_robin_gradients, likewise"};
+inline constexpr Setting ep_setting{"ep", "N", "the job's expert-parallel size, likewise"};
 inline constexpr Setting stage_setting{"zero-stage", "N",
                                        "1, 2 or 3 (the default), when the source is another framework's"};
 
