@@ -278,7 +278,7 @@ ROWS = [
     Row(
         PEERS,
         "verl's merger",
-        ACTOR + " model",
+        ACTOR.replace("python", "$VERL") + " model",  # The merger opens only DTensors of its own torch.
         convert("--to hf", f"{MODEL} --dtype bf16"),
         peer(
             "$VERL -m verl.model_merger merge --backend fsdp --local_dir in --target_dir out",
