@@ -9,9 +9,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from tokenizers import Tokenizer, models
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 WORLD, WIDTH = 8, 1024
 LAYER_BYTES = 4 * 16 * WIDTH * WIDTH
@@ -43,6 +44,8 @@ def main(folder: Path, size: int, has_optimizer: bool) -> None:
     sizes = {"hidden_size": WIDTH, "intermediate_size": 4 * WIDTH, "vocab_size": 8 * WIDTH, "num_hidden_layers": layers}
     config = LlamaConfig.from_dict(sizes | {"architectures": ["LlamaForCausalLM"]})
     config.save_pretrained(folder / "huggingface")
+    words = Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))  # verl's merger insists on one.
+    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / "huggingface")
     (folder / "fsdp_config.json").write_text(json.dumps({"FSDP_version": 2, "world_size": WORLD}))
     with torch.device("meta"):
         shapes = {name: value.shape for name, value in LlamaForCausalLM(config).state_dict().items()}

@@ -89,9 +89,13 @@ SourceRequest source_request(const Call& call, const Workspace& workspace, std::
         call.console.event(fmt::format("'{}' is taken, and not '{}', which has the same number", step.name, other.name),
                            false);
     }
-    return run.request_for(step);
+    SourceRequest of_step = run.request_for(step);
+    of_step.read.is_of_run = true;
+    return of_step;
   };
   if (call.arguments.has("step")) return step_of_run();
+  request.wants_training =
+      call.arguments.has("shards") && !call.arguments.has("to") && request.read.parts == Parts::all;
   if (request.paths.size() == 1) request.step_of_run = step_of_run;
   return request;
 }

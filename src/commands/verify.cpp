@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "commands/junit.hpp"
 #include "commands/requests.hpp"
+#include "pipeline/steps.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -32,9 +33,10 @@ Verdict judge(const Call& call, Workspace& workspace) {
   }
   if (paths.size() == 1) return verify(workspace, a, options);
 
-  Opened b = open_checkpoint(workspace.inputs, {.paths = {paths.back()},
-                                                .read = {.parts = parts, .takes_first_copy = a.takes_first_copy},
-                                                .storage = &workspace.destination_storage()});
+  Opened b = open_checkpoint(
+      workspace.inputs, or_newest_step(workspace, {.paths = {paths.back()},
+                                                   .read = {.parts = parts, .takes_first_copy = a.takes_first_copy},
+                                                   .storage = &workspace.destination_storage()}));
   blame(paths.front(), [&] { transform_as_asked(call, a.checkpoint, catalog, &b.checkpoint); });
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
   return verify(workspace, a, b, options);

@@ -16,6 +16,7 @@
 #include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
 #include "pipeline/state_trees.hpp"
+#include "pipeline/steps.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
@@ -60,18 +61,35 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
   return nearest;
 }
 
-/// `--shards` and `--like` promise a checkpoint to go on training from, which a format for a model alone is not.
-void check_can_resume(const Format& format, const OutputRequest& request, const Checkpoint& arranged) {
-  if (format.kind != Format::Kind::model || !request.format.empty() || request.selection.parts == Parts::model ||
-      arranged.main().optimizer().empty())
+/// Its optimizer is not read, and its weights would get another name.
+bool is_adapter_of_trainer(const Checkpoint& checkpoint) {
+  const Format* format = find_format(checkpoint.format);
+  return format != nullptr && format->is_plain_file && checkpoint.main().optimizer().empty() &&
+         checkpoint.side_file("adapter_config.json") != nullptr &&
+         checkpoint.side_file("trainer_state.json") != nullptr;
+}
+
+/// `--shards` and `--like` promise a checkpoint to go on training from.
+void check_can_resume(const Format& format, const OutputRequest& request, const Checkpoint& source,
+                      const Checkpoint& arranged) {
+  if (!request.format.empty() || request.selection.parts == Parts::model) return;
+  const bool drops_optimizer = format.kind == Format::Kind::model && !arranged.main().optimizer().empty();
+  if (request.like.empty()) {
+    const bool loses_layout = format.is_plain_file && !request.settings.has(one_file_setting) &&
+                              (source.state.has("pytorch-lightning_version") || is_adapter_of_trainer(source));
+    if (request.shards && (drops_optimizer || loses_layout))
+      throw usage_error(
+          "the source holds whole tensors and loads at any world size, so resume from it as it is; --to {} exports its "
+          "weights",
+          format.name);
     return;
-  if (!request.like.empty())
-    throw usage_error("the template has an optimizer, which needs its model; leave out --only");
-  if (request.shards)
-    throw usage_error(
-        "the source holds whole tensors and loads at any world size, so resume from it as it is; --to {} exports its "
-        "weights",
-        format.name);
+  }
+  if (drops_optimizer) throw usage_error("the template has an optimizer, which needs its model; leave out --only");
+  if (is_adapter_of_trainer(arranged) || (is_adapter_of_trainer(source) && !arranged.main().optimizer().empty()))
+    throw input_error(
+        "cannot go on in another layout, since the {} is Trainer's unsharded checkpoint of an adapter, which is "
+        "unsupported; it loads at any world size as it is",
+        is_adapter_of_trainer(arranged) ? "template" : "source");
 }
 
 Selection selection_for(const Format& format, Selection selection, Checkpoint& checkpoint) {
@@ -103,12 +121,13 @@ Value translate_for(const Format& format, Checkpoint& checkpoint, const OutputRe
                              .are_equal = target.are_equal});
 }
 
-Opened open_template(Inputs& inputs, const OutputRequest& request) {
+Opened open_template(Workspace& workspace, const OutputRequest& request) {
   if (request.like.empty()) {
     if (!request.resets.empty()) throw usage_error("--reset applies only with --like");
     return {};
   }
-  Opened like = open_checkpoint(inputs, {.paths = {request.like}, .read = {.as_template = true}});
+  Opened like = open_checkpoint(workspace.inputs,
+                                or_newest_step(workspace, {.paths = {request.like}, .read = {.as_template = true}}));
   const Format& format = format_named(like.checkpoint.format);
   if (!request.format.empty() && request.format != format.name && format.is_written()) {
     throw usage_error("--to {} contradicts --like, whose checkpoint is in the format {}", request.format, format.name);
@@ -219,7 +238,7 @@ void add_side_files(Layout& layout, const Checkpoint& checkpoint, const Format& 
     file.shard = is_sharded ? side.shard : std::nullopt;
     file.is_side = true;
   }
-  if (is_sharded && had_shards != 0) note_shard_state(layout.notes, "the RNG files", had_shards, layout.shards);
+  if (is_sharded && had_shards != 0) note_shard_state(layout.notes, "the RNG file", had_shards, layout.shards);
 }
 
 void check_names(const Layout& layout) {
@@ -306,11 +325,11 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
   conversion.source = std::move(opened.source);
   Checkpoint& checkpoint = conversion.checkpoint = std::move(opened.checkpoint);
   blame(conversion.label(), [&] {
-    Opened like = open_template(inputs, request);
+    Opened like = open_template(workspace, request);
     workspace.laps.end("open");
     const Checkpoint& arranged = like.source ? like.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
-    check_can_resume(format, request, arranged);
+    check_can_resume(format, request, checkpoint, arranged);
     Target target{request.shards.value_or(arranged.shards), request.settings, inputs.catalog, request.rules};
 
     const Selection selection = selection_for(format, request.selection, checkpoint);

@@ -27,8 +27,8 @@ bool has_step_folders(Source& source) {
 }
 
 /// `format` is what the folder itself has been detected as.
-bool is_run(Source& source, const Format* format) {
-  if (format == nullptr) return has_step_folders(source);
+bool is_run(Source& source, const Format* format, bool wants_training) {
+  if (format == nullptr || (wants_training && format->kind == Format::Kind::model)) return has_step_folders(source);
   std::set<int64_t> steps;
   for (const SourceFile* file : format->is_plain_file ? source.files() : SourceFiles()) {
     const std::optional<int64_t> step = step_in_name(file->name);
@@ -166,7 +166,7 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
   const auto read = [&] {
     enter_if_archived_folder(*source);
     const Format* format = detect_format(*source, request);
-    wants_step = must_know && request.step_of_run && is_run(*source, format);
+    wants_step = must_know && request.step_of_run && is_run(*source, format, request.wants_training);
     if (wants_step) return;
     if (format != nullptr) {
       read_into(opened, *format, inputs, request.read);

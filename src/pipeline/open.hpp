@@ -20,6 +20,7 @@ struct SourceRequest {
   std::string run;             ///< The folder that the user named, if `paths` is one of its steps.
   /// Collective. Chooses a step if the one path is a run that has no pointer. Without it, such a run is refused.
   std::function<SourceRequest()> step_of_run;
+  bool wants_training = false;  ///< Then a run is not taken for the model that its trainer has saved beside the steps.
 };
 
 struct Opened {

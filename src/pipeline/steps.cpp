@@ -122,6 +122,9 @@ const Step& Run::examine(size_t index) {
       step.format = opened.checkpoint.format;
       step.shards = opened.checkpoint.shards;
       step.has_optimizer = !opened.checkpoint.main().optimizer().empty();
+      for (const char* name : of_all_trainers(&Trainer::last_files)) {
+        if (opened.checkpoint.side_file(name) != nullptr) step.last_file = name;
+      }
       is_ours = manifest_of(*opened.source) != nullptr;
       for (const SourceFile* file : opened.source->used()) step.bytes += file->size;
       for (const SourceFile* file : step.is_folder ? opened.source->known() : opened.source->used())
@@ -156,11 +159,15 @@ void Run::judge_by_neighbours(size_t index, double age_seconds) {
     step.problem = fmt::format("the run's pointer still names step {}", *latest_);
     return;
   }
-  for (size_t before = index; is_newest && !step.has_optimizer && before-- > 0;) {
+  const bool may_lack_last_file = step.last_file.empty() && step.name.starts_with("checkpoint-");
+  for (size_t before = index; is_newest && (!step.has_optimizer || may_lack_last_file) && before-- > 0;) {
     const Step& other = examine(before);
-    if (other.is_complete && other.has_optimizer && other.number != step.number)
+    const bool is_measure = other.is_complete && other.number != step.number;
+    if (is_measure && step.last_file.empty() && !other.last_file.empty())
+      step.problem = fmt::format("has no {} yet, which step {} has", other.last_file, other.number);
+    if (is_measure && other.has_optimizer && !step.has_optimizer)
       step.problem = fmt::format("has no optimizer yet, which step {} has", other.number);
-    if (other.is_complete && other.number != step.number) break;
+    if (is_measure) break;
   }
 }
 
@@ -195,6 +202,14 @@ const Step& Run::choose(const std::string& which) {
                    steps_.empty() ? "no folder or file that is named for a step"
                    : number       ? list_some(newest_first)
                                   : "only " + steps_.back().problem);
+}
+
+SourceRequest or_newest_step(const Workspace& workspace, SourceRequest request) {
+  request.step_of_run = [&workspace, request] {
+    Run run(workspace, request);
+    return run.request_for(run.choose("newest-complete"));
+  };
+  return request;
 }
 
 }  // namespace reshard

@@ -29,6 +29,7 @@ struct Step {
   int shards = 0;
   int64_t bytes = 0;
   bool has_optimizer = false;
+  std::string last_file;  ///< What its trainer writes last, if it has that.
 };
 
 /// All calls are collective, and give the same answer on every rank.
@@ -70,5 +71,8 @@ class Run {
   std::map<std::string, Step> complete_;
   std::set<std::string> saved_again_;
 };
+
+/// The same request, but a run without a pointer stands for its newest complete step.
+[[nodiscard]] SourceRequest or_newest_step(const Workspace& workspace, SourceRequest request);
 
 }  // namespace reshard

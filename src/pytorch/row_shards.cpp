@@ -88,8 +88,8 @@ int group_size_for(const Value& sharding, int world, std::optional<int64_t> aske
   const Value old = sharding.get("group");
   const int64_t group = std::clamp<int64_t>(asked.value_or(old.is_integer() ? old.as_integer() : world), 1, world);
   if (world % group == 0) return static_cast<int>(group);
-  throw usage_error("{} do not divide into groups of {}{}; give the new job's with --fsdp-size", counted(world, "rank"),
-                    group, asked ? "" : ", as the source has them");
+  throw usage_error("{} cannot form groups of {}{}; give the new job's with --fsdp-size", counted(world, "rank"), group,
+                    asked ? "" : ", as the source has them");
 }
 
 RowShards::RowShards(const Value& sharding, int world, int group, Catalog& catalog)

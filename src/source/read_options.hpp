@@ -27,6 +27,7 @@ struct ReadOptions {
   bool as_one_tree = false;
   /// It is a template for `--like`, so even a format that has one fixed arrangement when written must give its own.
   bool as_template = false;
+  bool is_of_run = false;  ///< The user has named the run, of which the source is the chosen step.
 };
 
 }  // namespace reshard

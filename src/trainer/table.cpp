@@ -42,6 +42,7 @@ std::span<const Trainer> all_trainers() {
                            "audio_tokenizer_config.json"},
        .state_files = {"trainer_state.json", "scheduler.pt", "scaler.pt", "rng_state.pth", "rng_state_+([0-9]).pth"},
        .job_files = {"training_args.bin"},
+       .last_files = {"trainer_state.json"},
        .process_words = {"rng_state"},
        .name_when_alone = {"rng_state.pth", "rng_state_0.pth"},
        .model_folder = "pytorch_model_fsdp_+([0-9])",

@@ -31,6 +31,7 @@ struct Trainer {
   Names tokenizer_files;  ///< The same, and a loader puts them together.
   Names state_files;      ///< They have state of the training.
   Names job_files;        ///< They have the settings of the job that saved them.
+  Names last_files;       ///< Exact names of `state_files` that it writes after all others.
   Names process_words;    ///< The number after one of these, in a file's name, is that of the process that loads it.
   /// A file of process 0, as it is named when that is the only one, and when there are more.
   std::pair<std::string_view, std::string_view> name_when_alone;

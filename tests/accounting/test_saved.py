@@ -115,7 +115,11 @@ def test_a_strided_shard_is_read_by_its_split_factor(unpack, tmp_path):
 
 def test_a_wrong_rule_shows_in_the_bytes_of_flat_buffers(unpack, tmp_path):
     words = "--only", "model", "--rules", tmp_path / "rules.json"
-    assert "lm_head" in refusal(unpack("zero1-autotp"), tmp_path / "out", *words)
+    source = unpack("zero1-autotp")
+    assert_expected(convert(source, tmp_path / "recorded", *words))  # What the files record comes before any rule.
+    for path in source.rglob("*model_states.pt"):
+        torch.save(torch.load(path, weights_only=False) | {"universal_checkpoint_info": None}, path)
+    assert "lm_head" in refusal(source, tmp_path / "out", *words)
 
 
 def test_a_rename_reaches_both_optimizers_of_lightning(unpack, tmp_path):
@@ -130,7 +134,7 @@ def test_trainers_default_fsdp_checkpoint_is_read_with_its_optimizer(unpack, tmp
     assert_same(load_file(out / "model.safetensors"), dict(torch.load(source / "pytorch_model_fsdp.bin")))
     assert_expected(out, "optimizer.safetensors")
     assert "any world size" in refusal(source, tmp_path / "three", "--shards", 3, status=2)
-    assert "optimizer" in refusal(out, tmp_path / "like", "--like", source)
+    run("verify", source, convert(out, tmp_path / "like", "--like", source))
     shutil.copytree(source, tmp_path / "copy", ignore=shutil.ignore_patterns("optimizer.bin"))
     assert not report("verify", source, tmp_path / "copy", status=1)["ok"]
 

@@ -85,7 +85,7 @@ SHARDED = [c for c in cases() if c.folder.parent.name in ("deepspeed", "composer
 @pytest.mark.parametrize("stored", SHARDED, ids=str)
 def test_the_way_through_hdf5_gives_the_files_of_a_direct_reshard(stored, tmp_path):
     source = stored.copy_to(tmp_path / "in")
-    words = "--to", stored.folder.parent.name, "--shards", 5
+    words = "--to", stored.folder.parent.name, "--shards", 6 if "experts" in str(stored) else 5
     direct = convert(source, tmp_path / "direct", *words)
     assert without_manifest(convert(to_hdf5(source, tmp_path / "h5"), tmp_path / "out", *words)) == without_manifest(
         direct

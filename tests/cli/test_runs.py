@@ -61,7 +61,7 @@ def test_a_half_written_step_is_never_taken(saved, lack, tmp_path):
 def test_step_picks_one_or_says_which_there_are(saved, tmp_path):
     run("verify", saved, saved / "step300", "--step", 300)
     assert "'step600', 'step500'" in run("inspect", saved, "--step", 250, status=3).stderr
-    assert "--step newest-complete" in run("convert", saved, tmp_path / "out", status=3).stderr
+    assert "the newest complete step is step600" in run("convert", saved, tmp_path / "out").stderr
 
 
 def test_composers_steps_lie_side_by_side(tmp_path):

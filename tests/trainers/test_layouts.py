@@ -121,3 +121,30 @@ def test_float4_counts_values_in_safetensors_and_pairs_in_torch(tmp_path):
     between = convert(tmp_path / "in.safetensors", tmp_path / "between", "--to", "torch")
     for found in torch.load(between / "model.pt"), weights(convert(between, tmp_path / "out")):
         assert found["w"].dtype == torch.float4_e2m1fn_x2 and torch.equal(found["w"].view(torch.uint8), pairs)
+
+
+def test_a_finished_run_is_resharded_from_its_last_whole_step(tmp_path):
+    step = saved("trainer-one-rank-rng", tmp_path)
+    for number in 3, 6:
+        shutil.copytree(step, tmp_path / f"run/checkpoint-{number}")
+    (tmp_path / "run/checkpoint-6/trainer_state.json").unlink()
+    shutil.copytree(convert(step, tmp_path / "final", "--to", "hf"), tmp_path / "run", dirs_exist_ok=True)
+    (tmp_path / "run/reshard.json").unlink()
+    result = run("convert", tmp_path / "run", tmp_path / "out", "--shards", 3)
+    assert "step is checkpoint-3" in result.stderr and "deepspeed (3 shards)" in result.stdout
+
+
+def test_a_run_is_a_template(tmp_path):
+    source = saved("trainer-plain-to-zero3", tmp_path)
+    shutil.copytree(source.parent / "template", tmp_path / "run/checkpoint-1")
+    assert report("convert", source, tmp_path / "out", "--like", tmp_path / "run")["format"] == "deepspeed"
+
+
+def test_what_loads_at_any_size_is_not_resharded_into_something_else(tmp_path):
+    adapter = saved("trainer-plain-to-zero3", tmp_path)
+    (adapter / "config.json").rename(adapter / "adapter_config.json")
+    (adapter / "model.safetensors").rename(adapter / "adapter_model.safetensors")
+    torch.save({"state_dict": {"a.weight": torch.ones(2)}, "pytorch-lightning_version": "2.6"}, tmp_path / "a.ckpt")
+    for source in adapter, tmp_path / "a.ckpt":
+        assert "as it is" in refusal(source, tmp_path / "out", "--shards", 3, status=2)
+    assert "adapter" in refusal(adapter, tmp_path / "out", "--like", adapter.parent / "template")

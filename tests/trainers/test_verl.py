@@ -83,3 +83,14 @@ def test_the_weights_of_the_megatron_backend_are_exported(folder, tmp_path):
     (tmp_path / "run/latest_checkpointed_iteration.txt").write_text("3")
     assert_same(weights(convert(tmp_path / "run", tmp_path / "out", "--to", "hf")), expected(saved))
     assert "any data-parallel size" in refusal(tmp_path / "run", tmp_path / "other", "--tp", 1)
+
+
+def test_a_run_gains_a_step(tmp_path):
+    source = RUN.copy_to(tmp_path / "in")
+    out = convert(source, tmp_path / "out", "--shards", 3)
+    shutil.copytree(source / STEP, source / "global_step_10")
+    convert(source, out, "--shards", 3, "--step", 10, "--latest")
+    assert (out / "latest_checkpointed_iteration.txt").read_text() == "10" and (out / STEP / "actor").is_dir()
+    assert "whole step" in refusal(
+        source / STEP / "actor", out / "global_step_11/actor", "--shards", 3, "--latest", status=2
+    )

@@ -59,13 +59,11 @@ void set_pipeline(Args& args, const Target& target) {
   }
   if (is_new || is_given) set_if_there(args, "num_virtual_stages_per_pipeline_rank", args.get(vpp_key));
   const int64_t layers = args.count("num_layers");
-  require_degree(
-      "pp", stages, layers,
-      fmt::format("the {} layers{}", layers, is_given ? " in that way" : " evenly (see --first-stage-layers)"),
-      [&](int64_t degree) {
-        args.all.set(pp_key, degree);
-        return (degree > 1 || !is_given || stages == 1) && layers_by_chunk(args).has_value();
-      });
+  require_degree("pp", stages, layers, fmt::format("the {} layers{}", layers, is_given ? " in that way" : ""),
+                 [&](int64_t degree) {
+                   args.all.set(pp_key, degree);
+                   return (degree > 1 || !is_given || stages == 1) && layers_by_chunk(args).has_value();
+                 });
   set_if_there(args, "transformer_pipeline_model_parallel_size", stages);
   if (has_new_pattern) mark_chunks(args);
 }

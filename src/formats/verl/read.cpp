@@ -23,9 +23,9 @@ std::vector<std::string> roles_in(Source& source, const std::string& step) {
 }
 
 /// What the readers have not used travels under its name in the step, but the main role's config and tokenizer under
-/// their own, as in any checkpoint.
+/// their own, as in any checkpoint. Whoever asks which files make up the checkpoint gets `only_known` ones.
 void take_other_files(Checkpoint& checkpoint, Source& source, const std::string& step,
-                      const std::vector<std::string>& roles) {
+                      const std::vector<std::string>& roles, bool only_known) {
   const std::string of_model = join_path(folder_of_role(step, roles.front()), model_folder);
   constexpr int64_t deepest = 5;  // Links may form a loop.
   std::vector<std::string> folders{step};
@@ -38,6 +38,9 @@ void take_other_files(Checkpoint& checkpoint, Source& source, const std::string&
           contains(folder, model_folder) && matches_glob("@(*.safetensors|pytorch_model*.bin)?(.index.json)", name);
       if (source.is_used(*file) || is_export || name == manifest_name || is_litter(name) ||
           matches_glob(rank_files, name))
+        continue;
+      if (only_known && !contains(folder, model_folder) && name != lora_settings_name &&
+          !matches_glob("data?(_+([0-9])).pt", name))
         continue;
       const bool is_of_lora = file->name == join_path(folder_of_role(step, roles.front()), lora_settings_name);
       const std::optional<std::string> in_model = is_of_lora ? name : path_under(of_model, file->name);
@@ -79,16 +82,20 @@ Checkpoint read(Source& source, const ReadOptions& options) {
     nest_role(checkpoint, name, role, source.catalog());
     accounts.set(name, role.native);
   }
-  take_other_files(checkpoint, source, step, roles);
-  if (!step.empty()) checkpoint.step = parse_count(step.substr(step_prefix.size()));
+  take_other_files(checkpoint, source, step, roles, options.only_listed);
+  const std::string of_run = step.empty() && options.is_of_run ? base_name(source.roots().front()) : step;
+  const bool is_run = of_run.starts_with(step_prefix);
+  if (is_run) checkpoint.step = parse_count(of_run.substr(step_prefix.size()));
   checkpoint.native =
-      Value::dict({{"format", format_name}, {"version", native_version}, {"roles", accounts}, {"run", !step.empty()}});
+      Value::dict({{"format", format_name}, {"version", native_version}, {"roles", accounts}, {"run", is_run}});
   return checkpoint;
 }
 
 namespace {
 
 std::optional<RunPointers> run_pointers(const std::string& folder_name, std::span<const std::string> /*files*/) {
+  if (folder_name == "actor" || folder_name == "critic")
+    throw usage_error("--latest moves verl's pointer only to a whole step; convert the step's folder, or the run");
   if (!folder_name.starts_with(step_prefix)) return std::nullopt;
   return RunPointers{{{std::string(pointer_name), folder_name.substr(step_prefix.size())}}};
 }

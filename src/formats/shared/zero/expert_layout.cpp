@@ -105,8 +105,8 @@ Value with_new_degree(const Value& native, const Checkpoint& checkpoint, const T
   }
   for (const int64_t degree : degrees) {
     if (degree < 1 || target.shards % degree != 0)
-      throw usage_error("{} do not divide into groups of {} for the experts; give the new job's size with --ep",
-                        counted(target.shards, "rank"), degree);
+      throw usage_error("the expert-parallel size {} does not divide {}; give the new job's with --ep", degree,
+                        counted(target.shards, "rank"));
   }
   return with_part(with_part(native, {"groups"}, groups), {"degrees"}, Value::list_of(degrees));
 }
