@@ -47,9 +47,11 @@ bool is_run(Source& source, const Format* format, bool wants_training) {
   throw input_error("expected a checkpoint, found {}; 'reshard formats' lists what can be read", found);
 }
 
-/// The format of our own output, if the folder holds nothing else.
+/// The format of our own output, if the folder holds nothing else but logs and notes.
 const Format* format_in_manifest(Source& source) {
-  const auto is_listed = [&](const SourceFile* file) { return file->name == manifest_name || source.wrote(*file); };
+  const auto is_listed = [&](const SourceFile* file) {
+    return file->name == manifest_name || source.wrote(*file) || matches_glob("*.@(log|out|err|md)", file->name);
+  };
   const bool is_alone = source.is_folder() && source.folders().empty() && source.manifest() &&
                         std::ranges::all_of(source.files(), is_listed);
   return is_alone ? find_format(source.manifest()->format) : nullptr;
