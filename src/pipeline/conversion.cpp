@@ -167,12 +167,17 @@ void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request,
   take_config(like.checkpoint, inputs, request.config, {});
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
   for (Checkpoint* one : {&checkpoint, &like.checkpoint}) name_ids_by_family(*one, inputs.catalog, checkpoint.notes);
-  name_ids_after(checkpoint.main(), like.checkpoint.main().optimizer(), "the template", checkpoint.notes);
   name_ids_after(like.checkpoint.main(), checkpoint.main().optimizer(), "the source", checkpoint.notes);
+  // Ids count through the model as it is in memory, which is the form that it gets from the template.
+  Optimizer by_ids;
+  if (checkpoint.main().optimizer().naming == Optimizer::Naming::ids) std::swap(by_ids, checkpoint.main().optimizer());
   const bool is_foreign =
       family::cross_to_dialect_of(checkpoint, like.checkpoint, inputs.catalog,
                                   {.keeps_wrapper = !request.selection.rename.empty(), .are_equal = target.are_equal});
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
+  if (!by_ids.empty()) checkpoint.main().optimizer() = std::move(by_ids);
+  if (!is_foreign)
+    name_ids_after(checkpoint.main(), like.checkpoint.main().optimizer(), "the template", checkpoint.notes);
   arrange_like(checkpoint, like.checkpoint, {request.resets, family::may_be_tied, target.are_equal, is_foreign},
                inputs.catalog);
 }

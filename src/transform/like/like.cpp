@@ -81,6 +81,25 @@ void TemplateFit::widen(Tensor& tensor, DType dtype) const {
   }
 }
 
+void TemplateFit::place_further_optimizers() {
+  std::vector<Optimizer>& own = checkpoint.main().optimizers;
+  const std::vector<Optimizer>& wanted = like.main().optimizers;
+  for (size_t i = 1; own.size() == wanted.size() && i < own.size(); ++i) {
+    const TreePath& path = wanted[i].place.path;
+    const auto has_same_parameters = [](const ParameterGroup& a, const ParameterGroup& b) {
+      return a.parameters == b.parameters;
+    };
+    const Value* taken = find_at(checkpoint.state, path);
+    if ((taken != nullptr && !taken->is_none()) ||
+        !std::ranges::equal(own[i].groups, wanted[i].groups, has_same_parameters))
+      continue;
+    checkpoint.state = without_part(checkpoint.state, own[i].place.path);
+    if (path.size() == 2 && path.back().is_integer() && !checkpoint.state.has(path.front()))
+      checkpoint.state = with_part(checkpoint.state, {path.front()}, Value::list(std::vector<Value>(own.size())));
+    own[i].place = {path, wanted[i].place.keys};
+  }
+}
+
 void TemplateFit::check_further_models() {
   for (const Part& wanted : std::span(like.parts).subspan(1)) {
     const auto own =
@@ -113,6 +132,7 @@ void TemplateFit::carry_side_files() {
 
 void arrange_like(Checkpoint& checkpoint, const Checkpoint& like, const LikeOptions& options, Catalog& catalog) {
   TemplateFit fit{checkpoint, like, catalog, Resets(options.resets), options.is_foreign};
+  fit.place_further_optimizers();
   fold_into_state(checkpoint, catalog);
   fit.check_further_models();
   checkpoint.forget_further_parts();

@@ -1,5 +1,7 @@
 #include "transform/like/state_parts.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "model/value_walk.hpp"
 
@@ -20,6 +22,11 @@ std::optional<Kind> kind_of_whole(const Value& key, const Value& value) {
   return std::nullopt;
 }
 
+/// A list keeps a None in the place of each.
+bool had_only_optimizers(const Value& key, const Value& value) {
+  return is_named(key, "optimizer*") && value.is_sequence() && std::ranges::all_of(value.items(), &Value::is_none);
+}
+
 void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart>& parts) {
   if (path.size() == max_nesting) throw input_error("values are nested more than {} deep", max_nesting);
   for (const auto& [key, value] : dict.entries()) {
@@ -32,10 +39,9 @@ void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart
                  "@(skipped_@(steps|train_samples)|?(rank_zero_)seed|callbacks|?(loss_)scaler|@(train|eval)_metrics)");
     const std::optional<Kind> whole = is_optional ? std::nullopt : kind_of_whole(key, value);
     path.push_back(key);
-    // A list that had only the optimizer keeps a None in its place.
     if (!whole && value.is_dict()) {
       collect(value, path, is_optional ? Kind::optional : Kind::plain, parts);
-    } else if (!value.empty() && !(is_named(key, "optimizer*") && value == Value::list({Value()}))) {
+    } else if (!value.empty() && !had_only_optimizers(key, value)) {
       parts.push_back({path, value, whole.value_or(is_optional ? Kind::optional : Kind::plain)});
     }
     path.pop_back();

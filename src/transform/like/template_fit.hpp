@@ -39,6 +39,8 @@ struct TemplateFit {
   /// For each of the template's optimizer groups, the source's that it takes its options from.
   std::vector<std::optional<size_t>> source_groups;
 
+  /// Moves each to where the template has an optimizer of the same parameters.
+  void place_further_optimizers();
   /// They are carried with the state, tensor by tensor.
   void check_further_models();
   void carry_model(MayBeTied may_be_tied, const AreEqual& are_equal);

@@ -8,7 +8,7 @@ from jobs import run_job
 from lightning.pytorch.callbacks import WeightAveraging
 from program import convert, notes
 from tiny_llama import logits, new_model
-from training import Module, resume, save
+from training import Module, WithTwoOptimizers, resume, save
 from transformers import AutoModelForCausalLM
 
 
@@ -26,12 +26,16 @@ def test_the_trainer_goes_on_with_the_same_losses_at_other_sizes(kind, tmp_path)
         assert run_job(world, resume, out, kind) == pytest.approx(truth["losses"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(["fsdp2", "zero2", "ddp"], 2)))
-def test_a_template_changes_the_strategy(old, new, tmp_path):
-    truth = run_job(2, save, tmp_path / "in.ckpt", old)
-    run_job(3, save, tmp_path / "new.ckpt", new, 5)
+@pytest.mark.parametrize(
+    ("old", "new", "make"),
+    [(*pair, Module) for pair in itertools.permutations(["fsdp2", "zero2", "ddp"], 2)]
+    + [(*pair, WithTwoOptimizers) for pair in itertools.permutations(["fsdp2", "ddp"])],
+)
+def test_a_template_changes_the_strategy(old, new, make, tmp_path):
+    truth = run_job(2, save, tmp_path / "in.ckpt", old, 0, (), make)
+    run_job(3, save, tmp_path / "new.ckpt", new, 5, (), make)
     out = convert(tmp_path / "in.ckpt", tmp_path / "out", "--like", tmp_path / "new.ckpt")
-    found = run_job(3, resume, out / "new.ckpt" if new == "ddp" else out, new)
+    found = run_job(3, resume, out / "new.ckpt" if new == "ddp" else out, new, make)
     assert found == pytest.approx(truth["losses"], rel=1e-5)
 
 

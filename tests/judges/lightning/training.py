@@ -39,6 +39,23 @@ class Module(lightning.LightningModule):
         return loss
 
 
+class WithTwoOptimizers(Module):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.automatic_optimization = False
+
+    def configure_optimizers(self):
+        matrices, vectors = ([one for one in self.parameters() if one.dim() == axes] for axes in (2, 1))
+        return torch.optim.SGD(matrices, lr=0.1, momentum=0.9), torch.optim.AdamW(vectors, lr=0.01)
+
+    def training_step(self, batch):
+        self.manual_backward(super().training_step(batch))
+        first, second = self.optimizers()
+        first.step()
+        second.optimizer.step()  # Not through Lightning, which would count it as a further step.
+        self.zero_grad()
+
+
 class SaveMidway(lightning.Callback):
     def __init__(self, folder):
         self.folder, self.truth = folder, {}
@@ -46,7 +63,7 @@ class SaveMidway(lightning.Callback):
     def on_train_batch_end(self, trainer, module, *_):
         if trainer.global_step == STEPS:
             trainer.save_checkpoint(self.folder)
-            if module.device_mesh:
+            if module.device_mesh and module.automatic_optimization:
                 self.truth = gathered(module, trainer.optimizers[0]) | {"logits": logits(module.model)}
 
 
@@ -91,12 +108,12 @@ def fit(module, kind, callbacks=(), checkpoint=None):
     return module.losses
 
 
-def save(folder, kind="fsdp2", seed=0, callbacks=()):
+def save(folder, kind="fsdp2", seed=0, callbacks=(), make=Module):
     """Returns the losses that follow the save, and with FSDP2 the tensors and logits at it."""
     saver = SaveMidway(folder)
-    losses = fit(Module(seed), kind, [*callbacks, saver])
+    losses = fit(make(seed), kind, [*callbacks, saver])
     return saver.truth | {"losses": losses[STEPS:]}
 
 
-def resume(folder, kind="fsdp2"):
-    return fit(Module(seed=1), kind, checkpoint=folder)
+def resume(folder, kind="fsdp2", make=Module):
+    return fit(make(seed=1), kind, checkpoint=folder)

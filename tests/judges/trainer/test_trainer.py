@@ -7,7 +7,7 @@ import torch
 from jobs import run_job
 from program import convert
 from tiny_llama import logits
-from training import SAVED, STEPS, accelerated, train
+from training import SAVED, STEPS, accelerated, new_mixture, train
 from transformers import AutoModelForCausalLM
 
 
@@ -61,6 +61,13 @@ def test_one_process_finds_its_rng_file(run_of, tmp_path):
 def test_a_template_changes_the_layout(old, new, run_of, tmp_path):
     (run, losses), (template, _) = run_of(old), run_of(new, world=2, seed=5)
     assert_resumes(2, new, convert(run, tmp_path / SAVED, "--like", template / SAVED), losses)
+
+
+def test_the_experts_of_an_unsharded_run_are_stacked_for_their_optimizer_state(tmp_path):
+    losses = run_job(2, train, "ddp", tmp_path / "in", None, 0, new_mixture)
+    run_job(2, train, "zero2", tmp_path / "new", None, 5, new_mixture)
+    out = convert(tmp_path / "in" / SAVED, tmp_path / SAVED, "--like", tmp_path / "new" / SAVED)
+    assert run_job(2, train, "zero2", tmp_path / "on", out, 0, new_mixture) == pytest.approx(losses, abs=2e-4)
 
 
 def test_every_layout_exports_the_same_model(run_of, tmp_path):

@@ -46,7 +46,15 @@ def sample(index):
     return {"input_ids": tokens, "labels": tokens}
 
 
-def train(job, run, checkpoint=None, seed=0):
+def new_mixture(seed, num_hidden_layers):
+    torch.manual_seed(seed)
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 8, "moe_intermediate_size": 8, "intermediate_size": 8}
+    counts = {"num_attention_heads": 2, "num_key_value_heads": 1, "num_experts": 2, "num_experts_per_tok": 2}
+    config = transformers.Qwen3MoeConfig(**sizes, **counts, num_hidden_layers=num_hidden_layers)
+    return transformers.Qwen3MoeForCausalLM(config)
+
+
+def train(job, run, checkpoint=None, seed=0, make=new_model):
     """Saves after STEPS steps unless it resumes, and returns the losses of as many more."""
     pretend(utils.DistributedType.MULTI_CPU if job == "ddp" else utils.DistributedType.MULTI_GPU)
     arguments = transformers.TrainingArguments(
@@ -63,7 +71,7 @@ def train(job, run, checkpoint=None, seed=0):
         dataloader_pin_memory=False,
         **settings_of(job),
     )
-    model = new_model(seed + bool(checkpoint), num_hidden_layers=2)
+    model = make(seed + bool(checkpoint), num_hidden_layers=2)
     trainer = transformers.Trainer(model, arguments, train_dataset=[sample(index) for index in range(10 * BATCH)])
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry][STEPS:]
