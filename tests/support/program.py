@@ -82,7 +82,9 @@ def refusal(source, destination, *words, status=3, **options):
     before = contents(destination.parent)
     result = run("convert", source, destination, *words, status=status, **options)
     if status == 3 and not options:
-        assert run("convert", source, destination, *words, status=status, ranks=3).stderr == result.stderr
+        lines = run("convert", source, destination, *words, status=status, ranks=3).stderr.splitlines(keepends=True)
+        # On a busy machine, mpirun's own event loop may complain as it ends the job.
+        assert "".join(line for line in lines if not line.startswith("[warn] Epoll ")) == result.stderr
     assert contents(destination.parent) == before
     assert len(result.stderr.splitlines()) == 1, result.stderr
     return result.stderr
