@@ -5,6 +5,8 @@ target_compile_definitions(reshard_settings INTERFACE RESHARD_VERSION="${PROJECT
 target_compile_options(reshard_settings INTERFACE
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
   $<$<BOOL:${RESHARD_WARNINGS_AS_ERRORS}>:-Werror>)
+# Computed weights must not depend on the instruction set, so only the code says where a product and a sum are fused.
+target_compile_options(reshard_settings INTERFACE -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # False alarms that g++ 12 and 13 raise inside std::string and Boost's small_vector.
   target_compile_options(reshard_settings INTERFACE

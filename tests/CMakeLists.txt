@@ -74,7 +74,7 @@ foreach(script ${scripts})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1.\\2" name ${script})
   cmake_path(GET script PARENT_PATH label)
   if((label STREQUAL "corpus" AND NOT EXISTS ${RESHARD_CORPUS}) OR (name STREQUAL "cluster.nccl" AND NOT with_stand_in)
-     OR (label STREQUAL "lean" AND NOT RESHARD_SANITIZERS STREQUAL "thread"))
+     OR label STREQUAL "gpu" OR (label STREQUAL "lean" AND NOT RESHARD_SANITIZERS STREQUAL "thread"))
     continue()
   endif()
   add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q tests/${script}

@@ -9,13 +9,11 @@ namespace reshard {
 
 class BulkChannel {
  public:
-  /// Two to send from and two to receive into, so that one pair is filled and emptied while the other travels.
-  static constexpr int buffers = 4;
-
   virtual ~BulkChannel() = default;
-  /// One of the buffers, with room for `size` bytes. Growing loses its content.
-  [[nodiscard]] virtual char* buffer(int index, std::int64_t size) = 0;
-  /// Collective, and so is waiting for the result. Both sides are buffers of this channel.
+  /// Memory for two buffers to send from and two to receive into, so that one pair is filled and emptied while the
+  /// other travels. Every call must give the same sizes, and returns the same memory.
+  [[nodiscard]] virtual char* allocate(std::int64_t most_sent, std::int64_t most_received) = 0;
+  /// Collective, and so is waiting for the result. Both sides lie in that memory.
   [[nodiscard]] virtual std::unique_ptr<Exchange> start(ExchangeBuffer send, ExchangeBuffer receive) = 0;
 };
 

@@ -1,5 +1,3 @@
-#include <array>
-
 #include "base/buffer.hpp"
 #include "comm/bulk_channel.hpp"
 
@@ -10,14 +8,16 @@ class MpiChannel final : public BulkChannel {
  public:
   explicit MpiChannel(Group& group) : group_(group) {}
 
-  char* buffer(int index, int64_t size) override { return buffers_.at(index).at_least(size); }
+  char* allocate(int64_t most_sent, int64_t most_received) override {
+    return memory_.at_least(2 * (most_sent + most_received));
+  }
   std::unique_ptr<Exchange> start(ExchangeBuffer send, ExchangeBuffer receive) override {
     return group_.start_exchange(send, receive);
   }
 
  private:
   Group& group_;
-  std::array<Buffer, buffers> buffers_;
+  Buffer memory_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 #include <thread>
 
 #include <dlfcn.h>
@@ -35,12 +36,16 @@ class NcclChannel final : public BulkChannel {
   NcclChannel(Group& group, Seconds patience) : group_(group), patience_(patience) {
     const std::vector<int>& nodes = group.nodes();
     const auto rank_on_node = std::count(nodes.begin(), nodes.begin() + group.rank(), nodes[group.rank()]);
-    link_.reset(load_plugin()(static_cast<int>(rank_on_node), group.ranks_on_node()));
+    link_.reset(load_plugin()(static_cast<int>(rank_on_node)));
+    check_own_gpus();
     link_->start_joining(from_rank(group, 0, [&] { return link_->make_id(); }), group.rank(), group.size());
     wait("join the other ranks");
   }
 
-  char* buffer(int index, std::int64_t size) override { return link_->pinned_buffer(index, size); }
+  char* allocate(std::int64_t most_sent, std::int64_t most_received) override {
+    if (memory_ == nullptr) memory_ = link_->allocate(most_sent, most_received);
+    return memory_;
+  }
 
   std::unique_ptr<Exchange> start(ExchangeBuffer send, ExchangeBuffer receive) override {
     link_->start_exchange(send.bytes, send.sizes, receive.bytes, receive.sizes);
@@ -54,11 +59,39 @@ class NcclChannel final : public BulkChannel {
     NcclChannel& channel;
   };
 
+  /// NCCL takes ranks with different NCCL_HOSTID for different nodes, which lets tests run several on one GPU.
+  void check_own_gpus() {
+    const std::vector<std::string> gpus = gather(
+        group_,
+        fmt::format("{} {} {}", group_.nodes()[group_.rank()], environment("NCCL_HOSTID"), link_->address_of_gpu()));
+    std::map<std::string, size_t> users;
+    for (size_t rank = 0; rank < gpus.size(); ++rank) {
+      if (const auto [first, is_new] = users.emplace(gpus[rank], rank); !is_new)
+        throw Error(
+            ErrorKind::system, "",
+            fmt::format("--transport nccl needs a GPU for each rank, but ranks {} and {} would share one; start no "
+                        "more ranks on a node than it has GPUs, or use --transport mpi",
+                        first->second, rank));
+    }
+  }
+
+  bool poll() {
+    try {
+      return link_->poll();
+    } catch (const std::runtime_error& error) {
+      if (!link_->sees_one_gpu() || group_.ranks_on_node() == 1) throw;
+      throw std::runtime_error(fmt::format(
+          "{}; this rank sees only its own GPU, and NCCL may need to see all of the node's: with Slurm, use "
+          "--gpus-per-node and not --gpus-per-task",
+          error.what()));
+    }
+  }
+
   /// The ranks keep in touch over MPI meanwhile, so an error on one stops those that NCCL would leave waiting for it.
   void wait(std::string_view purpose) {
     const auto start = std::chrono::steady_clock::now();
     for (bool is_done = false;; std::this_thread::sleep_for(std::chrono::microseconds(20))) {
-      is_done = is_done || link_->poll();
+      is_done = is_done || poll();
       if (!is_done && std::chrono::steady_clock::now() - start > patience_) {
         throw Error(ErrorKind::system, "",
                     fmt::format("rank {} has waited {} s for NCCL to {}; NCCL_DEBUG=INFO may tell why, and "
@@ -74,6 +107,7 @@ class NcclChannel final : public BulkChannel {
   Group& group_;
   Seconds patience_;
   std::unique_ptr<GpuLink> link_;
+  char* memory_ = nullptr;
 };
 
 }  // namespace

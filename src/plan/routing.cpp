@@ -24,6 +24,7 @@ Routing::Routing(const FileAccess& access, const Catalog& catalog, Transport ask
     : access_(access), catalog_(catalog), transport_(asked) {
   if (access.ranks() == 1) {
     if (asked == Transport::automatic) transport_ = Transport::direct;
+    needs_exchange_ = asked == Transport::nccl;
     return;
   }
   std::unordered_set<FileId> files;
@@ -61,6 +62,11 @@ int Routing::reader_of(RecordId record, int needing_rank) const {
       "has values that are made from several files, and no rank sees them all; gather them with 'reshard copy'");
 }
 
+bool Routing::travels(RecordId record, int needing_rank) const {
+  if (access_.ranks() == 1) return needs_exchange_ && !catalog_.files_of(record).empty();
+  return reader_of(record, needing_rank) != needing_rank;
+}
+
 int Routing::checker_of(RecordId record) const {
   return reader_of(record, static_cast<int>(record % static_cast<RecordId>(access_.ranks())));
 }
@@ -75,7 +81,7 @@ std::vector<RankLoad> price(const Layout& layout, const Partition& partition, co
       for (const Transfer& transfer : transfers_for(content, share.range)) {
         const int reader = routing.reader_of(transfer.record, share.rank);
         loads[reader].read += transfer.packed_bytes();
-        if (reader != share.rank) loads[reader].sent += transfer.packed_bytes();
+        if (routing.travels(transfer.record, share.rank)) loads[reader].sent += transfer.packed_bytes();
         if (visit) visit({transfer.record, file, reader, share.rank, transfer.packed_bytes()});
       }
     }

@@ -15,7 +15,7 @@ enum class Transport : std::uint8_t {
   automatic,
   direct,  ///< The rank that needs a slice reads it, if it can see the file.
   mpi,     ///< The rank that owns the file reads it, and sends it.
-  nccl,    ///< The same, through the GPUs.
+  nccl,    ///< The same, through the GPUs. A lone rank sends to itself, so that one GPU can try the whole path.
 };
 
 [[nodiscard]] std::string_view name_of(Transport transport);
@@ -31,6 +31,7 @@ class Routing {
   /// Whether any slice may have to travel. If not, ranks work without waiting for each other.
   [[nodiscard]] bool needs_exchange() const { return needs_exchange_; }
   [[nodiscard]] int reader_of(RecordId record, int needing_rank) const;
+  [[nodiscard]] bool travels(RecordId record, int needing_rank) const;
   /// The rank that collects the partial CRCs of a record, and reads what nobody else has.
   [[nodiscard]] int checker_of(RecordId record) const;
 

@@ -36,12 +36,12 @@ struct OpenTask {
 
 /// One of the two buffers that take turns on each side of the exchange.
 struct Mailbag {
-  int number = 0;
+  std::span<char> bytes;
   std::vector<int64_t> sizes;
-  char* bytes = nullptr;
 
-  ExchangeBuffer open(BulkChannel& channel) {
-    return {bytes = channel.buffer(number, std::reduce(sizes.begin(), sizes.end())), sizes};
+  [[nodiscard]] ExchangeBuffer content() const {
+    ensure(std::reduce(sizes.begin(), sizes.end()) <= std::ssize(bytes), "a round that fits its buffer");
+    return {bytes.data(), sizes};
   }
 };
 
@@ -61,9 +61,13 @@ class Rounds {
         window_bytes_(std::clamp(setting.memory_bytes / 4, block_bytes_, most_open_blocks * block_bytes_)),
         awaited_(group_.size()),
         asked_(group_.size()) {
-    int number = 0;
-    for (auto* bags : {&outgoing_, &incoming_}) {
-      for (Mailbag& bag : *bags) bag = {number++, std::vector<int64_t>(group_.size())};
+    // A round may overshoot by a block in its stored form, which is four times as large under the widest cast.
+    const int64_t most_sent = round_up(window_bytes_ / 3 + 5 * block_bytes_, kib);
+    const int64_t most_received = round_up(window_bytes_ + 4 * block_bytes_, kib);
+    char* memory = setting.channel.allocate(most_sent, most_received);
+    for (const auto& [bags, size] : {std::pair(&outgoing_, most_sent), {&incoming_, most_received}}) {
+      for (Mailbag& bag : *bags)
+        bag = {{std::exchange(memory, memory + size), static_cast<size_t>(size)}, std::vector<int64_t>(group_.size())};
     }
   }
 
@@ -71,7 +75,7 @@ class Rounds {
     BulkChannel& channel = setting_.channel;
     for (size_t round = 0; swap_notices(outgoing_.at(round % 2), incoming_.at(round % 2)); ++round) {
       Mailbag& incoming = incoming_.at(round % 2);
-      const auto exchange = channel.start(outgoing_.at(round % 2).open(channel), incoming.open(channel));
+      const auto exchange = channel.start(outgoing_.at(round % 2).content(), incoming.content());
       std::vector<std::vector<SliceRead>> batches = choose_reads(outgoing_.at((round + 1) % 2));
       const std::vector<Chain> ready = tasks_with_work();
       const auto work = [&](size_t i, int thread) {
@@ -101,7 +105,7 @@ class Rounds {
       OpenTask& open = open_.emplace_back(OpenTask{.index = next_task_++, .size_bytes = task.size_bytes});
       int64_t remote_bytes = 0;
       for (Transfer& transfer : task.transfers) {
-        const bool local = routing_.reader_of(transfer.record, group_.rank()) == group_.rank();
+        const bool local = !routing_.travels(transfer.record, group_.rank());
         remote_bytes += local ? 0 : transfer.packed_bytes();
         (local ? open.local : open.remote).push_back(std::move(transfer));
       }
@@ -156,7 +160,7 @@ class Rounds {
     setting_.traffic.sent += total;
 
     std::vector<std::vector<SliceRead>> batches;
-    char* into = outgoing.open(setting_.channel).bytes;
+    char* into = outgoing.content().bytes;
     const char* batch_start = nullptr;
     for (int rank = 0; rank < group_.size(); ++rank) {
       for (; taken[rank] > 0; --taken[rank], asked_[rank].pop_front()) {
@@ -173,7 +177,7 @@ class Rounds {
 
   /// Owners answer in the order in which they were asked.
   void sort_arrivals(const Mailbag& incoming) {
-    char* packed = incoming.bytes;
+    char* packed = incoming.bytes.data();
     for (int rank = 0; rank < group_.size(); ++rank) {
       for (const char* end = packed + incoming.sizes[rank]; packed != end; awaited_[rank].pop_front()) {
         ensure(packed < end && !awaited_[rank].empty(), "answers that match the requests");

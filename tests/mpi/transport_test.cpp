@@ -61,7 +61,8 @@ TEST_P(Transports, write_the_same_bytes_sequentially) {
 TEST_P(Transports, read_the_source_once) {
   const Outcome outcome = run(world(), "out", {.shards = 3});
   EXPECT_NEAR(static_cast<double>(outcome.bytes_read) / static_cast<double>(outcome.bytes_written), 1.0, 0.1);
-  EXPECT_EQ(outcome.bytes_sent > 0, GetParam() != Transport::direct && world().size() > 1);
+  EXPECT_EQ(outcome.bytes_sent > 0,
+            GetParam() == Transport::nccl || (GetParam() == Transport::mpi && world().size() > 1));
 }
 
 TEST_P(Transports, notice_one_flipped_bit_and_leave_nothing) {

@@ -21,10 +21,13 @@ void check(cudaError_t code, const char* action) {
 }
 
 void check(ncclResult_t code, const char* action) {
-  if (code != ncclSuccess && code != ncclInProgress)
-    throw std::runtime_error(std::string("NCCL could not ") + action + ": " + ncclGetErrorString(code));
+  if (code == ncclSuccess || code == ncclInProgress) return;
+  const std::string cause = ncclGetLastError(nullptr);
+  throw std::runtime_error(std::string("NCCL could not ") + action + ": " +
+                           (cause.empty() ? ncclGetErrorString(code) : cause));
 }
 
+/// It is allocated once, since freeing waits for the GPU, which may in turn wait for a rank that has died.
 template <cudaError_t (*allocate)(void**, size_t), cudaError_t (*release)(void*)>
 class Memory {
  public:
@@ -35,37 +38,27 @@ class Memory {
     if (bytes_ != nullptr) release(bytes_);
   }
 
-  char* at_least(size_t size) {
-    if (size > capacity_) {
-      constexpr size_t step = size_t{4} << 20;  // Allocating is slow, so it should be rare.
-      if (bytes_ != nullptr) check(release(bytes_), "free memory");
-      bytes_ = nullptr;
-      capacity_ = 0;
-      check(allocate(&bytes_, size + step - size % step), "allocate memory");
-      capacity_ = size + step - size % step;
-    }
-    return static_cast<char*>(bytes_);
+  char* take(size_t size) {
+    check(allocate(&bytes_, size), "allocate memory");
+    return data();
   }
+  [[nodiscard]] char* data() const { return static_cast<char*>(bytes_); }
 
  private:
   void* bytes_ = nullptr;
-  size_t capacity_ = 0;
 };
 
 class NcclLink final : public GpuLink {
  public:
-  NcclLink(int rank_on_node, int ranks_on_node) {
+  explicit NcclLink(int rank_on_node) {
     int devices = 0;
     if (const cudaError_t code = cudaGetDeviceCount(&devices); code != cudaSuccess || devices == 0) {
       throw std::runtime_error(std::string("--transport nccl needs a GPU, and CUDA finds none (") +
                                cudaGetErrorString(code) + "); use --transport mpi");
     }
-    // A rank that sees one GPU has probably been given its own, as by srun --gpus-per-task=1.
-    if (devices > 1 && ranks_on_node > devices) {
-      throw std::runtime_error("--transport nccl needs a GPU for each rank, but a node has " +
-                               std::to_string(ranks_on_node) + " ranks and " + std::to_string(devices) + " GPUs");
-    }
-    check(cudaSetDevice(rank_on_node % devices), "choose a GPU");
+    device_ = rank_on_node % devices;
+    sees_one_gpu_ = devices == 1;
+    check(cudaSetDevice(device_), "choose a GPU");
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
   }
   NcclLink(const NcclLink&) = delete;
@@ -76,6 +69,13 @@ class NcclLink final : public GpuLink {
     cudaStreamSynchronize(stream_);
     cudaStreamDestroy(stream_);
   }
+
+  [[nodiscard]] std::string address_of_gpu() const override {
+    std::array<char, 32> address{};
+    check(cudaDeviceGetPCIBusId(address.data(), address.size(), device_), "name its GPU");
+    return address.data();
+  }
+  [[nodiscard]] bool sees_one_gpu() const override { return sees_one_gpu_; }
 
   std::string make_id() override {
     ncclUniqueId id{};
@@ -91,15 +91,19 @@ class NcclLink final : public GpuLink {
     check(ncclCommInitRankConfig(&communicator_, ranks, id, rank, &config), "join the other ranks");
   }
 
-  char* pinned_buffer(int index, int64_t size) override { return pinned_.at(index).at_least(size); }
+  char* allocate(int64_t most_sent, int64_t most_received) override {
+    outgoing_.take(most_sent);
+    incoming_.take(most_received);
+    return pinned_.take(2 * (most_sent + most_received));
+  }
 
   void start_exchange(const char* from, std::span<const int64_t> sent, char* into,
                       std::span<const int64_t> received) override {
     const size_t sent_bytes = std::reduce(sent.begin(), sent.end());
     into_ = into;
     bytes_to_fetch_ = std::reduce(received.begin(), received.end());
-    char* outgoing = outgoing_.at_least(sent_bytes);
-    char* incoming = incoming_.at_least(bytes_to_fetch_);
+    char* outgoing = outgoing_.data();
+    char* incoming = incoming_.data();
     if (sent_bytes != 0)
       check(cudaMemcpyAsync(outgoing, from, sent_bytes, cudaMemcpyHostToDevice, stream_), "copy to the GPU");
 
@@ -125,7 +129,7 @@ class NcclLink final : public GpuLink {
     // Until then the group is not on the stream, and the copy back would overtake it.
     if (state == ncclInProgress) return false;
     if (bytes_to_fetch_ != 0) {
-      check(cudaMemcpyAsync(into_, incoming_.at_least(0), bytes_to_fetch_, cudaMemcpyDeviceToHost, stream_),
+      check(cudaMemcpyAsync(into_, incoming_.data(), bytes_to_fetch_, cudaMemcpyDeviceToHost, stream_),
             "copy from the GPU");
       bytes_to_fetch_ = 0;
     }
@@ -139,7 +143,9 @@ class NcclLink final : public GpuLink {
   }
 
  private:
-  std::array<Memory<cudaMallocHost, cudaFreeHost>, 4> pinned_;
+  int device_ = 0;
+  bool sees_one_gpu_ = false;
+  Memory<cudaMallocHost, cudaFreeHost> pinned_;
   Memory<cudaMalloc, cudaFree> outgoing_;
   Memory<cudaMalloc, cudaFree> incoming_;
   cudaStream_t stream_ = nullptr;
@@ -151,6 +157,4 @@ class NcclLink final : public GpuLink {
 }  // namespace
 }  // namespace reshard
 
-extern "C" reshard::GpuLink* reshard_open_gpu_link_1(int rank_on_node, int ranks_on_node) {
-  return new reshard::NcclLink(rank_on_node, ranks_on_node);
-}
+extern "C" reshard::GpuLink* reshard_open_gpu_link_2(int rank_on_node) { return new reshard::NcclLink(rank_on_node); }

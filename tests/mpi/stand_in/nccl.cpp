@@ -148,12 +148,23 @@ cudaError_t cudaSetDevice(int device) {
   int rank = 0;
   MPI_Initialized(&is_started);
   if (is_started != 0) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  return device == rank ? cudaSuccess : cudaErrorInvalidDevice;
+  int devices = 0;
+  cudaGetDeviceCount(&devices);
+  return device == rank % devices ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+/// $STAND_IN_FIRST_GPU is the GPU that the rank sees as its first, as when Slurm has hidden others.
+cudaError_t cudaDeviceGetPCIBusId(char* address, int size, int device) {
+  const char* first = std::getenv("STAND_IN_FIRST_GPU");
+  std::snprintf(address, size, "%d", device + (first == nullptr ? 0 : std::stoi(first)));
+  return cudaSuccess;
 }
 
 const char* cudaGetErrorString(cudaError_t /*code*/) { return "the stand-in refuses"; }
 cudaError_t cudaMalloc(void** pointer, size_t size) { return allocate(state().device, pointer, size); }
-cudaError_t cudaMallocHost(void** pointer, size_t size) { return allocate(state().pinned, pointer, size); }
+cudaError_t cudaMallocHost(void** pointer, size_t size) {
+  return state().groups == 0 ? allocate(state().pinned, pointer, size) : cudaErrorNotPermitted;
+}
 cudaError_t cudaFree(void* pointer) { return release(state().device, pointer); }
 cudaError_t cudaFreeHost(void* pointer) { return release(state().pinned, pointer); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* /*stream*/, unsigned /*flags*/) { return cudaSuccess; }
@@ -179,8 +190,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-const char* ncclGetErrorString(ncclResult_t code) {
-  return code == ncclSystemError || code == ncclRemoteError ? "an injected fault" : "the stand-in refuses";
+const char* ncclGetErrorString(ncclResult_t /*code*/) { return "the stand-in refuses"; }
+const char* ncclGetLastError(ncclComm_t /*communicator*/) {
+  return std::getenv("STAND_IN_FAULT") != nullptr ? "an injected fault" : "";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
