@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from measure import Runs
-from rows import DURABLE, PEERS, PLAIN, REARRANGED, ROWS, Row
+from rows import COMPUTED, DURABLE, PEERS, PLAIN, REARRANGED, ROWS, Row
 
 
 @dataclass
@@ -79,6 +79,9 @@ def draw(results: list[Result], path: Path) -> None:
 
 def write_report(measured: dict[str, dict[str, Runs]], folder: Path) -> str:
     results = [Result(row, measured[row.name]) for row in ROWS if row.name in measured]
-    draw([result for result in results if result.row.section in (PLAIN, DURABLE, REARRANGED)], folder / "chart.svg")
+    draw(
+        [result for result in results if result.row.section in (PLAIN, DURABLE, REARRANGED, COMPUTED)],
+        folder / "chart.svg",
+    )
     (folder / "table.md").write_text(table_of(results))
     return table_of(results)

@@ -42,7 +42,11 @@ def peer(line: str, check: str) -> Command:
     return Command(line, check, is_slow=True)
 
 
-CP = Command("cp -r --reflink=never in out")
+def copy_of(folder: str) -> Command:
+    return Command(f"cp -r --reflink=never {folder} out")
+
+
+CP = copy_of("in")
 CP_AND_SYNC = Command("sh -c 'cp -r --reflink=never in out && sync --file-system out'")
 TRANSPOSED = "--rules $BENCH/sources/transpose.json"
 
@@ -52,6 +56,7 @@ DCP = "python $BENCH/sources/dcp.py in $SIZE"
 EXPERTS = "python $BENCH/sources/experts.py in $SIZE"
 DEEPSEEK = "python $BENCH/sources/deepseek.py"
 ACTOR = "python $BENCH/sources/actor.py in $SIZE"
+WEIGHTS = "python $BENCH/sources/weights.py in $SIZE"
 TORCH = sample("--to torch")
 OLMO = "python $BENCH/sources/olmo_legacy.py in"
 TENSOR_PARALLEL = "python $BENCH/sources/tensor_parallel.py in $SIZE "
@@ -61,6 +66,7 @@ PLAIN = "Consolidate or reshard, beside cp"
 DURABLE = "Durable, beside cp and sync"
 REARRANGED = "Columns, transposes and casts, beside cp"
 PARALLELISM = "Other tensor and pipeline parallelism, beside cp"
+COMPUTED = "Computed weights, beside cp"
 HARD = "Hard shapes, beside cp"
 SCALING = "Ten times as much, beside one time"
 OTHERS = "Other commands"
@@ -129,6 +135,36 @@ def module_peer(name: str, source: str, ours: Command, module: str, words: str, 
     return Row(PEERS, name, source, ours, theirs, 0.1, peer(f"python -m {module} --help", ""))
 
 
+def dequantised(name: str, kind: str) -> Row:
+    """The baseline copies the output, which is larger than the source."""
+    source = f"{WEIGHTS} {kind}; reshard convert in in-plain --dequantize --no-sync"
+    return Row(COMPUTED, name, source, convert("", "--dequantize"), copy_of("in-plain"), 1.0)
+
+
+def merged(rank: int, target: float) -> tuple[Row, Row]:
+    source, ours = f"{WEIGHTS} lora {rank}", convert("", "--base in/base", "in/adapter")
+    check = "reshard verify in/adapter out --base in/base --rtol 0.008 --atol 1e-7"
+    theirs, imports = (
+        peer(f"$PEFT $BENCH/peers/run_peft.py {words}", ask) for words, ask in (("in out", check), ("", ""))
+    )
+    return (
+        Row(COMPUTED, f"Merging a LoRA of rank {rank}", source, ours, copy_of("in/base"), target),
+        Row(PEERS, f"peft's merge, rank {rank}", source, ours, theirs, 0.1, imports, "PEFT"),
+    )
+
+
+def averaged() -> tuple[Row, Row]:
+    """Each of the four has a quarter of the size."""
+    source, steps = f"{WEIGHTS} steps", "in/step1 in/step2 in/step3 in/step4"
+    check = f"reshard verify {steps} out --average"
+    ours = Command(f"reshard average {steps} --out out --no-sync", check)
+    theirs = peer("$MERGEKIT in/linear.yaml out", f"{check} --rtol 0.02 --atol 1e-3")
+    return (
+        Row(COMPUTED, "Averaging 4 checkpoints", source, ours, CP, 0.6),
+        Row(PEERS, "mergekit's linear merge", source, ours, theirs, 0.1, peer("$MERGEKIT --help", ""), "MERGEKIT"),
+    )
+
+
 def copies(name: str, source: str, target: str) -> list[Row]:
     is_upload = target.startswith("s3://")
     tidy = f"s5cmd rm '{target}/*'" if is_upload else ""
@@ -142,6 +178,7 @@ def copies(name: str, source: str, target: str) -> list[Row]:
 
 
 MODEL = "--only model"
+BESIDE_CP, BESIDE_PEERS = zip(merged(16, 1.25), merged(128, 3), averaged(), strict=True)
 ROWS = [
     Row(PLAIN, "XLA FSDP, 8 shards to torch", XLA, convert("--to torch"), CP, 0.8),
     Row(PLAIN, "XLA FSDP, 8 shards to 4", XLA, convert("--shards 4"), CP, 0.8),
@@ -178,6 +215,10 @@ ROWS = [
     *megatron("dist", "fully_reshardable"),
     *deepseek(),
     Row(PARALLELISM, "Meta, tp 2 to tp 4", TENSOR_PARALLEL + "meta", convert("--tp 4"), CP, 1.5),
+    dequantised("FP8 to bfloat16", "fp8"),
+    dequantised("MXFP4 to bfloat16", "mxfp4"),
+    *BESIDE_CP,
+    Row(COMPUTED, "inspect --stats", f"{WEIGHTS} plain", Command("reshard inspect in --stats"), CP, 1.0),
     Row(
         HARD,
         "One huge tensor, 8 shards to 4",
@@ -288,6 +329,7 @@ ROWS = [
         peer("$VERL -m verl.model_merger --help", ""),
         "VERL",
     ),
+    *BESIDE_PEERS,
     *copies("Up", "in", "s3://bench/out"),
     *copies("Down", "s3://bench/in", "out"),
 ]

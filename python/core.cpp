@@ -107,6 +107,9 @@ std::string run_command(const std::string& name, const std::vector<std::string>&
   return call.run([&] {
     if (name == "inspect") return reshard::inspect(paths.at(0), options, control).json;
     if (name == "convert") return reshard::convert(paths.at(0), paths.at(1), options, control).json;
+    const std::vector<std::string> sources(paths.begin(), paths.end() - 1);
+    if (name == "average") return reshard::average(sources, paths.back(), options, control).json;
+    if (name == "verify_average") return reshard::verify_average(sources, paths.back(), options, control).json;
     if (paths.size() == 1) return reshard::verify(paths.at(0), options, control).json;
     return reshard::compare(paths.at(0), paths.at(1), options, control).json;
   });

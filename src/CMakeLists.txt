@@ -19,9 +19,11 @@ reshard_layer(kernels USES base model)
 reshard_layer(pytorch USES base model storage codec source trainer kernels)
 reshard_layer(transform USES base model kernels storage codec source trainer pytorch)
 reshard_layer(family USES base model codec source pytorch transform)
+reshard_layer(compute USES base model kernels pytorch transform family)
 reshard_layer(formats USES base model storage codec source trainer pytorch transform family PRIVATE ${hdf5_libraries})
 reshard_layer(run USES base model storage codec comm source plan kernels)
-reshard_layer(pipeline USES base model storage codec bucket comm source trainer pytorch family formats transform plan run)
+reshard_layer(pipeline USES base model storage codec bucket comm source trainer pytorch family formats transform compute
+              kernels plan run)
 reshard_layer(commands USES base model storage codec comm source pytorch family formats transform pipeline
               PRIVATE Boost::program_options)
 reshard_layer(api USES base model codec comm pipeline commands PRIVATE reshard_core TARGET reshard_api)
@@ -32,7 +34,7 @@ reshard_unit(foundation base model storage comm source trainer)
 reshard_unit(engine plan kernels run bucket)
 reshard_unit(models transform family)
 reshard_unit(megatron formats/megatron formats/meta formats/hf)
-reshard_unit(ranks formats/verl formats/per_rank)
+reshard_unit(ranks formats/verl formats/per_rank compute)
 reshard_unit(deepspeed formats/shared formats/deepspeed formats/dcp formats/composer)
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)
@@ -66,5 +68,6 @@ set_source_files_properties(family/built_in.cpp PROPERTIES SKIP_UNITY_BUILD_INCL
 target_include_directories(reshard_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # These loops are written for the vectoriser, which g++ turns fully on only at this level.
-set_source_files_properties(kernels/cast.cpp kernels/plane.cpp run/tally.cpp
+set_source_files_properties(kernels/arithmetic.cpp kernels/cast.cpp kernels/plane.cpp kernels/statistics.cpp
+                            run/tally.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)

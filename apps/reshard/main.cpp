@@ -17,8 +17,8 @@ using Words = std::vector<std::string>;
 
 std::vector<Command> all_commands() {
   std::vector commands{convert_command(), inspect_command(), plan_command(),   verify_command(),
-                       digest_command(),  copy_command(),    batch_command(),  upload_command(),
-                       clean_command(),   sample_command(),  formats_command()};
+                       digest_command(),  average_command(), copy_command(),   batch_command(),
+                       upload_command(),  clean_command(),   sample_command(), formats_command()};
   std::ranges::move(compat_commands(), std::back_inserter(commands));
   for (Command& command : commands) {
     command.options.push_back({"General",

@@ -53,6 +53,12 @@ Report convert(const std::string& source, const std::string& destination, const 
 [[nodiscard]] Report compare(const std::string& a, const std::string& b, const Options& options = {},
                              const Control& control = {});
 
+/// The command `average`, and `verify --average`.
+Report average(const std::vector<std::string>& sources, const std::string& destination, const Options& options = {},
+               const Control& control = {});
+[[nodiscard]] Report verify_average(const std::vector<std::string>& sources, const std::string& mean,
+                                    const Options& options = {}, const Control& control = {});
+
 struct TensorInfo {
   std::string name;   ///< For optimizer state, the parameter's.
   std::string slot;   ///< For optimizer state, `exp_avg`, `step` and so on; otherwise empty.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 Path = str | os.PathLike[str]
-Option = Path | bool | int | float | Sequence[str] | None
+Option = Path | bool | int | float | Sequence[Path | int | float] | None
 
 
 class Communicator(Protocol):

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reshard import _core
@@ -18,9 +18,15 @@ def _run(
     return dict(json.loads(answer))
 
 
-def inspect(source: Path, *, comm: Communicator | None = None, **options: Option) -> dict[str, Any]:
+def _listed(sources: Path | Sequence[Path]) -> list[Path]:
+    return [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+
+
+def inspect(
+    source: Path, *, comm: Communicator | None = None, progress: Progress | None = None, **options: Option
+) -> dict[str, Any]:
     """Describes a checkpoint or a run."""
-    return _run("inspect", [source], options, comm, None)
+    return _run("inspect", [source], options, comm, progress)
 
 
 def convert(
@@ -35,13 +41,33 @@ def convert(
     return _run("convert", [source, destination], options, comm, progress)
 
 
+def average(
+    sources: Path | Sequence[Path],
+    destination: Path,
+    *,
+    comm: Communicator | None = None,
+    progress: Progress | None = None,
+    **options: Option,
+) -> dict[str, Any]:
+    """Writes the mean of several checkpoints, or with `last=N` that of a run's last steps."""
+    return _run("average", [*_listed(sources), destination], options, comm, progress)
+
+
 def verify(
-    a: Path,
+    a: Path | Sequence[Path],
     b: Path | None = None,
     *,
     comm: Communicator | None = None,
     progress: Progress | None = None,
     **options: Option,
 ) -> dict[str, Any]:
-    """Checks one checkpoint, or compares two. A difference raises nothing: look at `ok` and `findings`."""
-    return _run("verify", [a] if b is None else [a, b], options, comm, progress)
+    """Checks one checkpoint, or compares two. A difference raises nothing: look at `ok` and `findings`.
+
+    With `average=True`, `a` has the sources of the average `b`.
+    """
+    paths = _listed(a) + ([] if b is None else [b])
+    if options.pop("average", False):
+        return _run("verify_average", paths, options, comm, progress)
+    if len(_listed(a)) != 1:
+        raise TypeError("verify takes several sources only with average=True")
+    return _run("verify", paths, options, comm, progress)

@@ -24,6 +24,22 @@ Report verify(const std::string& source, const Options& options, const Control& 
   return run(cli::verify_command(), {source}, options, control);
 }
 
+Report average(const std::vector<std::string>& sources, const std::string& destination, const Options& options,
+               const Control& control) {
+  Options all = options;
+  all.emplace("out", destination);
+  return run(cli::average_command(), sources, all, control);
+}
+
+Report verify_average(const std::vector<std::string>& sources, const std::string& mean, const Options& options,
+                      const Control& control) {
+  Options all = options;
+  all.emplace("average", "");
+  std::vector<std::string> operands = sources;
+  operands.push_back(mean);
+  return run(cli::verify_command(), operands, all, control);
+}
+
 Report compare(const std::string& a, const std::string& b, const Options& options, const Control& control) {
   return run(cli::verify_command(), {a, b}, options, control);
 }

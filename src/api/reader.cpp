@@ -38,7 +38,7 @@ struct Reader::State {
     workspace.reset(new Workspace(cli::workspace_of(call)));  // It cannot be moved, as make_unique would want.
     Inputs& inputs = workspace->inputs;
     opened = open_checkpoint(inputs, cli::source_request(call, *workspace, call.arguments.operands()));
-    blame(opened.source->label(), [&] { cli::transform_as_asked(call, opened.checkpoint, inputs.catalog); });
+    cli::transform_as_asked(call, *workspace, opened, cli::compute_request(call.arguments));
     for (const auto* part : {&opened.checkpoint.main().tensors, &opened.checkpoint.main().optimizer().tensors}) {
       for (const Tensor& tensor : *part) {
         if (!positions.emplace(tensor.key(), tensors.size()).second)
@@ -63,7 +63,8 @@ struct Reader::State {
 
 Reader::Reader(const std::string& source, const Options& options, const Control& control)
     : state_(std::make_shared<State>(control)) {
-  state_->session.run({cli::source_options(), cli::selection_options(), cli::run_options(), cli::bucket_options()},
+  state_->session.run({cli::source_options(), cli::selection_options(), cli::compute_options(), cli::run_options(),
+                       cli::bucket_options()},
                       options, {source}, [&](const cli::Call& call) {
                         state_->open(call);
                         return cli::Exit::done;

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
 #include "codec/pickle_text.hpp"
 #include "model/value_walk.hpp"
 
@@ -70,16 +71,17 @@ class TreeBuilder final : public json::json_sax_t {
   std::vector<Value> open_;
 };
 
+constexpr std::array<std::string_view, 3> python_numbers{"NaN", "Infinity", "-Infinity"};
+
 /// Replaces the numbers that Python writes and JSON lacks. `stand_in` is given the length of each.
 std::string without_nan(std::string_view text, const std::function<std::string(size_t)>& stand_in) {
-  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
   std::string strict;
   for (bool in_string = false; !text.empty();) {
     const auto* word =
-        std::ranges::find_if(words, [&](std::string_view w) { return !in_string && text.starts_with(w); });
-    const std::string_view token = word != words.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
+        std::ranges::find_if(python_numbers, [&](std::string_view w) { return !in_string && text.starts_with(w); });
+    const std::string_view token = word != python_numbers.end() ? *word : text.substr(0, text.front() == '\\' ? 2 : 1);
     in_string = in_string != (token == "\"");
-    strict += word != words.end() ? stand_in(token.size()) : std::string(token);
+    strict += word != python_numbers.end() ? stand_in(token.size()) : std::string(token);
     text.remove_prefix(token.size());
   }
   return strict;
@@ -187,6 +189,13 @@ std::string edit_json_texts(std::string_view document,
   };
   if (json::parse(stream, on_event, false).is_discarded()) throw input_error("expected JSON, but it is malformed");
   return edited.append(document.substr(copied));
+}
+
+std::string edit_python_json(std::string_view document, const std::function<Value(const Value&)>& edit) {
+  const auto stand_in = [](size_t length) { return fmt::format("\"<not finite: {}>\"", length); };
+  std::string edited = to_json(edit(parse_json(without_nan(document, stand_in))));
+  for (const std::string_view word : python_numbers) edited = replace_all(edited, stand_in(word.size()), word);
+  return edited + "\n";
 }
 
 std::string to_json(const Value& value, JsonStyle style) { return Printer(style).run(value); }

@@ -20,6 +20,9 @@ namespace reshard {
 [[nodiscard]] std::string edit_json_texts(
     std::string_view document, const std::function<std::string(const std::string& key, const std::string& text)>& edit);
 
+/// The document as `edit` changes its tree, in which `NaN` and `Infinity` are texts for the while.
+[[nodiscard]] std::string edit_python_json(std::string_view document, const std::function<Value(const Value&)>& edit);
+
 enum class JsonStyle : std::uint8_t { compact, indented };
 
 /// What JSON has no type for (NaN, an object) is written as the string that describes it.

@@ -67,7 +67,7 @@ class ZstdCursor final : public Maker::Cursor {
   void make(int64_t offset, std::span<char> into, const Maker::Read& read) override {
     while (!into.empty()) {
       while (offset >= decoder_.range().end) {
-        if (!decoder_.advance([&](int64_t at, std::span<char> buffer) { read(packed_, at, buffer); }))
+        if (!decoder_.advance([&](int64_t at, std::span<char> buffer) { read.bytes(packed_, at, buffer); }))
           throw decoder_.damaged();
       }
       const size_t count = decoder_.tile().copy(into.data(), into.size(), offset - decoder_.range().begin);

@@ -195,7 +195,7 @@ Command batch_command() {
               "It goes on past a step that fails, and then exits with that failure's code.",
           .examples = {"reshard batch run 'evals/step{step}' --to hf --every 1000",
                        "reshard batch run 'evals/step{step}' --to hf --watch --exec 'sbatch eval.sbatch {dst}'"},
-          .options = {own, output_options(), selection_options(), source_options(),
+          .options = {own, output_options(), selection_options(), compute_options(), source_options(),
                       without(destination_options(), "dry-run"), run_options(), bucket_options()},
           .run = run_batch};
 }

@@ -36,6 +36,7 @@ struct Command {
 };
 
 [[nodiscard]] Command convert_command();
+[[nodiscard]] Command average_command();
 [[nodiscard]] Command inspect_command();
 [[nodiscard]] Command plan_command();
 [[nodiscard]] Command verify_command();

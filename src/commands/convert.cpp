@@ -28,9 +28,11 @@ Command convert_command() {
           .examples = {"reshard convert step1000 export                  # whole tensors, as safetensors",
                        "mpirun -n 8 reshard convert step1000 step1000-w48 --shards 48",
                        "reshard convert zero/step1000 fsdp/step1000 --like fsdp/step1",
-                       "reshard convert step1000 weights --to torch --only model --dtype bfloat16"},
-          .options = {output_options(), selection_options(), source_options(), destination_options(), run_options(),
-                      bucket_options()},
+                       "reshard convert step1000 weights --to torch --only model --dtype bfloat16",
+                       "reshard convert fp8-model bf16-model --dequantize",
+                       "reshard convert lora/checkpoint-500 merged --base base-model"},
+          .options = {output_options(), selection_options(), compute_options(), source_options(), destination_options(),
+                      run_options(), bucket_options()},
           .run = run_convert};
 }
 

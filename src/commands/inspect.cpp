@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "commands/requests.hpp"
+#include "commands/value_summary.hpp"
 #include "pipeline/steps.hpp"
 
 namespace reshard::cli {
@@ -77,9 +78,24 @@ struct Answer {
   Lines text;
 };
 
-Answer describe_run(Run& run) {
+/// One line for each step shows where a run went bad.
+void add_values_of_step(const Workspace& workspace, const SourceRequest& request, Value& json,
+                        std::vector<std::string>& row) {
+  Workspace own = workspace.fresh();
+  const Opened opened = open_checkpoint(own.inputs, request);
+  json.set("stats", ValueSummary(own, opened.checkpoint).totals);
+  Value shown = json.at("stats").at("model").shallow_copy();
+  for (const char* key : {"nan", "inf"}) shown.set(key, json.at("stats").at("all").at(key));
+  const std::vector<std::string> cells = ValueSummary::cells_of(shown);
+  row.insert(row.end() - 1, cells.begin(), cells.end());
+}
+
+Answer describe_run(const Call& call, const Workspace& workspace, Run& run) {
   Value steps = Value::list();
   std::vector<std::vector<std::string>> rows{{"STEP", "NAME", "FORMAT", "SHARDS", "SIZE", "STATE"}};
+  const std::vector<std::string> titles =
+      call.arguments.has("stats") ? ValueSummary::titles() : std::vector<std::string>();
+  rows.front().insert(rows.front().end() - 1, titles.begin(), titles.end());
   for (size_t i = 0; i < run.steps().size(); ++i) {
     const Step& step = run.examine(i);
     const auto if_known = [&](const Value& value) { return step.format.empty() ? Value() : value; };
@@ -97,6 +113,13 @@ Answer describe_run(Run& run) {
                     !step.is_complete ? "incomplete: " + step.problem
                     : step.is_latest  ? "complete, latest"
                                       : "complete"});
+    if (Value json = steps.items().back(); !titles.empty() && step.is_complete) {
+      SourceRequest request = run.request_for(step);
+      request.read.only_listed = false;
+      add_values_of_step(workspace, request, json, rows.back());
+    } else {
+      rows.back().insert(rows.back().end() - 1, titles.size(), "");
+    }
   }
   return {Value::dict({{"steps", steps}}), table(rows)};
 }
@@ -104,6 +127,8 @@ Answer describe_run(Run& run) {
 Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceRequest& request) {
   const Opened opened = open_checkpoint(workspace.inputs, request);
   const Checkpoint& checkpoint = opened.checkpoint;
+  std::optional<ValueSummary> values;
+  if (call.arguments.has("stats")) values.emplace(workspace, checkpoint);
   int64_t bytes_read = workspace.inputs.files.bytes_read();
   call.group.sum({&bytes_read, 1});
 
@@ -115,7 +140,11 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
   }
   Value tensors = Value::list();
   for (const auto* part : {&checkpoint.main().tensors, &checkpoint.main().optimizer().tensors}) {
-    for (const Tensor& tensor : *part) tensors.push_back(json_of(tensor));
+    for (const Tensor& tensor : *part) {
+      Value json = json_of(tensor);
+      if (values) json.set("stats", values->by_tensor.at(&tensor));
+      tensors.push_back(json);
+    }
   }
   Value groups = Value::list();
   for (const ParameterGroup& group : checkpoint.main().optimizer().groups) {
@@ -141,23 +170,25 @@ Answer describe_checkpoint(const Call& call, Workspace& workspace, const SourceR
   if (!shard_state.empty()) rows.push_back({"per shard", list_some(shard_state, 8)});
   Lines text = table(rows);
   text.emplace_back();
-  std::ranges::move(tensor_table(checkpoint), std::back_inserter(text));
+  std::ranges::move(values ? values->text : tensor_table(checkpoint), std::back_inserter(text));
 
   call.console.notes(checkpoint.notes);
-  return {Value::dict({{"format", checkpoint.format},
-                       {"shards", checkpoint.shards},
-                       {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
-                       {"model", model.json()},
-                       {"optimizer", optimizer.json()},
-                       {"files", files},
-                       {"tensors", tensors},
-                       {"groups", groups},
-                       {"state", Value::list_of(state)},
-                       {"shard_state", Value::list_of(shard_state)},
-                       {"bytes", Value::dict({{"read", bytes_read}})},
-                       {"ledger", to_value(opened.ledger)},
-                       {"notes", to_value(checkpoint.notes)}}),
-          text};
+  Answer answer{Value::dict({{"format", checkpoint.format},
+                             {"shards", checkpoint.shards},
+                             {"step", checkpoint.step ? Value(*checkpoint.step) : Value()},
+                             {"model", model.json()},
+                             {"optimizer", optimizer.json()},
+                             {"files", files},
+                             {"tensors", tensors},
+                             {"groups", groups},
+                             {"state", Value::list_of(state)},
+                             {"shard_state", Value::list_of(shard_state)},
+                             {"bytes", Value::dict({{"read", bytes_read}})},
+                             {"ledger", to_value(opened.ledger)},
+                             {"notes", to_value(checkpoint.notes)}}),
+                text};
+  if (values) answer.json.set("stats", values->totals);
+  return answer;
 }
 
 /// A folder can be both: a run whose pointer names a checkpoint, or one with an export beside its steps.
@@ -165,7 +196,7 @@ Exit run_inspect(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
   Workspace workspace = workspace_of(call);
   SourceRequest request = source_request(call, workspace, call.arguments.operands());
-  request.read.only_listed = true;
+  request.read.only_listed = !call.arguments.has("stats");
   std::optional<Run> run;
   Answer answer;
   std::exception_ptr refusal;
@@ -179,7 +210,7 @@ Exit run_inspect(const Call& call) {
       from_rank(call.group, 0, [&] { return !workspace.inputs.storage.list(request.paths.front()).empty(); }))
     run.emplace(workspace, request);
   if (run && run->steps().size() > (refusal ? 0 : 1)) {
-    Answer steps = describe_run(*run);
+    Answer steps = describe_run(call, workspace, *run);
     const bool is_usable = !run->has_pointer() && (run->steps().size() > 1 || run->steps().front().is_complete);
     if (refusal && !is_usable && run->steps().size() == 1) std::rethrow_exception(refusal);
     if (refusal && is_usable) refusal = nullptr;
@@ -195,15 +226,21 @@ Exit run_inspect(const Call& call) {
 }  // namespace
 
 Command inspect_command() {
-  return {
-      .name = "inspect",
-      .operands = "SRC...",
-      .summary = "show a checkpoint's format, shards, step and tensors, or a run's steps",
-      .details = "It reads no bulk data. It exits 3 if a shard is missing, doubled, cut short or from another save.",
-      .examples = {"reshard inspect step1000", "reshard inspect s3://bucket/run",
-                   "reshard inspect 'step1000/rank-*-model.pth' --json"},
-      .options = {source_options(), run_options(), bucket_options()},
-      .run = run_inspect};
+  return {.name = "inspect",
+          .operands = "SRC...",
+          .summary = "show a checkpoint's format, shards, step and tensors, or a run's steps",
+          .details =
+              "Without --stats it reads no bulk data.\nIt exits 3 if a shard is missing, doubled, cut short or from "
+              "another save.",
+          .examples = {"reshard inspect step1000", "reshard inspect s3://bucket/run", "reshard inspect run --stats",
+                       "reshard inspect 'step1000/rank-*-model.pth' --json"},
+          .options = {{"Inspect",
+                       {{"stats", "",
+                         "read all values, and show their range, mean and norm, and the NaNs, infinities and zeros"}}},
+                      source_options(),
+                      run_options(),
+                      bucket_options()},
+          .run = run_inspect};
 }
 
 }  // namespace reshard::cli

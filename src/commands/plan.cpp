@@ -29,6 +29,7 @@ Command plan_command() {
                         {"html", "FILE", "also draw the plan as a web page"}}},
                       output_options(),
                       selection_options(),
+                      compute_options(),
                       source_options(),
                       destination_options(),
                       run_options(),

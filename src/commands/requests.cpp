@@ -7,7 +7,9 @@
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
 #include "family/transformers/alignment.hpp"
+#include "pipeline/given_config.hpp"
 #include "pipeline/steps.hpp"
+#include "pytorch/adapter.hpp"
 #include "pytorch/further_parts.hpp"
 #include "transform/rules/translation.hpp"
 
@@ -65,7 +67,8 @@ SourceRequest source_request(const Call& call, std::vector<std::string> paths) {
   SourceRequest request{std::move(paths),
                         arguments.text("from"),
                         {selection_of(arguments).parts, arguments.text("model-key"), arguments.text("optimizer-key")}};
-  if (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model)
+  const bool has_no_optimizer = arguments.has("merge") || arguments.has("out") || arguments.has("average");
+  if (has_no_optimizer || (arguments.has("to") && format_named(arguments.text("to")).kind == Format::Kind::model))
     request.read.parts = Parts::model;
   request.read.rules = rules_of(call);
   request.read.takes_first_copy = arguments.has("first-copy");
@@ -126,16 +129,46 @@ Selection selection_of(const Arguments& arguments) {
           .rename = arguments.texts("rename")};
 }
 
-void transform_as_asked(const Call& call, Checkpoint& checkpoint, Catalog& catalog, const Checkpoint* other) {
-  select(selection_of(call.arguments), checkpoint);
-  if (call.arguments.has("rules") && (other == nullptr || !format_named(other->format).holds_slices)) {
-    const bool takes_other = other != nullptr && other->side_file(family::config_name) != nullptr;
-    translate(checkpoint,
-              family::rules_for(family::config_of(takes_other ? *other : checkpoint, catalog), {rules_of(call)}),
-              Direction::forward, catalog);
-  }
-  if (other != nullptr) family::align_for_comparison(checkpoint, *other, catalog);
-  fold_into_state(checkpoint, catalog);
+OptionGroup compute_options() {
+  return {"Computed weights",
+          {{"dequantize", "", "multiply FP8 or MXFP4 weights by their scales; to bfloat16, or to --dtype"},
+           {"base", "MODEL",
+            "merge the source, a LoRA adapter, into this model; any other source gets the tensors that it lacks"},
+           {"merge", "", "merge the adapter into the base model that the source has too"},
+           {"adapter", "NAME", "the adapter to merge or write, if the source has several"}}};
+}
+
+ComputeRequest compute_request(const Arguments& arguments) {
+  if (arguments.has("base") && arguments.text("base").empty())
+    throw usage_error("--base expects a model's path, found nothing");
+  return {arguments.has("dequantize"), arguments.has("merge"), arguments.text("base"), arguments.text("adapter")};
+}
+
+void transform_as_asked(const Call& call, Workspace& workspace, Opened& opened, const ComputeRequest& computed,
+                        const Checkpoint* other) {
+  Checkpoint& checkpoint = opened.checkpoint;
+  Catalog& catalog = workspace.inputs.catalog;
+  blame(opened.source->label(), [&] {
+    const Selection selection = selection_of(call.arguments);
+    const std::string config = call.arguments.text("config");
+    Computing computing(workspace, {checkpoint, opened.source->label(), opened.takes_first_copy}, computed, selection,
+                        config, false);
+    computing.select(selection);
+    if (call.arguments.has("rules") && (other == nullptr || !format_named(other->format).holds_slices)) {
+      const bool takes_other = other != nullptr && other->side_file(family::config_name) != nullptr;
+      translate(checkpoint,
+                family::rules_for(family::config_of(takes_other ? *other : checkpoint, catalog), {rules_of(call)}),
+                Direction::forward, catalog);
+    }
+    computing.complete();
+    if (other != nullptr && other->format == "peft" && has_lora(checkpoint.main())) {
+      if (const SideFile* file = other->side_file(adapter_config_name)) put_side_files(checkpoint, {file, 1});
+      select({.parts = Parts::model}, checkpoint);
+      checkpoint.main().tensors = adapter_in(checkpoint, catalog, computed.adapter).tensors;
+    }
+    if (other != nullptr) family::align_for_comparison(checkpoint, *other, catalog);
+    fold_into_state(checkpoint, catalog);
+  });
 }
 
 OptionGroup output_options() {
@@ -145,7 +178,7 @@ OptionGroup output_options() {
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
        {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
        {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
-       {"config", "PATH", "the model's config.json, or a folder with it and the tokenizer, to go with the output"}}};
+       {"config", "PATH", "the model's config.json or an adapter_config.json, or a folder with it and the tokenizer"}}};
   for (const Format* row : all_formats()) {
     const Format& format = *row;
     for (const Setting& setting : format.writer.settings) {
@@ -170,6 +203,7 @@ OutputRequest output_request(const Call& call) {
   request.like = arguments.text("like");
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
+  request.computed = compute_request(arguments);
   request.is_dry = arguments.has("dry-run");
   if (arguments.has("to")) std::ignore = format_named(request.format);
   for (const Format* row : all_formats()) {

@@ -14,8 +14,12 @@ namespace reshard::cli {
 
 [[nodiscard]] OptionGroup selection_options();
 [[nodiscard]] Selection selection_of(const Arguments& arguments);
-/// Selects, renames, casts and applies the rules, as a conversion into the `other` checkpoint would.
-void transform_as_asked(const Call& call, Checkpoint& checkpoint, Catalog& catalog, const Checkpoint* other = nullptr);
+[[nodiscard]] OptionGroup compute_options();
+[[nodiscard]] ComputeRequest compute_request(const Arguments& arguments);
+/// Collective. Computes, selects, renames, casts and applies the rules, as a conversion into the `other` checkpoint
+/// would.
+void transform_as_asked(const Call& call, Workspace& workspace, Opened& opened, const ComputeRequest& computed,
+                        const Checkpoint* other = nullptr);
 
 /// These include every writer's own.
 [[nodiscard]] OptionGroup output_options();

@@ -1,6 +1,7 @@
 #include "pipeline/verify.hpp"
 
 #include "base/text.hpp"
+#include "commands/average.hpp"
 #include "commands/junit.hpp"
 #include "commands/requests.hpp"
 #include "pipeline/steps.hpp"
@@ -22,13 +23,15 @@ Verdict judge(const Call& call, Workspace& workspace) {
   const std::vector<std::string>& paths = arguments.operands();
   const Parts parts = selection_of(arguments).parts;
   const VerifyOptions options = options_of(arguments);
-  Catalog& catalog = workspace.inputs.catalog;
-  Opened a = open_checkpoint(workspace.inputs, source_request(call, workspace, {paths.front()}));
+  ComputeRequest computed = compute_request(arguments);
+  Opened a = arguments.has("average")
+                 ? open_for_average(call, workspace, {paths.begin(), paths.end() - 1}, computed)
+                 : open_checkpoint(workspace.inputs, source_request(call, workspace, {paths.front()}));
   if (arguments.has("like")) return verify_fit(workspace, std::move(a), output_request(call));
   if (const std::string path = arguments.text("digest"); arguments.has("digest")) {
     const Digest digest =
         blame(path, [&] { return parse_digest(text_of_file(call.group, workspace.inputs.storage, path)); });
-    blame(paths.front(), [&] { transform_as_asked(call, a.checkpoint, catalog); });
+    transform_as_asked(call, workspace, a, computed);
     return verify(workspace, a.checkpoint, digest, parts, options);
   }
   if (paths.size() == 1) return verify(workspace, a, options);
@@ -37,13 +40,20 @@ Verdict judge(const Call& call, Workspace& workspace) {
       workspace.inputs, or_newest_step(workspace, {.paths = {paths.back()},
                                                    .read = {.parts = parts, .takes_first_copy = a.takes_first_copy},
                                                    .storage = &workspace.destination_storage()}));
-  blame(paths.front(), [&] { transform_as_asked(call, a.checkpoint, catalog, &b.checkpoint); });
+  transform_as_asked(call, workspace, a, computed, &b.checkpoint);
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
   return verify(workspace, a, b, options);
 }
 
 void check_usage(const Arguments& arguments) {
-  const size_t count = arguments.operands().size();
+  const bool averages = arguments.has("average");
+  if (averages && arguments.operands().size() < 2)
+    throw usage_error("--average expects the sources and then their average");
+  if (!averages && (arguments.has("weights") || arguments.has("last") || arguments.has("no-normalize")))
+    throw usage_error("--weights, --last and --no-normalize apply only with --average");
+  const size_t count = averages ? 2 : arguments.operands().size();
+  if (count == 1 && !compute_request(arguments).empty() && !arguments.has("digest") && !arguments.has("like"))
+    throw usage_error("--dequantize, --base and --merge need something to compare with: verify SRC DST");
   if (count != 1 && count != 2)
     throw usage_error("verify expects one checkpoint or two; quote a glob, so that it stays one word");
   if (count + (arguments.has("digest") ? 1 : 0) + (arguments.has("like") ? 1 : 0) > 2)
@@ -54,7 +64,7 @@ void check_usage(const Arguments& arguments) {
 
 void report(const Call& call, const Workspace& workspace, const Verdict& verdict) {
   const Arguments& arguments = call.arguments;
-  const bool compares = arguments.operands().size() == 2 || arguments.has("digest");
+  const bool compares = arguments.operands().size() >= 2 || arguments.has("digest");
   Value findings = Value::list();
   Lines text;
   for (const Finding& finding : verdict.findings) {
@@ -125,11 +135,15 @@ Command verify_command() {
                        {{"digest", "FILE", "compare with what 'reshard digest' has printed"},
                         {"like", "CKPT", "tell whether A can be converted for the job that saved CKPT"},
                         {"reset", "NAME...", "with --like: what may start afresh"},
+                        {"average", "", "the last checkpoint is to be the average of those before it"},
+                        {"config", "PATH", "with computed weights: what the conversion was given"},
                         {"atol", "X", "floating values are equal if |a - b| <= atol + rtol x |b|, and in any dtypes"},
                         {"rtol", "X", ""},
                         {"finite", "", "NaN and infinity are faults, and not just noted"},
                         {"junit", "FILE", "also write the result as JUnit XML"}}},
                       selection_options(),
+                      compute_options(),
+                      average_options(),
                       source_options(),
                       run_options(),
                       bucket_options()},

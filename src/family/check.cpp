@@ -43,7 +43,7 @@ std::optional<Misfit> common_mistake(const std::vector<Tensor>& model, const Val
   };
   if (const auto adapter = std::ranges::find_if(model, is_of_adapter); adapter != model.end()) {
     return Misfit{{fmt::format("'{}' belongs to a LoRA or another adapter, which is no model", adapter->name)},
-                  "merge it into its base model first, as peft's merge_and_unload does"};
+                  "merge it with --base MODEL or --merge, or write it alone with --to peft"};
   }
   const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Dims{0}; };
   if (const auto count = std::ranges::count_if(model, is_empty); 2 * count > std::ssize(model)) {

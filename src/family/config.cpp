@@ -106,6 +106,21 @@ void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog) {
   set_side_text(checkpoint, catalog, std::string(config_name), to_json(config) + "\n");
 }
 
+void edit_config(Checkpoint& checkpoint, Catalog& catalog, const std::function<Value(const Value&)>& edit) {
+  if (const std::optional<std::string_view> text = checkpoint.side_text(config_name, catalog))
+    set_side_text(checkpoint, catalog, std::string(config_name), edit_python_json(*text, edit));
+}
+
+bool is_transposed_layer(const Value& config, const std::string& module) {
+  static const Value usual = Family::of({}).data.at("usual_names");
+  const auto has_them = [](const Value& type) {
+    return type.is_text() && matches_glob(usual.at("types_with_transposed_layers").as_text(), type.as_text());
+  };
+  const bool is_of_decoder = module.starts_with("decoder.") && has_them(config.get("decoder").get(type_key));
+  return (has_them(config.get(type_key)) || is_of_decoder) &&
+         matches_glob(usual.at("transposed_layers").as_text(), module);
+}
+
 std::optional<bool> has_language_head(const Value& config) {
   const Value classes = config.get("architectures");
   if (!classes.is_sequence() || classes.empty() || !classes.item(0).is_text()) return std::nullopt;

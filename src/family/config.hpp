@@ -16,6 +16,12 @@ inline constexpr std::string_view config_name = "config.json";
 [[nodiscard]] Value config_in(Source& source);
 void set_config(Checkpoint& checkpoint, const Value& config, Catalog& catalog);
 
+/// Does nothing if there is no config.
+void edit_config(Checkpoint& checkpoint, Catalog& catalog, const std::function<Value(const Value&)>& edit);
+
+/// Whether transformers stores this module's weight as [in, out], as GPT-2 does.
+[[nodiscard]] bool is_transposed_layer(const Value& config, const std::string& module);
+
 /// Whether the config names a class with a language-model head; nothing if it names no class.
 [[nodiscard]] std::optional<bool> has_language_head(const Value& config);
 

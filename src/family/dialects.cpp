@@ -30,7 +30,7 @@ void respell(Checkpoint& checkpoint, const Value& spellings) {
 }
 
 void drop_wrapper(Checkpoint& checkpoint) {
-  const std::string& prefix = checkpoint.facts.wrapper_prefix;
+  const std::string prefix = std::exchange(checkpoint.facts.wrapper_prefix, "");
   if (prefix.empty()) return;
   change_names(checkpoint,
                [&](const std::string& name) { return name.substr(name.starts_with(prefix) ? prefix.size() : 0); });

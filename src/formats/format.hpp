@@ -26,6 +26,7 @@ struct Target {
   /// The framework's settings for the model, if they had to be made from `config.json` on the way to its dialect.
   Value model_settings;
   family::Outline base;     ///< The model in the folder of `--config`.
+  std::string adapter;      ///< The one to write, if the source has several.
   bool keeps_form = false;  ///< The names are those of a model folder already: the source, or the template.
   /// Collective. Reads and compares two tensors of one shape and dtype. Null if no data may be read.
   std::function<bool(const Tensor&, const Tensor&)> are_equal;
@@ -102,6 +103,9 @@ struct Format {
   /// Globs, with spaces between them, for files that are no checkpoint alone, but that its reader or its framework's
   /// loader takes along with one.
   std::string_view companions;
+  /// The format that a release read its folders as. Fingerprints keep that name, so its conversions still count as
+  /// done.
+  std::string_view fingerprinted_as;
   /// For the output of a tool that we stand in for: that tool. Such a row is not listed, and takes no side files.
   std::string_view tool;
 

@@ -8,16 +8,10 @@
 #include <limits>
 
 #include "base/endian.hpp"
+#include "kernels/floats.hpp"
 
 namespace reshard {
 namespace {
-
-constexpr uint32_t infinity32 = 0x7f800000;
-
-inline uint32_t pick(bool condition, uint32_t yes, uint32_t no) {
-  const uint32_t mask = 0U - static_cast<uint32_t>(condition);
-  return (yes & mask) | (no & ~mask);
-}
 
 inline uint16_t to_bfloat16(uint32_t bits) {
   const uint32_t rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
@@ -32,14 +26,6 @@ inline uint16_t to_float16(uint32_t bits) {
   const uint32_t finite = pick(magnitude < (113U << 23), subnormal, std::min<uint32_t>(normal, 0x7c00));
   const uint32_t nan = 0x7e00 | ((magnitude >> 13) & 0x3ff);
   return static_cast<uint16_t>(((bits >> 16) & 0x8000) | pick(magnitude > infinity32, nan, finite));
-}
-
-inline uint32_t from_float16(uint32_t half) {
-  const uint32_t magnitude = half & 0x7fff;
-  const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(0x3f000000 + magnitude) - 0.5F);
-  const uint32_t special = infinity32 | (magnitude << 13) | pick(magnitude > 0x7c00, 0x400000, 0);
-  const uint32_t finite = pick(magnitude < 0x400, subnormal, (magnitude << 13) + (112U << 23));
-  return ((half & 0x8000) << 16) | pick(magnitude >= 0x7c00, special, finite);
 }
 
 using ByteTable = std::array<uint32_t, 256>;
@@ -76,7 +62,9 @@ void map(const char* __restrict source, char* __restrict target, int64_t count, 
 }
 
 void to_float32(DType from, const char* source, char* target, int64_t count) {
-  if (is_float8(from)) {
+  if (from == DType::float8_e4m3fn) {
+    map<std::uint8_t>(source, target, count, [](uint32_t byte) { return from_float8_e4m3fn(byte); });
+  } else if (is_float8(from)) {
     const uint32_t* table = values_of_float8(from).data();
     map<std::uint8_t>(source, target, count, [=](std::uint8_t byte) { return table[byte]; });
   }

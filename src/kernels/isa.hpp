@@ -22,12 +22,12 @@ using VectorBytes = std::integral_constant<int, bytes>;
 
 #ifdef __x86_64__
 template <class Kernel>
-[[gnu::flatten, gnu::target("avx2")]] void run_with_avx2(const Kernel& kernel) {
+[[gnu::flatten, gnu::target("avx2,fma")]] void run_with_avx2(const Kernel& kernel) {
   kernel(VectorBytes<32>());
 }
 
 template <class Kernel>
-[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] void run_with_avx512(const Kernel& kernel) {
+[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma")]] void run_with_avx512(const Kernel& kernel) {
   kernel(VectorBytes<64>());
 }
 #endif

@@ -131,4 +131,24 @@ int64_t size_bytes(const std::vector<Tensor>& tensors) {
   return total;
 }
 
+std::optional<DType> main_dtype(const std::vector<Tensor>& model) {
+  std::map<DType, int64_t> counts;
+  for (const Tensor& tensor : model) {
+    if (is_castable(tensor.dtype)) counts[tensor.dtype] += tensor.count();
+  }
+  if (counts.empty()) return std::nullopt;
+  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+void renew_ties(std::vector<Tensor>& model) {
+  const TensorIndex index(model);
+  for (Tensor& tensor : model) {
+    const Tensor* first = tensor.tied_to.empty() ? nullptr : index.find(tensor.tied_to);
+    if (first == nullptr) continue;
+    Tensor alias = *first;
+    std::tie(alias.name, alias.tied_to, alias.is_implied) = std::tie(tensor.name, tensor.tied_to, tensor.is_implied);
+    tensor = std::move(alias);
+  }
+}
+
 }  // namespace reshard

@@ -158,4 +158,10 @@ class TensorIndex {
 
 [[nodiscard]] int64_t size_bytes(const std::vector<Tensor>& tensors);
 
+/// That of most floating values. A model may keep some tensors in float32.
+[[nodiscard]] std::optional<DType> main_dtype(const std::vector<Tensor>& model);
+
+/// Gives the further names of each tied weight the values that its first name has now.
+void renew_ties(std::vector<Tensor>& model);
+
 }  // namespace reshard

@@ -51,12 +51,21 @@ struct Record {
 
 using RecordId = uint32_t;
 
+struct Region;
+
 /// Bytes that lie in no file, and that a rank makes from other records when it needs them. Records point into them as
 /// into a file, so the passes, the planner and the writers know nothing of it.
 class Maker {
  public:
-  /// Fills a buffer from one of the `inputs`, whose checksum is then checked like any other.
-  using Read = std::function<void(RecordId, int64_t offset, std::span<char> into)>;
+  /// How a thread reads the `inputs`, whose checksums are then checked like any others.
+  struct Read {
+    std::function<void(RecordId, int64_t offset, std::span<char> into)> bytes;
+    /// In row-major order and in the tensor's dtype, however its pieces are cut and stored.
+    std::function<void(const Region&, Range, char* into)> elements;
+    /// One of a few buffers that the thread keeps from call to call.
+    std::function<char*(int slot, int64_t size)> room;
+    int64_t elements_at_once;  ///< As many as make a read worth its while.
+  };
 
   /// One thread's place in the bytes, with the tile that it has made last.
   class Cursor {

@@ -15,8 +15,10 @@
 #include "family/transformers/module_order.hpp"
 #include "pipeline/copies.hpp"
 #include "pipeline/fingerprint.hpp"
+#include "pipeline/given_config.hpp"
 #include "pipeline/state_trees.hpp"
 #include "pipeline/steps.hpp"
+#include "pytorch/adapter.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
 #include "pytorch/side_files.hpp"
@@ -44,6 +46,9 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
   // An interchange file stands for the checkpoint that it was made from.
   const bool unwraps = request.format.empty() && inner.is_text() && format_named(arranged.format).is_interchange;
   const std::string& own = unwraps ? inner.as_text() : arranged.format;
+  if (request.format.empty() && !request.shards && request.like.empty() && !request.computed.empty() &&
+      arranged.main().optimizer().empty() && arranged.side_file(family::config_name) != nullptr)
+    return format_named("hf");
   if (request.format.empty() && !request.shards && request.like.empty() &&
       (request.settings.empty() || foreign_setting(request, format_named(own)))) {
     return format_named("safetensors");
@@ -64,8 +69,8 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
 /// Its optimizer is not read, and its weights would get another name.
 bool is_adapter_of_trainer(const Checkpoint& checkpoint) {
   const Format* format = find_format(checkpoint.format);
-  return format != nullptr && format->is_plain_file && checkpoint.main().optimizer().empty() &&
-         checkpoint.side_file("adapter_config.json") != nullptr &&
+  return format != nullptr && (format->is_plain_file || format->name == "peft") &&
+         checkpoint.main().optimizer().empty() && checkpoint.side_file("adapter_config.json") != nullptr &&
          checkpoint.side_file("trainer_state.json") != nullptr;
 }
 
@@ -75,8 +80,9 @@ void check_can_resume(const Format& format, const OutputRequest& request, const 
   if (!request.format.empty() || request.selection.parts == Parts::model) return;
   const bool drops_optimizer = format.kind == Format::Kind::model && !arranged.main().optimizer().empty();
   if (request.like.empty()) {
-    const bool loses_layout = format.is_plain_file && !request.settings.has(one_file_setting) &&
-                              (source.state.has("pytorch-lightning_version") || is_adapter_of_trainer(source));
+    const bool loses_layout =
+        !request.settings.has(one_file_setting) &&
+        ((format.is_plain_file && source.state.has("pytorch-lightning_version")) || is_adapter_of_trainer(source));
     if (request.shards && (drops_optimizer || loses_layout))
       throw usage_error(
           "the source holds whole tensors and loads at any world size, so resume from it as it is; --to {} exports its "
@@ -92,7 +98,12 @@ void check_can_resume(const Format& format, const OutputRequest& request, const 
         is_adapter_of_trainer(arranged) ? "template" : "source");
 }
 
-Selection selection_for(const Format& format, Selection selection, Checkpoint& checkpoint) {
+Selection selection_for(const Format& format, const OutputRequest& request, Checkpoint& checkpoint) {
+  Selection selection = request.selection;
+  if (request.format.empty() && checkpoint.format == "peft" && format.is_plain_file)
+    checkpoint.notes.remark("peft does not load this output; --to peft writes an adapter's folder");
+  if (!request.computed.empty() && checkpoint.main().optimizer().empty() && checkpoint.state.empty())
+    selection.parts = Parts::model;
   if (format.kind != Format::Kind::model || selection.parts == Parts::model) return selection;
   if (selection.parts == Parts::optimizer)
     throw usage_error("{} holds a model alone, so it cannot take --only optimizer", format.name);
@@ -135,26 +146,17 @@ Opened open_template(Workspace& workspace, const OutputRequest& request) {
   return like;
 }
 
-/// An export takes all of a model folder but its weights, whose outline is returned.
-family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const std::string& path, const Writer& writer) {
-  if (path.empty()) return {};
-  const bool is_for_export = writer.outline_of != nullptr;
-  Source source(inputs, {path});
-  Checkpoint given;
-  if (source.is_folder()) {
-    take_side_files(given, source);
-    if (is_for_export) take_other_files(given, source, checkpoint.notes);
-  } else if (source.files().size() == 1) {
-    add_side_file(given, source, *source.files().front(), "config.json");
-  }
-  if (given.side_file("config.json") == nullptr) throw file_error(path, "expected a config.json, or a folder with one");
-  for (SideFile& file : given.side_files) {
-    // transformers would take a folder with that file for an adapter.
-    if (!file.describes_model || (is_for_export && file.content.name == "adapter_config.json")) continue;
-    std::erase_if(checkpoint.side_files, [&](const SideFile& old) { return old.content.name == file.content.name; });
-    checkpoint.side_files.push_back(std::move(file));
-  }
-  return is_for_export && source.is_folder() ? writer.outline_of(source) : family::Outline();
+/// Returns the outline of the model in the folder. Computed weights have the given configs already, and may have
+/// changed them.
+family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const OutputRequest& request,
+                            const Writer& writer) {
+  GivenConfig given = read_given_config(inputs, request.config, writer, checkpoint.notes);
+  std::erase_if(given.files, [&](const SideFile& file) {
+    const std::string& name = file.content.name;
+    return !request.computed.empty() && (name == family::config_name || name == adapter_config_name);
+  });
+  put_side_files(checkpoint, given.files);
+  return std::move(given.outline);
 }
 
 void name_ids_by_family(Checkpoint& checkpoint, const Catalog& catalog, Notes& notes) {
@@ -164,7 +166,7 @@ void name_ids_by_family(Checkpoint& checkpoint, const Catalog& catalog, Notes& n
 
 void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request, Parts parts, Inputs& inputs,
              const Target& target) {
-  take_config(like.checkpoint, inputs, request.config, {});
+  put_side_files(like.checkpoint, read_given_config(inputs, request.config, {}, like.checkpoint.notes).files);
   blame(like.source->label(), [&] { select({.parts = parts}, like.checkpoint); });
   for (Checkpoint* one : {&checkpoint, &like.checkpoint}) name_ids_by_family(*one, inputs.catalog, checkpoint.notes);
   name_ids_after(like.checkpoint.main(), checkpoint.main().optimizer(), "the source", checkpoint.notes);
@@ -206,10 +208,13 @@ void check_request(const OutputRequest& request, const Format& format, const Che
                         checkpoint.format);
     throw usage_error("--{} does not apply to the format {}", *name, format.name);
   }
-  if (request.selection.dtype && format.kind == Format::Kind::sharded) {
+  const bool has_masters = request.computed.empty() || !checkpoint.main().optimizer().empty();
+  if (request.selection.dtype && format.kind == Format::Kind::sharded && has_masters) {
     throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
                       format.name);
   }
+  if (!request.computed.adapter.empty() && request.computed.empty() && format.kind != Format::Kind::model)
+    throw usage_error("--adapter applies only with --to peft, --base or --merge");
   const bool keeps_ids = !format.tool.empty()
                              ? request.shards > 1
                              : format.is_interchange || (format.kind == Format::Kind::sharded &&
@@ -277,6 +282,7 @@ Value options_of(const OutputRequest& request) {
   for (const auto& [name, value] : request.settings.entries()) options.set(name, value);
   if (!request.rules.is_none()) options.set("rules", request.rules);
   if (!request.like.empty()) options.set("like", true);  // The template itself counts in the fingerprint.
+  if (!request.computed.adapter.empty()) options.set("adapter", request.computed.adapter);
   if (!request.resets.empty()) options.set("reset", Value::list_of(request.resets));
   return options;
 }
@@ -327,30 +333,36 @@ void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& f
 
 void describe_conversion(Workspace& workspace, Opened opened, const OutputRequest& request, Conversion& conversion) {
   Inputs& inputs = workspace.inputs;
-  conversion.source = std::move(opened.source);
   Checkpoint& checkpoint = conversion.checkpoint = std::move(opened.checkpoint);
+  const std::pair source_layout(checkpoint.format, checkpoint.shards);
+  conversion.source = std::move(opened.source);
   blame(conversion.label(), [&] {
     Opened like = open_template(workspace, request);
+    Computing computing(workspace, {checkpoint, conversion.label(), opened.takes_first_copy}, request.computed,
+                        request.selection, request.config, request.is_dry);
     workspace.laps.end("open");
     const Checkpoint& arranged = like.source ? like.checkpoint : checkpoint;
     const Format& format = choose_format(request, arranged, checkpoint.notes);
     check_can_resume(format, request, checkpoint, arranged);
     Target target{request.shards.value_or(arranged.shards), request.settings, inputs.catalog, request.rules};
+    target.adapter = request.computed.adapter;
 
-    const Selection selection = selection_for(format, request.selection, checkpoint);
+    const Selection selection = selection_for(format, request, checkpoint);
     const Value state_trees = unpack_for(checkpoint, conversion.source.get(), like, request, selection.parts);
-    select(selection, checkpoint);
+    computing.select(selection);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
     family::keep_experiment(checkpoint, inputs.catalog);
-    target.base = take_config(checkpoint, inputs, request.config, format.writer);
-    target.keeps_form = like.source || (checkpoint.format == format.name && conversion.source &&
-                                        manifest_of(*conversion.source) == nullptr && request.rules.is_none() &&
-                                        selection.rename.empty());
+    target.base = take_config(checkpoint, inputs, request, format.writer);
+    Source* model = computing.merged_base() != nullptr ? computing.merged_base() : conversion.source.get();
+    target.keeps_form =
+        like.source || (checkpoint.format == format.name && model != nullptr && manifest_of(*model) == nullptr &&
+                        request.rules.is_none() && selection.rename.empty());
     if (!request.is_dry)
       target.are_equal = [&](const Tensor& a, const Tensor& b) {
         return have_equal_values(workspace, checkpoint, a, b);
       };
     apply_rules(checkpoint, format, target);
+    computing.complete();
     if (like.source) arrange(checkpoint, like, request, selection.parts, inputs, target);
     check_request(request, format, checkpoint);
     const Fingerprint fingerprint = fingerprint_of(checkpoint, inputs.catalog);
@@ -362,18 +374,29 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     if (format.writer.prepare != nullptr) format.writer.prepare(checkpoint, target, request.selection);
     lay_out(conversion, format, target, request, state_trees);
     fill_manifest(workspace, conversion, format, request, fingerprint);
-    if (conversion.source) conversion.manifest.ledger = to_value(opened.ledger);
-    conversion.like = std::move(like.source);
+    Manifest& manifest = conversion.manifest;
+    if (conversion.source) manifest.ledger = to_value(opened.ledger);
+    if (!request.computed.empty()) {
+      manifest.options.set("computed", computing.record());
+      std::tie(manifest.source_format, manifest.source_shards) = source_layout;
+    }
+    conversion.further_sources = computing.take_sources();
+    if (like.source) conversion.further_sources.push_back(std::move(like.source));
   });
   workspace.laps.end("lay_out");
 }
 
+std::vector<const Source*> Conversion::sources() const {
+  std::vector<const Source*> all;
+  if (source) all.push_back(source.get());
+  for (const auto& further : further_sources) all.push_back(further.get());
+  return all;
+}
+
 SourceFiles Conversion::source_files() const {
   SourceFiles files;
-  for (const Source* one : {source.get(), like.get()}) {
-    if (one != nullptr)
-      std::ranges::copy_if(one->used(), std::back_inserter(files), std::not_fn(&SourceFile::is_inside));
-  }
+  for (const Source* one : sources())
+    std::ranges::copy_if(one->used(), std::back_inserter(files), std::not_fn(&SourceFile::is_inside));
   return files;
 }
 

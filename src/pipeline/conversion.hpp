@@ -5,6 +5,7 @@
 
 #include "codec/manifest.hpp"
 #include "formats/format.hpp"
+#include "pipeline/computing.hpp"
 #include "pipeline/open.hpp"
 #include "pipeline/workspace.hpp"
 #include "transform/select.hpp"
@@ -24,6 +25,7 @@ struct OutputRequest {
   std::string config;               ///< A config.json or a folder, whose files take the place of the source's.
   Value rules;                      ///< The user's split rules, as in `ReadOptions`.
   bool is_dry = false;              ///< Nothing will be written, so no bulk data is read either.
+  ComputeRequest computed;
 };
 
 /// A folder of the output that is to read as a checkpoint.
@@ -43,13 +45,15 @@ struct Conversion {
   ~Conversion() = default;
 
   [[nodiscard]] std::vector<int64_t> file_sizes() const;
-  /// Those of the template too.
+  /// The further ones too.
+  [[nodiscard]] std::vector<const Source*> sources() const;
   [[nodiscard]] SourceFiles source_files() const;
   [[nodiscard]] std::string label() const { return source ? source->label() : ""; }
   [[nodiscard]] bool is_copy() const { return !copied_from.empty(); }
 
   std::unique_ptr<Source> source;
-  std::unique_ptr<Source> like;  ///< The template's files, which are never replaced either.
+  /// The template, the base and the other sources of an average, which are never replaced either.
+  std::vector<std::unique_ptr<Source>> further_sources;
   Checkpoint checkpoint;
   Layout layout;
   Manifest manifest;  ///< Its files are parallel to the layout's, and lack their CRCs until they are written.

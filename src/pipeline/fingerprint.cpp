@@ -4,13 +4,31 @@
 #include <map>
 
 #include "base/checksums.hpp"
+#include "formats/format.hpp"
 #include "model/value_walk.hpp"
 
 namespace reshard {
 
+namespace {
+
+/// Computed bytes have no checksum, but their inputs may.
+bool has_checksum(RecordId id, const Catalog& catalog) {
+  const Record& record = catalog.records[id];
+  if (record.crc != 0 || !is_made(record.file)) return record.crc != 0 || record.file >= first_made_file;
+  return std::ranges::all_of(catalog.maker_of(record.file).inputs(),
+                             [&](RecordId input) { return has_checksum(input, catalog); });
+}
+
+std::string_view format_to_hash(const Checkpoint& checkpoint) {
+  const Format* format = find_format(checkpoint.format);
+  return format == nullptr || format->fingerprinted_as.empty() ? checkpoint.format : format->fingerprinted_as;
+}
+
+}  // namespace
+
 Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog) {
   Fingerprint fingerprint;
-  uint64_t hash = hash_of(checkpoint.format, hash_of(checkpoint.shards, 0));
+  uint64_t hash = hash_of(format_to_hash(checkpoint), hash_of(checkpoint.shards, 0));
   const auto mix = [&](const auto& part) { hash = hash_of(part, hash); };
   std::map<const Tensor*, const SideFile*> side_files;
   for (const SideFile& file : checkpoint.side_files) side_files[&file.content] = &file;
@@ -26,14 +44,13 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
       }
       mix(name_of(piece.stored));
       for (const int64_t number : {piece.offset_bytes, record.length, int64_t{record.crc}}) mix(number);
-      if (bytes) mix(*bytes);
-      // Computed bytes have no checksum, but their inputs may.
-      bool is_checked = record.crc != 0 || catalog.files_of(piece.record).empty();
-      if (!is_checked && is_made(record.file)) {
-        const std::vector<RecordId> inputs = catalog.maker_of(record.file).inputs();
-        for (const RecordId input : inputs) mix(int64_t{catalog.records[input].crc});
-        is_checked = std::ranges::all_of(inputs, [&](RecordId input) { return catalog.records[input].crc != 0; });
+      // A release left such a large file on the disk.
+      const bool is_unhashed = tensor.name == "adapter_config.json" && record.length > 64 * kib;
+      if (bytes && !is_unhashed) mix(*bytes);
+      if (record.crc == 0 && is_made(record.file) && !catalog.files_of(piece.record).empty()) {
+        for (const RecordId input : catalog.maker_of(record.file).inputs()) mix(int64_t{catalog.records[input].crc});
       }
+      const bool is_checked = has_checksum(piece.record, catalog) && !is_unhashed;
       if (is_checked || !tensor.tied_to.empty()) continue;
       fingerprint.is_partial = true;
       if (!side_files.contains(&tensor)) fingerprint.unchecked_bytes += piece.box().count() * item_bytes(piece.stored);

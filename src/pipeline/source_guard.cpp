@@ -20,8 +20,8 @@ SourceGuard::SourceGuard(const DestinationView& view, Storage& source_storage, c
     : view_(view), source_storage_(source_storage) {
   for (const SourceFile* file : conversion.source_files()) read_by_size_.emplace(file->size, file);
   // Nothing in a bucket is ever removed.
-  for (const Source* source : {conversion.source.get(), conversion.like.get()}) {
-    if (source == nullptr || !view.storage().traits(view.path_of("")).can_rename) continue;
+  for (const Source* source : conversion.sources()) {
+    if (!view.storage().traits(view.path_of("")).can_rename) continue;
     std::ranges::copy_if(source->roots(), std::back_inserter(roots_),
                          [&](const std::string& root) { return source_storage.traits(root).can_rename; });
     for (const std::string& run : source->runs()) {

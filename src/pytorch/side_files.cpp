@@ -43,6 +43,12 @@ void set_side_text(Checkpoint& checkpoint, Catalog& catalog, const std::string& 
   checkpoint.side_files.push_back({Tensor::of(name, view), std::nullopt, !is_training_file(name)});
 }
 
+void drop_byte_order_mark(Checkpoint& checkpoint, Catalog& catalog, std::string_view name) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  if (const std::optional<std::string_view> text = checkpoint.side_text(name, catalog); text && text->starts_with(mark))
+    set_side_text(checkpoint, catalog, std::string(name), std::string(text->substr(mark.size())));
+}
+
 void take_side_files(Checkpoint& checkpoint, Source& source) {
   std::set<std::string> folders{""};
   for (const std::string& folder : source.is_folder() ? source.folders() : std::vector<std::string>()) {

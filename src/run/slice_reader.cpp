@@ -5,6 +5,7 @@
 
 #include "base/checksums.hpp"
 #include "kernels/plane.hpp"
+#include "run/worker.hpp"
 
 namespace reshard {
 namespace {
@@ -37,6 +38,11 @@ void pack_runs(const char* from, SliceLoops loops, int64_t run_bytes, char*& int
 }
 
 }  // namespace
+
+SliceReader::SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
+    : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes), cursors_(catalog) {}
+
+SliceReader::~SliceReader() = default;
 
 void SliceReader::read(std::span<SliceRead> reads) {
   std::vector<SliceRead*> runs;
@@ -169,8 +175,24 @@ void SliceReader::read_file(FileId file, int64_t offset, std::span<const std::sp
     if (catalog_.records[input].crc != 0) reading_log_.add({input});
     read_range(input, {at, at + std::ssize(into)}, into.data());
   };
+  const Maker::Read inputs{read_input, std::bind_front(&SliceReader::read_operand, this),
+                           [this](int slot, int64_t size) { return rooms_.at(slot).at_least(size); },
+                           grain_.operand_elements};
   for (const std::span<char> buffer : buffers)
-    cursors_.make(file, std::exchange(offset, offset + std::ssize(buffer)), buffer, read_input);
+    cursors_.make(file, std::exchange(offset, offset + std::ssize(buffer)), buffer, inputs);
+}
+
+void SliceReader::read_operand(const Region& region, Range elements, char* into) {
+  if (!for_operands_) {
+    ReadGrain grain = grain_;
+    grain.ahead_bytes /= 4;
+    for_operands_ = std::make_unique<Worker>(files_, catalog_, grain);
+  }
+  std::vector<Transfer> transfers;
+  add_transfers(region, elements, 0, transfers);
+  BlockChecksums unused;
+  for_operands_->fill(transfers, into, unused);
+  for (const Reading& reading : for_operands_->reader.reading_log().take()) reading_log_.add(reading);
 }
 
 void SliceReader::read_range(RecordId record, Range range, char* into) {

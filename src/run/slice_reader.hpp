@@ -1,6 +1,7 @@
 /// Reads slices into their packed form, in as few calls as it can, and books what it read.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
@@ -23,19 +24,24 @@ struct SliceRead {
 
 /// What a call costs, in terms of the bytes that it is better to read than to make another.
 struct ReadGrain {
-  int64_t window_bytes = 512 * kib;    ///< The longest read that is picked apart afterwards.
-  int64_t stride_gap_bytes = 4 * kib;  ///< Inside a record.
-  int64_t header_gap_bytes = 192;      ///< Between records: enough for a zip header, but not for another tensor.
-  int64_t ahead_bytes = 0;             ///< What may be held before it is asked for.
+  int64_t window_bytes = 512 * kib;     ///< The longest read that is picked apart afterwards.
+  int64_t stride_gap_bytes = 4 * kib;   ///< Inside a record.
+  int64_t header_gap_bytes = 192;       ///< Between records: enough for a zip header, but not for another tensor.
+  int64_t ahead_bytes = 0;              ///< What may be held before it is asked for.
+  int64_t operand_elements = 32 * kib;  ///< Of each operand of a computed tensor, at a time.
 };
 
-inline constexpr ReadGrain bucket_grain{4 * mib, 512 * kib, 4 * kib};
+inline constexpr ReadGrain bucket_grain{4 * mib, 512 * kib, 4 * kib, 0, mib};
+
+class Worker;
 
 /// One for each thread.
 class SliceReader {
  public:
-  SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
-      : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes), cursors_(catalog) {}
+  SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain);
+  SliceReader(const SliceReader&) = delete;
+  SliceReader& operator=(const SliceReader&) = delete;
+  ~SliceReader();
 
   void read(std::span<SliceRead> reads);
   /// Reads a range of a record only for its CRC.
@@ -51,6 +57,7 @@ class SliceReader {
                     char*& into);
   void read_file(FileId file, int64_t offset, std::span<const std::span<char>> buffers);
   void read_range(RecordId record, Range range, char* into);
+  void read_operand(const Region& region, Range elements, char* into);
 
   InputFiles& files_;
   const Catalog& catalog_;
@@ -60,6 +67,8 @@ class SliceReader {
   bool has_renewed_bands_ = false;
   ReadingLog reading_log_;
   Buffer window_;
+  std::array<Buffer, 3> rooms_;
+  std::unique_ptr<Worker> for_operands_;  ///< It has buffers of its own, since this reader's are in use meanwhile.
 };
 
 }  // namespace reshard

@@ -36,7 +36,7 @@ void read_elements(const View& view, Range elements, char* into, const Maker::Re
     for (size_t axis = outer_axes; axis-- > 0; rest /= view.shape[axis])
       offset += rest % view.shape[axis] * view.strides_bytes[axis];
     const int64_t count = std::min(run - at % run, elements.end - at);
-    read(view.record, offset, {into + (at - elements.begin) * item, static_cast<size_t>(count * item)});
+    read.bytes(view.record, offset, {into + (at - elements.begin) * item, static_cast<size_t>(count * item)});
     at += count;
   }
 }

@@ -69,8 +69,8 @@ void cast_models(Checkpoint& checkpoint, DType dtype) {
     if (const auto scales = scales_in(part); !scales.empty()) {
       const auto& [scale, weight] = *scales.begin();
       throw input_error(
-          "is quantised: '{}' is {}, with the scale '{}', so --dtype would make another model of it; dequantise it "
-          "first, or leave --dtype out",
+          "is quantised: '{}' is {}, with the scale '{}', so --dtype would make another model of it; add --dequantize, "
+          "or leave --dtype out",
           weight->name, name_of(weight->dtype), scale);
     }
     for (Tensor& tensor : part.tensors) {

@@ -110,7 +110,7 @@ void refuse_quantised(const Checkpoint& checkpoint, const Checkpoint& like, cons
   if (!config.get("quantization_config").is_dict() || narrow == model.end() ||
       std::ranges::any_of(like.main().tensors, is_narrow))
     return;
-  throw input_error("is quantised, with '{}' in {}, but the template is not; dequantise it first", narrow->name,
+  throw input_error("is quantised, with '{}' in {}, but the template is not; add --dequantize", narrow->name,
                     name_of(narrow->dtype));
 }
 

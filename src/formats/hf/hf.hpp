@@ -38,9 +38,6 @@ extern const Format format_of_trainer;
 /// saves them, and makes the config tell the truth about them.
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection);
 
-/// That of most floating values. A model may keep some tensors in float32.
-[[nodiscard]] std::optional<DType> main_dtype(const std::vector<Tensor>& model);
-
 [[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
 
 }  // namespace reshard::hf

@@ -106,17 +106,16 @@ std::string with_dtype(std::string_view config, const std::vector<Tensor>& model
 }
 
 void mend_config(Checkpoint& checkpoint, const Value& config, bool is_plain, Catalog& catalog) {
-  const std::optional<std::string_view> given = checkpoint.side_text(family::config_name, catalog);
-  if (!given) return;
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";  // Python's json refuses it.
-  std::string text(given->substr(given->starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+  drop_byte_order_mark(checkpoint, catalog, family::config_name);
   // BitNet can quantise plain weights as it loads them.
   if (is_plain && config.get("quantization_config").is_dict() &&
       config.at("quantization_config").get("quantization_mode") != "online") {
-    text = to_json(config.without({"quantization_config"})) + "\n";
+    family::edit_config(checkpoint, catalog, [](const Value& own) { return own.without({"quantization_config"}); });
     checkpoint.notes.dropped("the quantization_config in {}, since the tensors are not quantised", family::config_name);
   }
-  text = with_dtype(text, checkpoint.main().tensors, checkpoint.notes);
+  const std::optional<std::string_view> given = checkpoint.side_text(family::config_name, catalog);
+  if (!given) return;
+  const std::string text = with_dtype(*given, checkpoint.main().tensors, checkpoint.notes);
   if (text != *given) set_side_text(checkpoint, catalog, std::string(family::config_name), text);
 }
 
@@ -147,21 +146,12 @@ void settle(const family::Misfit& misfit, const Target& target, Notes& notes) {
 
 }  // namespace
 
-std::optional<DType> main_dtype(const std::vector<Tensor>& model) {
-  std::map<DType, int64_t> counts;
-  for (const Tensor& tensor : model) {
-    if (is_castable(tensor.dtype)) counts[tensor.dtype] += tensor.count();
-  }
-  if (counts.empty()) return std::nullopt;
-  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
-}
-
 void prepare(Checkpoint& checkpoint, const Target& target, const Selection& selection) {
   const bool keeps_dtype = target.settings.has("keep-dtype");
   if (keeps_dtype && selection.dtype) throw usage_error("--keep-dtype and --dtype contradict each other; give one");
   const Value config = target.settings.has("allow-mismatch") ? family::config_of(checkpoint, target.catalog)
                                                              : family::needed_config(checkpoint, target.catalog, "hf");
-  split_off_adapter(checkpoint, target.catalog);
+  split_off_adapter(checkpoint, target);
   std::vector<Tensor>& model = checkpoint.main().tensors;
   std::optional<Fit> fit = fit_for_export(checkpoint, config, target);
   const bool follows_base = !fit && !target.base.tensors.empty();

@@ -1,0 +1,212 @@
+#include "compute/merge.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "compute/low_rank.hpp"
+#include "compute/weighted_sum.hpp"
+#include "family/check.hpp"
+#include "family/config.hpp"
+#include "family/family.hpp"
+#include "family/ties.hpp"
+#include "family/transformers/forms.hpp"
+#include "transform/reshape.hpp"
+
+namespace reshard {
+namespace {
+
+using NamesInBase = std::map<std::string, std::string>;
+
+/// An adapter names modules as transformers has them in memory, and the base's files may name and pack them otherwise.
+/// The base is packed as the adapter needs it.
+NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& fit, Catalog& catalog) {
+  std::vector<Tensor> wanted = lora.replacements;
+  for (const LoraModule& module : lora.modules) {
+    wanted.push_back({.name = module.name + ".weight"});
+    if (module.bias != nullptr) wanted.push_back({.name = module.name + ".bias"});
+  }
+  const family::Reading reading(*fit.architecture, wanted);
+  family::Form form = fit.reading.form;
+  NamesInBase names;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const std::optional<family::Place>& place = reading.places[i];
+    if (!place) continue;
+    names[wanted[i].name] = form.name_of(*fit.architecture, *place);
+    if (place->entry->is_piece) {
+      form.in_pieces.insert(place->entry->packing);
+    } else {
+      form.in_pieces.erase(place->entry->packing);
+    }
+  }
+  if (form.in_pieces != fit.reading.form.in_pieces) change_form(base, *fit.architecture, fit.reading, form, catalog);
+  return names;
+}
+
+class Merge {
+ public:
+  Merge(Checkpoint& base, const Value& config, NamesInBase names, const Computer& computer)
+      : base_(base), config_(config), names_(std::move(names)), computer_(computer) {
+    std::vector<Tensor>& model = base.main().tensors;
+    std::vector<family::Tie> ties = family::ties_of(config, model);
+    std::erase_if(ties, std::not_fn(&family::Tie::is_certain));
+    family::restore_ties(model, ties);
+    for (Tensor& tensor : model) by_name_[tensor.name] = &tensor;
+    for (Tensor& tensor : model) {
+      const auto tie = std::ranges::find(ties, tensor.name, &family::Tie::copy);
+      const bool is_copy =
+          tie != ties.end() && by_name_.contains(tie->original) && (tie->is_chosen || tensor.is_implied);
+      const std::string& first = (is_copy ? *by_name_.at(tie->original) : tensor).first_name();
+      groups_[first_names_[&tensor] = first].push_back(&tensor);
+      if (is_copy && !tie->is_chosen) always_tied_.insert(first);
+    }
+  }
+
+  /// With `is_copy`, peft has trained a copy of the module. Otherwise it loads the tensor under all its names.
+  void replace(Tensor value, bool is_copy) {
+    Tensor& own = place_of(value.name);
+    const Value vocabulary = family::text_config_of(config_).get("vocab_size");
+    const bool has_other_tokens = !own.shape.empty() && value.shape.size() == own.shape.size() &&
+                                  vocabulary == own.shape[0] &&
+                                  std::equal(own.shape.begin() + 1, own.shape.end(), value.shape.begin() + 1);
+    const bool has_type = is_castable(own.dtype) ? is_castable(value.dtype) : value.dtype == own.dtype;
+    if (!has_type || (value.shape != own.shape && !has_other_tokens))
+      throw input_error("has '{}' in {} of shape {}, but the base has {} of shape {}; is it the right base?",
+                        value.name, name_of(value.dtype), to_string(value.shape), name_of(own.dtype),
+                        to_string(own.shape));
+    if (value.shape != own.shape) tokens_ = value.shape[0];
+    value.dtype = own.dtype;
+    if (is_copy) untie(own);
+    for (Tensor* tensor : is_copy ? std::vector{&own} : groups_.at(first_names_.at(&own))) assign(*tensor, value);
+  }
+
+  void add(const LoraModule& module, bool is_transposed) {
+    Tensor& weight = place_of(module.name + ".weight");
+    if (!is_castable(weight.dtype) || weight.dtype == DType::float64)
+      throw input_error("cannot be merged into the base's '{}', which is {}", weight.name, name_of(weight.dtype));
+    const int64_t rank = module.a->shape[0];
+    const int64_t in = module.a->count() / rank;
+    const int64_t out = module.b->count() / rank;
+    Dims shape = module.a->shape;  // A convolution has more axes.
+    shape[0] = module.b->shape[0];
+    if (is_transposed) shape = {in, out};
+    if (weight.shape != shape || weight.count() != in * out)
+      throw input_error("adapts '{}' as if it had the shape {}, but in the base it has {}; is it the right base?",
+                        weight.name, to_string(shape), to_string(weight.shape));
+    const Tensor a = with_shape(*module.a, {rank, in});
+    const Tensor b = with_shape(*module.b, {out, rank});
+    LowRankUpdate update =
+        is_transposed ? LowRankUpdate{permute_axes(a, {1, 0}), permute_axes(b, {1, 0})} : LowRankUpdate{b, a};
+    update.scale = module.scale;
+    update.scales_columns = is_transposed;
+    if (module.magnitudes != nullptr) update.magnitudes = for_each_output(*module.magnitudes, out);
+    untie(weight);
+    const Tensor matrix = with_shape(weight, {shape[0], weight.count() / shape[0]});
+    assign(weight, with_shape(updated(matrix, update, computer_), shape));
+    if (module.bias == nullptr) return;
+    Tensor& bias = place_of(module.name + ".bias");
+    untie(bias);
+    assign(bias, weighted_sum(bias, {{for_each_output(*module.bias, out), module.scale}, {for_each_output(bias, out)}},
+                              1, computer_));
+  }
+
+  void finish() {
+    if (is_untied_) {
+      for (Tensor& tensor : base_.main().tensors) std::tie(tensor.tied_to, tensor.is_implied) = std::tuple("", false);
+      base_.notes.remark("the adapter changes a weight that the base ties to another, so the output has both, untied");
+    }
+    if (tokens_) base_.notes.remark("the adapter's vocabulary has {} tokens, and so has the output's", *tokens_);
+    if (!is_untied_ && !tokens_) return;
+    family::edit_config(base_, computer_.catalog, [&](Value config) {
+      for (Value one : {config, family::text_config_of(config)}) {
+        if (is_untied_) one.set("tie_word_embeddings", false);
+        if (tokens_ && one.has("vocab_size")) one.set("vocab_size", *tokens_);
+      }
+      return config;
+    });
+  }
+
+ private:
+  Tensor& place_of(const std::string& name) {
+    for (const std::string& own : {names_.contains(name) ? names_.at(name) : name, name}) {
+      if (const auto found = by_name_.find(own); found != by_name_.end()) return *found->second;
+    }
+    throw input_error(
+        "has a tensor for '{}', which the base lacks; --base must be the model that the adapter was trained on, saved "
+        "as "
+        "the same class",
+        name);
+  }
+
+  static Tensor for_each_output(const Tensor& tensor, int64_t out) {
+    if (tensor.count() != out || !is_castable(tensor.dtype))
+      throw input_error("expected {} floating values in '{}', found {} of shape {}", out, tensor.name,
+                        name_of(tensor.dtype), to_string(tensor.shape));
+    return with_shape(tensor, {out});
+  }
+
+  static void assign(Tensor& tensor, Tensor value) {
+    std::tie(value.name, value.tied_to, value.is_implied) = std::tie(tensor.name, tensor.tied_to, tensor.is_implied);
+    tensor = std::move(value);
+  }
+
+  /// In models with more names for the weight, such as T5, tie_word_embeddings means more than the tie.
+  void untie(const Tensor& tensor) {
+    const std::string& first = first_names_.at(&tensor);
+    if (groups_.at(first).size() > 2 || always_tied_.contains(first))
+      throw input_error("changes '{}' alone, which the base ties to other weights in a way that no config can undo",
+                        tensor.name);
+    is_untied_ = is_untied_ || groups_.at(first).size() == 2;
+  }
+
+  Checkpoint& base_;
+  const Value& config_;
+  NamesInBase names_;
+  const Computer& computer_;
+  std::unordered_map<std::string, Tensor*> by_name_;
+  std::unordered_map<const Tensor*, std::string> first_names_;
+  std::unordered_map<std::string, std::vector<Tensor*>> groups_;  ///< By their first names.
+  std::set<std::string> always_tied_;
+  bool is_untied_ = false;
+  std::optional<int64_t> tokens_;
+};
+
+}  // namespace
+
+void merge_into(Checkpoint& base, const Adapter& adapter, const Computer& computer) {
+  if (const std::string unknown = unknown_arithmetic_in(adapter.config); !unknown.empty())
+    throw input_error("cannot be merged, since {} has {}; that is unsupported, so use peft's merge_and_unload",
+                      adapter_config_name, unknown);
+  const Lora lora = lora_of(adapter);
+  Catalog& catalog = computer.catalog;
+  const Value config = family::config_of(base, catalog);
+  std::vector<Tensor>& model = base.main().tensors;
+  const std::optional<family::Fit> fit = family::known_fit(config, model);
+
+  Merge merge(base, config, fit ? match_names(base, lora, *fit, catalog) : NamesInBase(), computer);
+  for (const bool is_copy : {false, true}) {
+    for (const Tensor& tensor : lora.replacements) {
+      if (is_in_saved_module(adapter.config, tensor.name) == is_copy) merge.replace(tensor, is_copy);
+    }
+  }
+  for (const LoraModule& module : lora.modules) {
+    // peft goes by the class of each layer, and saves only what it found for the last.
+    const bool is_transposed =
+        family::is_transposed_layer(config, module.name) ||
+        (!fit && adapter.config.get("fan_in_fan_out") == true && !module.name.ends_with("lm_head"));
+    merge.add(module, module.is_embedding || is_transposed);
+  }
+  merge.finish();
+  base.notes.remark(
+      "the adapter is merged into {}{}", counted(std::ssize(lora.modules), "module"),
+      lora.replacements.empty() ? "" : ", and replaces " + counted(std::ssize(lora.replacements), "tensor"));
+  if (!fit) return;
+  const std::optional<family::Fit> after = family::Fit::of(family::config_of(base, catalog), model);
+  if (fit->misshapen.empty() && after && !after->misshapen.empty())
+    throw input_error("has another vocabulary than the base, but does not replace '{}'; resize the base first",
+                      model[after->misshapen.front()].name);
+  const family::Architecture& architecture = *fit->architecture;
+  if (const family::Reading now(architecture, model); now.form.in_pieces != fit->reading.form.in_pieces)
+    change_form(base, architecture, now, fit->reading.form, catalog);
+}
+
+}  // namespace reshard
