@@ -67,7 +67,9 @@ endforeach()
 set_source_files_properties(family/built_in.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(reshard_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-# These loops are written for the vectoriser, which g++ turns fully on only at this level.
-set_source_files_properties(kernels/arithmetic.cpp kernels/cast.cpp kernels/plane.cpp kernels/statistics.cpp
-                            run/tally.cpp
-                            PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
+# These loops are written for the vectoriser, which g++ turns fully on only at this level. Nothing looks at the flags
+# for floating-point exceptions, so it may compute both sides of a choice.
+file(GLOB kernels kernels/*.cpp)
+set_source_files_properties(${kernels} run/tally.cpp
+                            PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<NOT:$<CONFIG:Debug>>:-O3>"
+                            SKIP_UNITY_BUILD_INCLUSION ON)

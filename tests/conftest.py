@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("buckets", "cases", "installed", "program", "trees")
+pytest.register_assert_rewrite("buckets", "cases", "computed", "installed", "program", "trees")
 
 # Importing a framework makes a million objects that live to the end. The collector would walk them again and again.
 gc.disable()

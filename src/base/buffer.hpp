@@ -15,13 +15,20 @@ class Buffer {
     if (size > capacity_) {
       bytes_.reset();
       capacity_ = round_up(size, 256 * kib);
-      bytes_ = std::make_unique_for_overwrite<char[]>(static_cast<size_t>(capacity_));  // NOLINT(*-avoid-c-arrays)
+      // Not an aligned allocation, since glibc cannot use a freed one again for the next of its size.
+      bytes_ = std::make_unique_for_overwrite<char[]>(static_cast<size_t>(capacity_) +
+                                                      line_bytes);  // NOLINT(*-avoid-c-arrays)
     }
-    return bytes_.get();
+    return data();
   }
-  [[nodiscard]] char* data() const { return bytes_.get(); }
+  [[nodiscard]] char* data() const {
+    return bytes_.get() + -reinterpret_cast<std::uintptr_t>(bytes_.get()) % line_bytes;
+  }
 
  private:
+  /// It starts at a cache line, since a vector that lies across two costs two loads.
+  static constexpr size_t line_bytes = 64;
+
   std::unique_ptr<char[]> bytes_;  // NOLINT(*-avoid-c-arrays)
   int64_t capacity_ = 0;
 };

@@ -9,14 +9,11 @@
 namespace reshard {
 namespace {
 
-/// So many stay in the first-level cache between the steps.
-constexpr int64_t values_at_once = 4096;
-
 class ScaledCodes final : public Formula {
  public:
   ScaledCodes(Tensor codes, Tensor scales, ScaleBlock block)
       : codes_(std::move(codes)),
-        scales_(item_bytes(scales.dtype) == 1 ? std::move(scales) : as_float32(std::move(scales))),
+        scales_(item_bytes(scales.dtype) == 1 ? std::move(scales) : in_dtype(std::move(scales), DType::float32)),
         block_(block),
         values_in_byte_(is_float8(codes_.dtype) ? 1 : 2),
         width_(codes_.shape[2] * values_in_byte_) {}
@@ -27,24 +24,16 @@ class ScaledCodes final : public Formula {
 
   void compute(const Calculation& work) const override {
     const Range bytes{work.wanted.begin / values_in_byte_, divide_up(work.wanted.end, values_in_byte_)};
-    const Range elements{bytes.begin * values_in_byte_, bytes.end * values_in_byte_};
-    const Range scales{first_scale_of(elements.begin / width_),
-                       first_scale_of((elements.end - 1) / width_) + scales_.shape[2]};
+    const Range scales{first_scale_of(work.wanted.begin / width_),
+                       first_scale_of((work.wanted.end - 1) / width_) + scales_.shape[2]};
     const float* factors = factors_in(work, scales);
     const char* codes = work.fetch(0, Region::whole(codes_), bytes);
-    const std::span room = work.room<float>(2, values_at_once);
-    for_each_row(elements, width_, [&](int64_t row, Range columns) {
-      for (int64_t column = columns.begin; column < columns.end; column += values_at_once) {
-        const std::span values = room.first(std::min(values_at_once, columns.end - column));
-        const char* from = codes + (row * width_ + column) / values_in_byte_ - bytes.begin;
-        if (values_in_byte_ == 1) {
-          to_floats(codes_.dtype, from, values);
-        } else {
-          unpack_float4(from, values);
-        }
-        scale_runs(values, factors + (first_scale_of(row) - scales.begin), column, block_.columns);
-        work.put(row * width_ + column, values);
-      }
+    for_each_row(work.wanted, width_, [&](int64_t row, Range columns) {
+      const int64_t first = row * width_ + columns.begin;
+      scale_values(values_in_byte_ == 1 ? codes_.dtype : DType::float4_e2m1fn_x2,
+                   codes + (first / values_in_byte_ - bytes.begin),
+                   {factors + (first_scale_of(row) - scales.begin), columns.begin, block_.columns},
+                   work.results({first, first + columns.size()}));
     });
   }
 
@@ -90,34 +79,33 @@ class Mxfp4Experts final : public Formula {
 
   void compute(const Calculation& work) const override {
     const int64_t rows = groups_ * 2 * group_bytes;
-    const std::span room = work.room<float>(1, out_);
     int64_t held_expert = -1;
     const char* turned = nullptr;
     for_each_row(work.wanted, out_, [&](int64_t row, Range columns) {
       if (std::exchange(held_expert, row / rows) != row / rows) turned = turned_bytes_of(work, held_expert);
-      const char* codes = turned + row % rows / 2 * out_;
+      const char* codes = turned + row % rows / 4 * 2 * out_;
       const char* exponents = turned + (groups_ * group_bytes + row % rows / (2 * group_bytes)) * out_;
-      const std::span values = room.first(columns.size());
-      decode_mxfp4(codes + columns.begin, row % 2 != 0, exponents + columns.begin, values);
-      work.put(row * out_ + columns.begin, values);
+      decode_mxfp4(codes + 2 * columns.begin, row % 4, exponents + columns.begin,
+                   work.results({row * out_ + columns.begin, row * out_ + columns.end}));
     });
   }
 
  private:
   static constexpr int64_t group_bytes = 16;
 
-  /// The codes as [in / 2, out], and after them the exponents as [in / 32, out].
+  /// The codes as 16-bit words of shape [in / 4, out], and after them the exponents as [in / 32, out].
   [[nodiscard]] const char* turned_bytes_of(const Calculation& work, int64_t expert) const {
     const int64_t step = round_up(divide_up(8 * work.read.elements_at_once, groups_ * group_bytes), 64);
     const auto load = [&](int64_t part, char* all) {
       const Range rows = Range{0, out_}.within({part * step, (part + 1) * step});
-      const auto turn = [&](const Tensor& tensor, int64_t width, char* into) {
+      const auto turn = [&](const Tensor& tensor, int64_t width, int64_t item, char* into) {
         const char* stored = work.fetch(0, Region::whole(tensor),
                                         {(expert * out_ + rows.begin) * width, (expert * out_ + rows.end) * width});
-        copy_plane(stored, into + rows.begin, 1, {width, 1, out_}, {rows.size(), width, 1});
+        copy_plane(stored, into + rows.begin * item, item, {width / item, item, out_ * item},
+                   {rows.size(), width, item});
       };
-      turn(blocks_, groups_ * group_bytes, all);
-      turn(exponents_, groups_, all + groups_ * group_bytes * out_);
+      turn(blocks_, groups_ * group_bytes, 2, all);
+      turn(exponents_, groups_, 1, all + groups_ * group_bytes * out_);
     };
     return work.hold(expert, divide_up(out_, step)).complete(load);
   }

@@ -1,7 +1,5 @@
 #include "compute/formula.hpp"
 
-#include "kernels/arithmetic.hpp"
-
 namespace reshard {
 namespace {
 
@@ -20,9 +18,9 @@ class FormulaMaker final : public Maker {
     return records;
   }
   [[nodiscard]] std::unique_ptr<Cursor> start() const override { return std::make_unique<FormulaCursor>(*this); }
-  /// Twice its size, so that threads keep less of what they are done with than they do of streams.
+  /// Four times its size, so that threads keep less of what they are done with than they do of streams.
   [[nodiscard]] int64_t cursor_bytes() const override {
-    return formula_->held_bytes() == 0 ? 0 : std::max(2 * formula_->held_bytes(), mib);
+    return formula_->held_bytes() == 0 ? 0 : std::max(4 * formula_->held_bytes(), mib);
   }
 
  private:
@@ -87,17 +85,14 @@ const char* Calculation::fetch(int slot, const Region& region, Range elements) c
   return bytes;
 }
 
-void Calculation::put(int64_t first, std::span<const float> values) const {
-  const Range part = wanted.within({first, first + std::ssize(values)});
-  if (part.empty()) return;
-  store_floats(values.subspan(part.begin - first, part.size()), dtype,
-               into + (part.begin - wanted.begin) * item_bytes(dtype));
+/// Any other cast is left to the engine, which reports overflows and may be told to spare a tensor.
+DType Computer::stored_for(DType dtype) const {
+  return dtype == DType::float64 || (dtype == DType::bfloat16 && asked.value_or(dtype) == dtype) ? dtype
+                                                                                                 : DType::float32;
 }
 
 Tensor Computer::make(const Tensor& like, const std::shared_ptr<const Formula>& formula, std::vector<Box> boxes) const {
-  // Any other cast is left to the engine, which reports overflows and may be told to spare a tensor.
-  const bool ends_as_bfloat16 = like.dtype == DType::bfloat16 && asked.value_or(like.dtype) == like.dtype;
-  const DType stored = like.dtype == DType::float64 ? like.dtype : ends_as_bfloat16 ? like.dtype : DType::float32;
+  const DType stored = stored_for(like.dtype);
   Tensor result{.name = like.name, .dtype = stored, .shape = like.shape, .is_padded = like.is_padded};
   if (boxes.empty()) boxes.push_back(Box::whole(like.shape));
   for (const Box& box : boxes) {
@@ -110,8 +105,8 @@ Tensor Computer::make(const Tensor& like, const std::shared_ptr<const Formula>& 
   return result;
 }
 
-Tensor as_float32(Tensor tensor) {
-  tensor.dtype = DType::float32;
+Tensor in_dtype(Tensor tensor, DType dtype) {
+  tensor.dtype = dtype;
   return tensor;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/buffer.hpp"
+#include "kernels/arithmetic.hpp"
 #include "model/tensor.hpp"
 
 namespace reshard {
@@ -50,8 +51,10 @@ class Calculation {
   }
   /// Reads elements into a slot, in the tensor's dtype.
   [[nodiscard]] const char* fetch(int slot, const Region& region, Range elements) const;
-  /// Those of the values, from element `first` on, that are wanted.
-  void put(int64_t first, std::span<const float> values) const;
+  /// Where some of the wanted elements go.
+  [[nodiscard]] Results results(Range elements) const {
+    return {dtype, into + (elements.begin - wanted.begin) * item_bytes(dtype), elements.size()};
+  }
 };
 
 class Formula {
@@ -70,13 +73,15 @@ struct Computer {
   Catalog& catalog;
   std::optional<DType> asked;  ///< What the tensors will be cast to.
 
+  /// What a formula computes a tensor of that dtype in.
+  [[nodiscard]] DType stored_for(DType dtype) const;
   /// A tensor with the name, dtype and shape of `like`. It has a piece for each box, or one if there are none.
   [[nodiscard]] Tensor make(const Tensor& like, const std::shared_ptr<const Formula>& formula,
                             std::vector<Box> boxes = {}) const;
 };
 
-/// The same values in float32, for a formula to read.
-[[nodiscard]] Tensor as_float32(Tensor tensor);
+/// The same values in another type, for a formula to read.
+[[nodiscard]] Tensor in_dtype(Tensor tensor, DType dtype);
 
 /// Each of the rows that `elements` touch, as its number and the columns.
 void for_each_row(Range elements, int64_t width, const std::function<void(int64_t, Range)>& visit);

@@ -18,14 +18,19 @@ class WeightedSum final : public Formula {
   }
 
   void compute(const Calculation& work) const override {
-    const int64_t step = work.read.elements_at_once;
+    const int64_t step = round_up(std::max(4 * work.read.elements_at_once / std::ssize(terms_), 8 * kib), 64);
+    int64_t bytes_of_element = 0;
+    for (const Term& term : terms_) bytes_of_element += item_bytes(term.tensor.dtype);
     for (int64_t first = work.wanted.begin; first < work.wanted.end; first += step) {
       const Range elements = work.wanted.within({first, first + step});
-      const std::span sums = work.room<double>(0, elements.size());
-      std::ranges::fill(sums, -0.0);  // Only this zero leaves the sign of every other as it is.
-      for (const auto& [tensor, weight] : terms_)
-        add_weighted(tensor.dtype, work.fetch(1, {&tensor, work.box}, elements), weight, sums);
-      store_quotients(sums, divisor_, work.dtype, work.into + (first - work.wanted.begin) * item_bytes(work.dtype));
+      const int64_t stride = round_up(elements.size(), 64);
+      char* room = work.read.room(0, stride * bytes_of_element);
+      std::vector<Summand> summands;
+      for (const auto& [tensor, weight] : terms_) {
+        work.read.elements({&tensor, work.box}, elements, room);
+        summands.push_back({tensor.dtype, std::exchange(room, room + stride * item_bytes(tensor.dtype)), weight});
+      }
+      divide_weighted_sum(summands, divisor_, work.results(elements));
     }
   }
 

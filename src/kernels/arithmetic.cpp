@@ -4,8 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <cstring>
-#include <limits>
 
 #include "base/endian.hpp"
 #include "kernels/cast.hpp"
@@ -14,46 +12,77 @@
 namespace reshard {
 namespace {
 
-constexpr size_t batch_of_values = 2048;
+/// So many values stay in the first-level cache between two loops.
+constexpr int64_t batch_of_values = 1024;
 
 inline float value_of_float4(uint32_t code) {
   const uint32_t magnitude = code & 7;
-  const uint32_t bits = pick(magnitude < 2, pick(magnitude == 0, 0, 126U << 23), (magnitude << 22) + (126U << 23));
+  const uint32_t bits = magnitude == 0 ? 0 : (magnitude == 1 ? 0 : magnitude << 22) + (126U << 23);
   return std::bit_cast<float>(bits | (code & 8) << 28);
 }
 
-/// Calls `use(i, value)` for each of `count` stored values.
-template <class Use>
-void for_each_float(DType dtype, const char* __restrict source, size_t count, const Use& use) {
-  if (dtype == DType::bfloat16) {
-    for (size_t i = 0; i < count; ++i) use(i, std::bit_cast<float>(uint32_t{load<uint16_t>(source + 2 * i)} << 16));
-  } else if (dtype == DType::float16) {
-    for (size_t i = 0; i < count; ++i) use(i, std::bit_cast<float>(from_float16(load<uint16_t>(source + 2 * i))));
+/// Stores `value_at(i)` for each i.
+template <class ValueAt>
+void store_each(DType dtype, char* __restrict into, int64_t count, const ValueAt& value_at) {
+  if (dtype == DType::float32) {
+    for (int64_t i = 0; i < count; ++i) store(into + 4 * i, with_one_nan(value_at(i)));
   } else {
-    for (size_t i = 0; i < count; ++i) use(i, load<float>(source + 4 * i));
+    for (int64_t i = 0; i < count; ++i)
+      store(into + 2 * i, static_cast<uint16_t>(rounded_high_half(value_at(i)) >> 16));
   }
 }
 
-template <class Float>
-void store_with_one_nan(Float value, char* target) {
-  store(target, value != value ? std::numeric_limits<Float>::quiet_NaN() : value);  // NOLINT(misc-redundant-expression)
+/// Calls `visit(first, count, factor)` for each run.
+template <class Visit>
+void for_each_run(RunFactors by, int64_t count, const Visit& visit) {
+  const float* factor = by.factors + by.first / by.run;
+  for (int64_t begin = -(by.first % by.run); begin < count; begin += by.run, ++factor) {
+    const Range run = Range{begin, begin + by.run}.within({0, count});
+    visit(run.begin, run.size(), *factor);
+  }
 }
 
-/// Keeps `rows` x `columns` sums in registers.
-template <int64_t rows, int64_t columns>
-void multiply_tile(const float* __restrict left, const float* __restrict right, int64_t rank, float* __restrict product,
-                   int64_t stride) {
-  std::array<std::array<float, columns>, rows> sums{};
-  for (int64_t term = 0; term < rank; ++term) {
-#pragma GCC unroll 12
-    for (int64_t row = 0; row < rows; ++row) {
-      const float factor = left[term * product_rows + row];
-#pragma GCC unroll 1
-      for (int64_t column = 0; column < columns; ++column)
-        sums[row][column] = std::fma(factor, right[term * panel_columns + column], sums[row][column]);
-    }
+/// The usual case. Two values share a 32-bit lane, which saves moving them between lanes.
+void scale_e4m3_to_bfloat16(const char* __restrict codes, float factor, char* __restrict into, int64_t count) {
+  const auto scaled = [=](uint32_t code) {
+    return rounded_high_half(std::bit_cast<float>(from_float8_e4m3fn(code)) * factor);
+  };
+  for (int64_t i = 0; i < count / 2; ++i) {
+    const uint32_t pair = load<uint16_t>(codes + 2 * i);
+    store(into + 4 * i, scaled(pair) >> 16 | (scaled(pair >> 8) & 0xffff0000));
   }
-  for (int64_t row = 0; row < rows; ++row) std::memcpy(product + row * stride, sums[row].data(), sizeof(sums[row]));
+  if (count % 2 != 0)
+    store(into + 2 * (count - 1), static_cast<uint16_t>(scaled(load<std::uint8_t>(codes + count - 1)) >> 16));
+}
+
+/// Where no result is subnormal or infinite, the exponents need only be added. Tells whether that was so.
+bool try_mxfp4_to_bfloat16(const char* __restrict words, int64_t quarter, const char* __restrict exponents,
+                           char* __restrict into, int64_t count) {
+  const auto to_top = static_cast<uint16_t>(1 << (12 - 4 * quarter));
+  uint16_t highest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto code = static_cast<uint16_t>(uint32_t{load<uint16_t>(words + 2 * i)} * to_top);
+    const uint16_t exponent = load<std::uint8_t>(exponents + i);
+    const auto magnitude = static_cast<uint16_t>(code >> 6 & 0x1c0);
+    const auto bits = static_cast<uint16_t>((magnitude == 0x40 ? 0 : magnitude) + (exponent - 1) * 128);
+    store(into + 2 * i, static_cast<uint16_t>((magnitude == 0 ? 0 : bits) | (code & 0x8000)));
+    highest = std::max(highest, static_cast<uint16_t>(exponent - 2));
+  }
+  return highest <= 250;
+}
+
+template <bool is_first>
+void add_summand(const Summand& summand, int64_t first, double* __restrict sums, int64_t count) {
+  const char* __restrict from = summand.bytes + first * item_bytes(summand.dtype);
+  const auto add = [&, weight = summand.weight](const auto& value_at) {
+    for (int64_t i = 0; i < count; ++i) sums[i] = is_first ? weight * value_at(i) : sums[i] + weight * value_at(i);
+  };
+  if (summand.dtype == DType::float64) add([=](int64_t i) { return load<double>(from + 8 * i); });
+  if (summand.dtype == DType::float32) add([=](int64_t i) { return load<float>(from + 4 * i); });
+  if (summand.dtype == DType::bfloat16)
+    add([=](int64_t i) { return std::bit_cast<float>(uint32_t{load<uint16_t>(from + 2 * i)} << 16); });
+  if (summand.dtype == DType::float16)
+    add([=](int64_t i) { return std::bit_cast<float>(from_float16(load<uint16_t>(from + 2 * i))); });
 }
 
 }  // namespace
@@ -66,98 +95,74 @@ void to_floats(DType from, const char* source, std::span<float> values, Isa isa)
   }
 }
 
-void store_floats(std::span<const float> values, DType to, char* target, Isa isa) {
-  if (to != DType::float32)
-    return cast_elements(DType::float32, reinterpret_cast<const char*>(values.data()), to, target, std::ssize(values),
-                         isa);
-  run_with(isa, [=](auto /*vector_bytes*/) {
-    char* __restrict into = target;
-    const std::span<const float> all = values;
-    for (size_t i = 0; i < all.size(); ++i) store_with_one_nan(all[i], into + 4 * i);
-  });
-}
-
-void scale_runs(std::span<float> values, const float* factors, int64_t first, int64_t run, Isa isa) {
-  run_with(isa, [=](auto /*vector_bytes*/) {
-    const float* factor = factors + first / run;
-    if (run == 1) {
-      for (size_t i = 0; i < values.size(); ++i) values[i] *= factor[i];
-      return;
-    }
-    for (int64_t begin = -(first % run); begin < std::ssize(values); begin += run, ++factor) {
-      const float by = *factor;
-      const int64_t end = std::min(begin + run, std::ssize(values));
-      for (int64_t i = std::max<int64_t>(begin, 0); i < end; ++i) values[i] *= by;
-    }
-  });
-}
-
-void unpack_float4(const char* bytes, std::span<float> values, Isa isa) {
-  run_with(isa, [=](auto /*vector_bytes*/) {
-    const auto* __restrict codes = reinterpret_cast<const std::uint8_t*>(bytes);
-    for (size_t i = 0; i < values.size() / 2; ++i) {
-      values[2 * i] = value_of_float4(codes[i]);
-      values[2 * i + 1] = value_of_float4(codes[i] >> 4U);
-    }
-  });
-}
-
-void decode_mxfp4(const char* bytes, bool is_high_half, const char* exponents, std::span<float> values, Isa isa) {
-  run_with(isa, [=](auto /*vector_bytes*/) {
-    const auto* __restrict codes = reinterpret_cast<const std::uint8_t*>(bytes);
-    const auto* __restrict powers = reinterpret_cast<const std::uint8_t*>(exponents);
-    const uint32_t shift = is_high_half ? 4 : 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-      // In two steps, since float32 has neither 2^128 nor, as a normal number, 2^-127.
-      const uint32_t half = powers[i] / 2U;
-      values[i] = value_of_float4(codes[i] >> shift) * std::bit_cast<float>((half + 64) << 23) *
-                  std::bit_cast<float>((powers[i] - half + 63) << 23);
-    }
-  });
-}
-
-void add_weighted(DType dtype, const char* source, double weight, std::span<double> sums, Isa isa) {
-  run_with(isa, [=](auto /*vector_bytes*/) {
-    const auto add = [into = sums.data(), by = weight](size_t i, double value) { into[i] += by * value; };
-    if (dtype != DType::float64) return for_each_float(dtype, source, sums.size(), add);
-    for (size_t i = 0; i < sums.size(); ++i) add(i, load<double>(source + 8 * i));
-  });
-}
-
-void store_quotients(std::span<const double> sums, double divisor, DType to, char* target, Isa isa) {
-  if (to == DType::float64) {
-    for (size_t i = 0; i < sums.size(); ++i) store_with_one_nan(sums[i] / divisor, target + 8 * i);
-    return;
-  }
-  std::array<float, batch_of_values>
-      narrow;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled before it is read
-  for (size_t done = 0; done < sums.size(); done += narrow.size()) {
-    const std::span<const double> wide = sums.subspan(done, std::min(narrow.size(), sums.size() - done));
-    run_with(isa, [&narrow, wide, divisor](auto /*vector_bytes*/) {
-      for (size_t i = 0; i < wide.size(); ++i) narrow[i] = static_cast<float>(wide[i] / divisor);
+void scale_values(DType from, const char* source, RunFactors by, Results results, Isa isa) {
+  if (from == DType::float8_e4m3fn && results.dtype == DType::bfloat16 && by.run > 1) {
+    return run_with(isa, [=](auto /*vector_bytes*/) {
+      for_each_run(by, results.count, [&](int64_t first, int64_t count, float factor) {
+        scale_e4m3_to_bfloat16(source + first, factor, results.bytes + 2 * first, count);
+      });
     });
-    store_floats({narrow.data(), wide.size()}, to, target + done * item_bytes(to), isa);
+  }
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): filled before it is read
+  alignas(64) std::array<float, batch_of_values + 2> batch;
+  const bool has_halves = from == DType::float4_e2m1fn_x2;
+  const int64_t skipped = has_halves ? by.first % 2 : 0;
+  for (int64_t done = 0; done < results.count; done += batch_of_values) {
+    const int64_t count = std::min(batch_of_values, results.count - done);
+    char* into = results.bytes + done * item_bytes(results.dtype);
+    if (!has_halves) to_floats(from, source + done * item_bytes(from), std::span(batch).first(count), isa);
+    run_with(isa, [=, values = batch.data()](auto /*vector_bytes*/) {
+      for (int64_t i = 0; has_halves && i < divide_up(skipped + count, 2); ++i) {
+        const uint32_t pair = load<std::uint8_t>(source + done / 2 + i);
+        values[2 * i] = value_of_float4(pair);
+        values[2 * i + 1] = value_of_float4(pair >> 4);
+      }
+      float* own = values + skipped;
+      if (by.run == 1)
+        return store_each(results.dtype, into, count,
+                          [=](int64_t i) { return own[i] * by.factors[by.first + done + i]; });
+      for_each_run({by.factors, by.first + done, by.run}, count, [&](int64_t first, int64_t length, float factor) {
+        for (float& value : std::span(own + first, length)) value *= factor;
+      });
+      store_each(results.dtype, into, count, [=](int64_t i) { return own[i]; });
+    });
   }
 }
 
-void multiply_panels(const float* left, const float* right, int64_t rank, int64_t panels, float* product, Isa isa) {
-  run_with(isa, [=](auto vector_bytes) {
-    // Two vectors in each row. Only AVX-512 has the registers for all the rows.
-    constexpr int64_t columns = 2 * vector_bytes / 4;
-    constexpr int64_t rows = vector_bytes == 64 ? product_rows : product_rows / 2;
-    const int64_t stride = panels * panel_columns;
-    for (int64_t column = 0; column < stride; column += columns) {
-      const float* panel = right + column / panel_columns * rank * panel_columns + column % panel_columns;
-      for (int64_t row = 0; row < product_rows; row += rows)
-        multiply_tile<rows, columns>(left + row, panel, rank, product + row * stride + column, stride);
-    }
+void decode_mxfp4(const char* words, int64_t quarter, const char* exponents, Results results, Isa isa) {
+  run_with(isa, [=](auto /*vector_bytes*/) {
+    if (results.dtype == DType::bfloat16 &&
+        try_mxfp4_to_bfloat16(words, quarter, exponents, results.bytes, results.count))
+      return;
+    store_each(results.dtype, results.bytes, results.count, [=, shift = static_cast<uint32_t>(4 * quarter)](int64_t i) {
+      // In two steps, since float32 has neither 2^128 nor, as a normal number, 2^-127.
+      const uint32_t power = load<std::uint8_t>(exponents + i);
+      return value_of_float4(uint32_t{load<uint16_t>(words + 2 * i)} >> shift) *
+             std::bit_cast<float>((power / 2 + 64) << 23) * std::bit_cast<float>((power - power / 2 + 63) << 23);
+    });
   });
 }
 
-void scale_and_add(DType dtype, const char* base, float scale, std::span<float> values, Isa isa) {
+void divide_weighted_sum(std::span<const Summand> summands, double divisor, Results results, Isa isa) {
   run_with(isa, [=](auto /*vector_bytes*/) {
-    for_each_float(dtype, base, values.size(),
-                   [into = values.data(), by = scale](size_t i, float value) { into[i] = value + into[i] * by; });
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): filled before it is read
+    alignas(64) std::array<double, batch_of_values> sums;
+    for (int64_t done = 0; done < results.count; done += batch_of_values) {
+      const int64_t count = std::min(batch_of_values, results.count - done);
+      char* into = results.bytes + done * item_bytes(results.dtype);
+      add_summand<true>(summands.front(), done, sums.data(), count);
+      for (const Summand& summand : summands.subspan(1)) add_summand<false>(summand, done, sums.data(), count);
+      if (results.dtype == DType::float64) {
+        for (int64_t i = 0; i < count; ++i) store(into + 8 * i, with_one_nan(sums[i] / divisor));
+        continue;
+      }
+      // A product that is corrected by its remainder is the quotient, and takes a fraction of the time.
+      store_each(results.dtype, into, count, [&sums, by = divisor, inverse = 1 / divisor](int64_t i) {
+        const double guess = sums[i] * inverse;
+        const double remainder = std::fma(-guess, by, sums[i]);
+        return static_cast<float>(std::abs(remainder) > 0 ? std::fma(remainder, inverse, guess) : guess);
+      });
+    }
   });
 }
 

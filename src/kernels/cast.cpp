@@ -13,11 +13,6 @@
 namespace reshard {
 namespace {
 
-inline uint16_t to_bfloat16(uint32_t bits) {
-  const uint32_t rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  return static_cast<uint16_t>(pick((bits & 0x7fffffff) > infinity32, 0x7fc0, rounded));
-}
-
 inline uint16_t to_float16(uint32_t bits) {
   const uint32_t magnitude = bits & 0x7fffffff;
   const uint32_t normal = (magnitude - (112U << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
@@ -74,7 +69,8 @@ void to_float32(DType from, const char* source, char* target, int64_t count) {
 }
 
 void from_float32(DType to, const char* source, char* target, int64_t count) {
-  if (to == DType::bfloat16) map<uint32_t>(source, target, count, [](uint32_t bits) { return to_bfloat16(bits); });
+  if (to == DType::bfloat16)
+    map<float>(source, target, count, [](float wide) { return static_cast<uint16_t>(rounded_high_half(wide) >> 16); });
   if (to == DType::float16) map<uint32_t>(source, target, count, [](uint32_t bits) { return to_float16(bits); });
   if (to == DType::float64) map<float>(source, target, count, [](float narrow) { return static_cast<double>(narrow); });
 }

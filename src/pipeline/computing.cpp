@@ -120,7 +120,8 @@ void Computing::merge() {
   if (!source.main().optimizer().empty() || source.shards > 1 || source.step)
     source.notes.dropped("any optimizer and trainer state, which do not belong to the merged model");
   keep_model(source);
-  put_side_file(source, given_, adapter_config_name);
+  const bool is_given_for_adapter = given_.side_file(adapter_config_name) != nullptr || request_.base.empty();
+  if (is_given_for_adapter) put_side_files(source, given_.side_files);
   record_.set("merge", description_of(source));
   if (!request_.adapter.empty()) record_.set("adapter", request_.adapter);
   Adapter adapter = adapter_in(source, catalog_, request_.adapter);
@@ -134,6 +135,7 @@ void Computing::merge() {
   } else {
     if (!adapter.base.empty()) source.notes.dropped("the source's own base model, since --base names another");
     base = open_base();
+    if (!is_given_for_adapter) take_tokenizer(base, given_);
     take_tokenizer(base, source);
     if (family::dialect_of(base, family::config_of(base, catalog_)) != family::Dialect::hub)
       family::to_dialect(base, family::Dialect::hub, catalog_);

@@ -44,9 +44,10 @@ class Computing {
 
   /// For the manifest: what was done, and with which sources.
   [[nodiscard]] const Value& record() const { return record_; }
+  [[nodiscard]] bool has_merged() const { return record_.has("merge"); }
   /// Null unless an adapter was merged into the model of `--base`.
   [[nodiscard]] Source* merged_base() const {
-    return record_.has("merge") && !sources_.empty() ? sources_.front().get() : nullptr;
+    return has_merged() && !sources_.empty() ? sources_.front().get() : nullptr;
   }
   [[nodiscard]] std::vector<std::unique_ptr<Source>> take_sources() { return std::move(sources_); }
 

@@ -148,12 +148,11 @@ Opened open_template(Workspace& workspace, const OutputRequest& request) {
 
 /// Returns the outline of the model in the folder. Computed weights have the given configs already, and may have
 /// changed them.
-family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const OutputRequest& request,
-                            const Writer& writer) {
+family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const OutputRequest& request, const Writer& writer,
+                            bool is_merged) {
   GivenConfig given = read_given_config(inputs, request.config, writer, checkpoint.notes);
   std::erase_if(given.files, [&](const SideFile& file) {
-    const std::string& name = file.content.name;
-    return !request.computed.empty() && (name == family::config_name || name == adapter_config_name);
+    return is_merged ? !file.is_other : !request.computed.empty() && file.content.name == family::config_name;
   });
   put_side_files(checkpoint, given.files);
   return std::move(given.outline);
@@ -352,7 +351,7 @@ void describe_conversion(Workspace& workspace, Opened opened, const OutputReques
     computing.select(selection);
     if (!request.is_dry) compare_unproved_copies(workspace, checkpoint, opened.takes_first_copy);
     family::keep_experiment(checkpoint, inputs.catalog);
-    target.base = take_config(checkpoint, inputs, request, format.writer);
+    target.base = take_config(checkpoint, inputs, request, format.writer, computing.has_merged());
     Source* model = computing.merged_base() != nullptr ? computing.merged_base() : conversion.source.get();
     target.keeps_form =
         like.source || (checkpoint.format == format.name && model != nullptr && manifest_of(*model) == nullptr &&

@@ -40,6 +40,19 @@ class Api : public testing::Test {
   std::string folder = testing::TempDir() + "reshard-api-" + std::to_string(::getpid());
 };
 
+TEST_F(Api, averages_and_checks_the_average) {
+  const std::vector sources{folder + "/a", folder + "/b"};
+  save(contents, sources[0]);
+  values[1] = 4;
+  save(contents, sources[1]);
+  average(sources, folder + "/mean", {{"weights", "2,1"}});
+  float found = 0;
+  Reader(folder + "/mean").read("head.weight", {0, 1}, {1, 1}, std::as_writable_bytes(std::span(&found, 1)));
+  EXPECT_EQ(found, 2);
+  EXPECT_TRUE(verify_average(sources, folder + "/mean", {{"weights", "2,1"}}).ok);
+  EXPECT_FALSE(verify_average(sources, folder + "/mean").ok);
+}
+
 TEST_F(Api, saves_in_each_format_and_reads_a_box_back) {
   for (const std::string format :
        {"safetensors", "torch", "dcp", "deepspeed", "xla-fsdp", "olmo", "olmo-legacy", "smp"}) {

@@ -1,6 +1,7 @@
 """The executor under ThreadSanitizer, which ends the program at a race. MPI's own library is not instrumented."""
 
 import pytest
+from computed import folder_with, in_mxfp4
 from program import ROOT, contents, convert, report, run, sample
 
 
@@ -30,3 +31,10 @@ def test_many_threads_write_what_one_does(words, ranks, transport, tmp_path):
 def test_many_threads_verify(tmp_path):
     source = sample(tmp_path / "in", "20M", "deepspeed", 4)
     assert report("verify", source, convert(source, tmp_path / "out"), "--threads", 4)["ok"]
+
+
+def test_many_threads_share_what_a_formula_holds(tmp_path):
+    experts = dict(zip(("e_blocks", "e_scales"), in_mxfp4(3, 1024, 1111), strict=True))
+    source = folder_with(tmp_path / "in", experts, {"quantization_config": {"quant_method": "mxfp4"}})
+    many, one = (convert(source, tmp_path / str(n), "--dequantize", "--to", "torch", "--threads", n) for n in (4, 1))
+    assert contents(many) == contents(one)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from cases import case, cases
+from computed import adapter_folder, folder_with, lora_for
 from program import contents, convert, flip_bit, sample, wait_until
 from trees import assert_same
 
@@ -143,3 +144,20 @@ def test_it_uses_the_communicator_that_it_is_given_and_otherwise_none(tmp_path):
     subprocess.run(command, check=True, timeout=120)
     alone = contents(convert(ZERO.input, tmp_path / "alone", "--shards", 3))
     assert contents(tmp_path / "out0") == contents(tmp_path / "out1") == alone
+
+
+def test_computed_weights_are_read_averaged_and_verified(tmp_path):
+    torch.manual_seed(0)
+    weight, lora = torch.randn(40, 3001), lora_for({"m": (40, 3001)})
+    base, adapter = folder_with(tmp_path / "base", {"m.weight": weight}, {}), adapter_folder(tmp_path / "adapter", lora)
+    reshard.convert(adapter, tmp_path / "merged", base=base, to="safetensors")
+    merged = reshard.open(tmp_path / "merged", "torch")["m.weight"][...]
+    torch.testing.assert_close(merged, weight + lora["m.lora_B.weight"] @ lora["m.lora_A.weight"] * (5 / 3))
+    assert_same(reshard.open(adapter, "torch", base=base)["m.weight"][3:9, 45:110], merged[3:9, 45:110])
+
+    sources, seen = [base, tmp_path / "merged"], []
+    reshard.average(sources, tmp_path / "mean", weights=[1, 3], to="torch", progress=lambda *sizes: seen.append(sizes))
+    assert_same(torch.load(tmp_path / "mean/model.pt")["m.weight"], ((weight + 3 * merged.double()) / 4).float())
+    assert seen and reshard.verify(sources, tmp_path / "mean", average=True, weights=[1, 3])["ok"]
+    assert not reshard.verify(sources, tmp_path / "mean", average=True)["ok"]
+    assert reshard.inspect(base, stats=True)["stats"]["model"]["max"] == weight.max().item()

@@ -45,6 +45,7 @@ ROWS = [
     Row("deepspeed", "deepspeed/z2-muon-w2", ("--shards", 3)),
     Row("dcp", "dcp/slime-w2", ("--shards", 3)),
     Row("hf", "hf/bin-sharded", ("--max-shard-size", "20K")),
+    Row("peft", "peft/lora"),
     Row("olmo", "olmo-local/w2-untied-torch21"),
     Row("olmo-legacy", "olmo-legacy/w2-untied-torch21", ("--shards", 5)),
 ]

@@ -37,7 +37,7 @@ std::string bytes_in(RecordId id, const Catalog& catalog) {
   for (int64_t at = 0; at < record.length; at += length)
     catalog.maker_of(record.file)
         .start()
-        ->make(record.base + at, std::span(bytes).subspan(at, std::min(length, record.length - at)), read);
+        ->make(record.base + at, std::span(bytes).subspan(at, std::min(length, record.length - at)), {.bytes = read});
   return bytes;
 }
 

@@ -7,12 +7,11 @@ from tiny_llama import new_model
 from training import with_adapter
 
 with new_case(
-    "safetensors/peft-lora",
+    "peft/lora",
     ["peft", "transformers", "torch"],
     world_size=1,
     truth="get_peft_model_state_dict of the model in memory",
     step=None,
-    load_path="input/adapter_model.safetensors",
     about="A LoRA adapter of rank 2 on every linear layer, from save_pretrained, without its model card",
 ) as (saved, expected):
     model = with_adapter(new_model())
