@@ -97,7 +97,7 @@ void average_into_last(std::span<const Averaged> sources, double divisor, const 
     }
     const bool is_computed = is_castable(tensor.dtype) && like.tied_to.empty();
     const auto differs = [&](const Term& term) {
-      const std::optional<bool> is_equal = have_equal_content(term.tensor, tensor, computer.catalog);
+      const std::optional<bool> is_equal = have_equal_content(term.tensor.pieces, tensor.pieces, computer.catalog);
       return is_equal ? !*is_equal : are_equal && !are_equal(term.tensor, tensor);
     };
     if (!is_castable(tensor.dtype) && std::ranges::any_of(terms, differs)) differing.push_back(tensor.name);

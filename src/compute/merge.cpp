@@ -22,7 +22,8 @@ using NamesInBase = std::map<std::string, std::string>;
 NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& fit, Catalog& catalog) {
   std::vector<Tensor> wanted = lora.replacements;
   for (const LoraModule& module : lora.modules) {
-    wanted.push_back({.name = module.name + ".weight"});
+    if (module.candidates.empty()) wanted.push_back({.name = module.name + ".weight"});
+    for (const auto& parameter : module.candidates) wanted.push_back({.name = parameter.name});
     if (module.bias != nullptr) wanted.push_back({.name = module.name + ".bias"});
   }
   const family::Reading reading(*fit.architecture, wanted);
@@ -40,6 +41,16 @@ NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& f
   }
   if (form.in_pieces != fit.reading.form.in_pieces) change_form(base, *fit.architecture, fit.reading, form, catalog);
   return names;
+}
+
+LowRankUpdate update_of(const Tensor& a, const Tensor& b, double scale, bool is_transposed) {
+  return is_transposed ? LowRankUpdate{permute_axes(a, {1, 0}), permute_axes(b, {1, 0}), scale}
+                       : LowRankUpdate{b, a, scale};
+}
+
+void check_dtype(const Tensor& weight) {
+  if (!is_castable(weight.dtype) || weight.dtype == DType::float64)
+    throw input_error("cannot be merged into the base's '{}', which is {}", weight.name, name_of(weight.dtype));
 }
 
 class Merge {
@@ -81,8 +92,7 @@ class Merge {
 
   void add(const LoraModule& module, bool is_transposed) {
     Tensor& weight = place_of(module.name + ".weight");
-    if (!is_castable(weight.dtype) || weight.dtype == DType::float64)
-      throw input_error("cannot be merged into the base's '{}', which is {}", weight.name, name_of(weight.dtype));
+    check_dtype(weight);
     const int64_t rank = module.a->shape[0];
     const int64_t in = module.a->count() / rank;
     const int64_t out = module.b->count() / rank;
@@ -92,11 +102,8 @@ class Merge {
     if (weight.shape != shape || weight.count() != in * out)
       throw input_error("adapts '{}' as if it had the shape {}, but in the base it has {}; is it the right base?",
                         weight.name, to_string(shape), to_string(weight.shape));
-    const Tensor a = with_shape(*module.a, {rank, in});
-    const Tensor b = with_shape(*module.b, {out, rank});
     LowRankUpdate update =
-        is_transposed ? LowRankUpdate{permute_axes(a, {1, 0}), permute_axes(b, {1, 0})} : LowRankUpdate{b, a};
-    update.scale = module.scale;
+        update_of(with_shape(*module.a, {rank, in}), with_shape(*module.b, {out, rank}), module.scale, is_transposed);
     update.scales_columns = is_transposed;
     if (module.magnitudes != nullptr) update.magnitudes = for_each_output(*module.magnitudes, out);
     untie(weight);
@@ -107,6 +114,41 @@ class Merge {
     untie(bias);
     assign(bias, weighted_sum(bias, {{for_each_output(*module.bias, out), module.scale}, {for_each_output(bias, out)}},
                               1, computer_));
+  }
+
+  /// Some models keep each expert as [out, in] and others as [in, out]. Where the shape leaves that open, another stack
+  /// of the adapter has to show it.
+  void add_to_parameters(const std::vector<LoraModule>& modules) {
+    std::vector<std::pair<const LoraModule*, const LoraModule::Parameter*>> matches;
+    std::set<bool> are_transposed;
+    for (const LoraModule& module : modules) {
+      if (module.candidates.empty()) continue;
+      const Dims& shape = place_of(matches.emplace_back(&module, &parameter_of(module)).second->name).shape;
+      if (shape.size() == 3 && shape[1] != shape[2]) are_transposed.insert(shape[1] == module.a->shape[1]);
+    }
+    for (const auto& [module, parameter] : matches) {
+      Tensor& stack = place_of(parameter->name);
+      check_dtype(stack);
+      untie(stack);
+      if (stack.shape.size() == 2) {
+        assign(stack, updated(stack, update_of(*module->a, *module->b, parameter->scale, false), computer_));
+        continue;
+      }
+      if (are_transposed.size() != 1)
+        throw input_error(
+            "adapts '{}', but the shapes do not tell its inputs from its outputs; use peft's merge_and_unload",
+            stack.name);
+      const int64_t count = stack.shape[0];
+      const int64_t rank = module->a->shape[0] / count;
+      std::vector<Tensor> experts;
+      for (int64_t expert = 0; expert < count; ++expert) {
+        const Tensor a = slice(*module->a, 0, expert * rank, rank);
+        const Tensor b = slice(*module->b, 1, expert, rank, count);
+        experts.push_back(
+            updated(element(stack, expert), update_of(a, b, parameter->scale, *are_transposed.begin()), computer_));
+      }
+      assign(stack, stack_along(experts, 0));
+    }
   }
 
   void finish() {
@@ -126,10 +168,36 @@ class Merge {
   }
 
  private:
-  Tensor& place_of(const std::string& name) {
+  Tensor* find(const std::string& name) {
     for (const std::string& own : {names_.contains(name) ? names_.at(name) : name, name}) {
-      if (const auto found = by_name_.find(own); found != by_name_.end()) return *found->second;
+      if (const auto found = by_name_.find(own); found != by_name_.end()) return found->second;
     }
+    return nullptr;
+  }
+
+  /// A is [experts x rank, in], and B is [out, rank x experts].
+  const LoraModule::Parameter& parameter_of(const LoraModule& module) {
+    std::map<std::string, const LoraModule::Parameter*> fitting;
+    const Dims& a = module.a->shape;
+    const Dims& b = module.b->shape;
+    for (const LoraModule::Parameter& candidate : module.candidates) {
+      const Tensor* tensor = find(candidate.name);
+      if (tensor == nullptr || tensor->count() == 0) continue;
+      const int64_t count = tensor->shape.size() == 3 ? tensor->shape[0] : 1;
+      const std::array shapes{Dims{b[0], a[1]}, Dims{count, b[0], a[1]}, Dims{count, a[1], b[0]}};
+      if (a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[0] % count == 0 &&
+          static_cast<double>(a[0]) == candidate.rank * static_cast<double>(count) &&
+          std::ranges::count(shapes, tensor->shape) != 0)
+        fitting[candidate.name] = &candidate;
+    }
+    if (fitting.size() != 1 || module.bias != nullptr || module.magnitudes != nullptr)
+      throw input_error("has '{}', whose shape fits {} of the base's target_parameters; is it the right base?",
+                        module.a->name, fitting.empty() ? "none" : "several");
+    return *fitting.begin()->second;
+  }
+
+  Tensor& place_of(const std::string& name) {
+    if (Tensor* tensor = find(name)) return *tensor;
     throw input_error(
         "has a tensor for '{}', which the base lacks; --base must be the model that the adapter was trained on, saved "
         "as "
@@ -189,12 +257,14 @@ void merge_into(Checkpoint& base, const Adapter& adapter, const Computer& comput
     }
   }
   for (const LoraModule& module : lora.modules) {
+    if (!module.candidates.empty()) continue;
     // peft goes by the class of each layer, and saves only what it found for the last.
     const bool is_transposed =
         family::is_transposed_layer(config, module.name) ||
         (!fit && adapter.config.get("fan_in_fan_out") == true && !module.name.ends_with("lm_head"));
     merge.add(module, module.is_embedding || is_transposed);
   }
+  merge.add_to_parameters(lora.modules);
   merge.finish();
   base.notes.remark(
       "the adapter is merged into {}{}", counted(std::ssize(lora.modules), "module"),

@@ -34,7 +34,7 @@ struct PeftName {
   }
 
   [[nodiscard]] std::string saved() const { return std::string(peft_prefix) + join(words, "."); }
-  [[nodiscard]] std::string in_base() const { return replace_all(join(words, "."), ".base_layer.", "."); }
+  [[nodiscard]] std::string in_base() const { return replace_all(join(words, "."), ".base_layer", ""); }
   [[nodiscard]] bool is_frozen_weight() const {
     return role == Role::plain && words.back() != "bias" && std::ranges::count(words, "base_layer") != 0;
   }

@@ -36,6 +36,15 @@ struct LoraModule {
   const Tensor* magnitudes = nullptr;
   bool is_embedding = false;
   double scale = 0;
+
+  /// One of `target_parameters`, such as a stack of experts.
+  struct Parameter {
+    std::string name;
+    double rank;
+    double scale;
+  };
+  /// If it adapts such a parameter and not the module: those that it may be, since the names do not tell.
+  std::vector<Parameter> candidates;
 };
 
 struct Lora {

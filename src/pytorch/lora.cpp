@@ -36,6 +36,7 @@ constexpr std::array understood_keys{"alpha_pattern",
                                      "revision",
                                      "runtime_config",
                                      "target_modules",
+                                     "target_parameters",
                                      "task_type",
                                      "use_dora",
                                      "use_rslora"};
@@ -79,7 +80,9 @@ class ModuleSetting {
     if (config.get(patterns_key).is_none()) return;
     for (const auto& [text, value] : config.at(patterns_key).entries()) {
       std::optional<ModulePattern> pattern = ModulePattern::of(text.as_text());
-      if (!pattern) throw input_error("has the {} {}, whose syntax is unsupported", patterns_key, describe(text));
+      if (!pattern)
+        throw input_error("has {} under {} in {}, a pattern whose syntax is unsupported", describe(text), patterns_key,
+                          adapter_config_name);
       patterns_.emplace_back(std::move(*pattern), number(value, patterns_key));
     }
   }
@@ -97,7 +100,8 @@ class ModuleSetting {
 
  private:
   static double number(const Value& value, const char* key) {
-    if (!value.is_number()) throw input_error("expected a number for {}, found {}", key, describe(value));
+    if (!value.is_number())
+      throw input_error("expected a number for {} in {}, found {}", key, adapter_config_name, describe(value));
     return value.as_number();
   }
 
@@ -112,19 +116,22 @@ bool is_switched_on(const Value& config, const char* key) {
   return value == true;
 }
 
-/// peft passes over the tensors of any other module.
-void check_targets(const Value& targets, const std::vector<LoraModule>& modules) {
+bool ends_with_one(const std::string& name, const std::vector<std::string>& endings) {
+  return std::ranges::any_of(endings, [&](const std::string& one) { return name == one || name.ends_with("." + one); });
+}
+
+std::vector<std::string> texts_in(const Value& list) {
+  return list.is_sequence() ? list.as_texts() : std::vector<std::string>();
+}
+
+/// Tells whether the config's `target_modules` may include a module.
+std::function<bool(const std::string&)> test_for_targets(const Value& config) {
+  const Value targets = config.get("target_modules");
+  if (targets.is_sequence() || (targets.is_none() && !config.get("target_parameters").empty()))
+    return [names = texts_in(targets)](const std::string& name) { return ends_with_one(name, names); };
   const auto pattern =
       targets.is_text() && targets != "all-linear" ? ModulePattern::of(targets.as_text()) : std::nullopt;
-  const std::vector<std::string> names = targets.is_sequence() ? targets.as_texts() : std::vector<std::string>();
-  for (const LoraModule& module : modules) {
-    const auto is_it = [&](const std::string& name) {
-      return module.name == name || module.name.ends_with("." + name);
-    };
-    if (pattern ? !pattern->matches(module.name) : targets.is_sequence() && std::ranges::none_of(names, is_it))
-      throw input_error("has an adapter for '{}', which the target_modules of {} leave out; is that file this job's?",
-                        module.name, adapter_config_name);
-  }
+  return [pattern](const std::string& name) { return !pattern || pattern->matches(name); };
 }
 
 void check_module(const LoraModule& module, double rank, const Value& config) {
@@ -139,7 +146,8 @@ void check_module(const LoraModule& module, double rank, const Value& config) {
   expect(module.magnitudes, is_switched_on(config, "use_dora"), "lora_magnitude_vector", "which contradicts use_dora");
   expect(module.bias, is_switched_on(config, "lora_bias"), "lora_B.bias", "which contradicts lora_bias");
   for (const auto& [tensor, axis] : {std::pair(module.a, 0), {module.b, 1}}) {
-    if (tensor->shape.size() < 2 || tensor->count() == 0 || static_cast<double>(tensor->shape[axis]) != rank)
+    if (tensor->shape.size() < 2 || tensor->count() == 0 ||
+        (module.candidates.empty() && static_cast<double>(tensor->shape[axis]) != rank))
       throw input_error("has '{}' of shape {}, but the adapter's config gives the rank {}; is that this job's?",
                         tensor->name, to_string(tensor->shape), rank);
   }
@@ -159,8 +167,7 @@ std::string unknown_arithmetic_in(const Value& config) {
   if (start.is_text() && std::ranges::count(harmless_starts, start.as_text()) == 0)
     return fmt::format("init_lora_weights {}, which changes the base before the training", describe(start));
   for (const auto& [key, value] : config.entries()) {
-    // Unsloth marks its adapters.
-    const bool is_unset = value == false || value.empty() || key.as_text().starts_with("unsloth_");
+    const bool is_unset = value == false || value.empty();
     if (!is_unset && std::ranges::count(understood_keys, key.as_text()) == 0) return key.as_text();
   }
   return "";
@@ -185,17 +192,28 @@ Lora lora_of(const Adapter& adapter) {
     }
   }
   const Value& config = adapter.config;
-  const auto [ranks, alphas] = blame(adapter_config_name, [&] {
-    return std::pair(ModuleSetting(config, "r", "rank_pattern"), ModuleSetting(config, "lora_alpha", "alpha_pattern"));
-  });
-  for (auto& [name, module] : modules) {
-    module.name = name;
-    const double rank = ranks.of(name);
-    check_module(module, rank, config);
-    module.scale = alphas.of(name) / (is_switched_on(config, "use_rslora") ? std::sqrt(rank) : rank);
+  const ModuleSetting ranks(config, "r", "rank_pattern");
+  const ModuleSetting alphas(config, "lora_alpha", "alpha_pattern");
+  const auto scale_of = [&](const std::string& name) {
+    return alphas.of(name) / (is_switched_on(config, "use_rslora") ? std::sqrt(ranks.of(name)) : ranks.of(name));
+  };
+  const auto is_target = test_for_targets(config);
+  const std::vector<std::string> parameters = texts_in(config.get("target_parameters"));
+  for (auto& [wrapped_name, module] : modules) {
+    // Each further parameter of a module wraps it once more.
+    const std::string& name = module.name = replace_all(wrapped_name, ".base_layer", "");
+    module.scale = scale_of(name);
+    for (const std::string& target : is_target(name) ? std::vector<std::string>() : parameters) {
+      const std::string full = name + "." + target.substr(target.rfind('.') + 1);
+      if (ends_with_one(full, {target})) module.candidates.push_back({full, ranks.of(full), scale_of(full)});
+    }
+    // peft would pass over its tensors.
+    if (!is_target(name) && module.candidates.empty())
+      throw input_error("has an adapter for '{}', which the target_modules of {} leave out; is that file this job's?",
+                        name, adapter_config_name);
+    check_module(module, ranks.of(name), config);
     lora.modules.push_back(module);
   }
-  check_targets(config.get("target_modules"), lora.modules);
   return lora;
 }
 

@@ -91,5 +91,5 @@ def test_a_lost_or_cut_file_is_refused(row, fault, tmp_path):
 def test_a_flipped_bit_fails_verify(row, tmp_path):
     path = largest_file(row.write(tmp_path / "out"))
     run("verify", tmp_path / "out")
-    flip_bit(path)
+    flip_bit(path, -1 if path.suffix == ".safetensors" else None)  # A small one is mostly its header.
     assert path.name in run("verify", tmp_path / "out", status=1).stdout

@@ -127,6 +127,24 @@ def test_the_base_keeps_the_names_of_its_files(tmp_path):
     assert stored(tmp_path / "out").keys() == before.keys() and f"{router}.weight" not in before
 
 
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
+def test_stacked_experts_are_told_apart_and_turned_by_their_shapes(tmp_path, family):
+    model = new_model(family, num_local_experts=4, num_experts_per_tok=2, intermediate_size=48)
+    saved(model, tmp_path / "base")
+    experts, lora, changed = "model.layers.1.mlp.experts", {}, {}
+    for wrapper, parameter, outputs in (".base_layer", "gate_up_proj", 96), ("", "down_proj", 48):
+        a, b = lora_for({"m": (outputs, 48)}, rank=12).values()
+        lora |= {f"{experts}{wrapper}.lora_A.weight": a, f"{experts}{wrapper}.lora_B.weight": b}
+        products = torch.stack([b[:, expert::4] @ a[3 * expert : 3 * expert + 3] * (5 / 3) for expert in range(4)])
+        name = f"{experts}.{parameter}"
+        changed[name] = model.state_dict()[name] + (products.mT if family == "gpt_oss" else products)
+    settings = {"target_modules": [], "target_parameters": ["gate_up_proj", "experts.down_proj"]}
+    assert_merged(merged(tmp_path, lora, **settings), model.state_dict(), changed)
+    assert stored(tmp_path / "out").keys() == stored(tmp_path / "base").keys()
+    square = adapter_folder(tmp_path / "square", {key: lora[key] for key in list(lora)[2:]}, **settings)
+    assert "inputs from its outputs" in refusal(square, tmp_path / "refused", "--base", tmp_path / "base")
+
+
 def test_an_fp8_base_is_refused_unless_it_is_to_be_dequantised(base, lora, tmp_path):
     tensors, settings = in_fp8(stored(base))
     fp8, adapter = (

@@ -20,7 +20,7 @@ def expected_of(*tensors):
         "zeros": (values == 0).sum().item(),
     }
     numbers = {name: getattr(finite, name)().item() if len(finite) else None for name in ("min", "max", "mean", "norm")}
-    return pytest.approx(numbers | counts, rel=1e-11)
+    return {key: value and pytest.approx(value, rel=1e-11) for key, value in numbers.items()} | counts
 
 
 def test_every_real_type_with_and_without_values_that_are_not_finite(tmp_path):

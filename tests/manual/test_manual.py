@@ -13,9 +13,11 @@ import pytest
 import torch
 import zero
 from cases import case
+from computed import adapter_folder, config_of, folder_with, in_fp8, lora_for, new_model, saved
 from jobs import run_job
 from pretraining import unpack
 from program import PROGRAM, ROOT, convert, report, run, sample
+from tiny_models import save_dcp, stored
 
 from slurm import Slurm
 
@@ -74,9 +76,9 @@ def composer_runs(folder):
     (folder / "zero-run").mkdir()
     for rank, path in enumerate(sorted(source.parent.parent.rglob("ep*.tar"))):
         shutil.copy(path, folder / f"zero-run/ep0-ba5000-rank{rank}.pt.tar")
-    (saved,) = case("composer/mono_hf_gpt2").input.rglob("ep*.pt")
+    (file,) = case("composer/mono_hf_gpt2").input.rglob("ep*.pt")
     (folder / "run").mkdir()
-    (folder / "run/latest-rank0.pt").symlink_to(shutil.copy(saved, folder / "run").rsplit("/", 1)[1])
+    (folder / "run/latest-rank0.pt").symlink_to(shutil.copy(file, folder / "run").rsplit("/", 1)[1])
 
 
 def runs_of_trainer(folder):
@@ -88,6 +90,17 @@ def runs_of_lightning(folder):
     source = unpack("lightning-deepspeed-to-fsdp", folder, "trainers")
     source.rename(folder / "zero.ckpt")
     (source.parent / "template").rename(folder / "fsdp.ckpt")
+
+
+def models_and_adapters(folder):
+    for step in 1, 2, 3:
+        saved(new_model("deepseek_v3", seed=step), folder / f"run/checkpoint-{step}")
+    base = saved(new_model("deepseek_v3"), folder / "base-model")
+    tensors, settings = in_fp8(stored(base))
+    folder_with(folder / "fp8-model", tensors, config_of(base) | settings)
+    lora = lora_for({"model.layers.0.mlp.up_proj": (70, 48)})
+    adapter_folder(folder / "adapter", lora)
+    save_dcp({name.replace(".weight", ".default.weight"): tensor for name, tensor in lora.items()}, folder / "lora-run")
 
 
 def steps(folder):
@@ -104,6 +117,8 @@ SETTINGS = {
     "docs/formats/megatron.md": lambda folder: put("megatron/legacy-tp2-pp2", folder / "run"),
     "docs/formats/meta.md": lambda folder: put("meta/tp2", folder / "llama"),
     "docs/formats/olmo.md": lambda folder: put("olmo-legacy/w2-untied-torch21", folder / "step1000"),
+    "docs/formats/peft.md": models_and_adapters,
+    "docs/guides/compute.md": models_and_adapters,
     "docs/formats/per-rank.md": dtensors,
     "docs/formats/smp.md": lambda folder: put("smp/gpt2-pp1-tp4-fp16-partial", folder / "checkpoints"),
     "docs/formats/verl.md": lambda folder: put("verl/fsdp1-run-w2", folder / "run"),

@@ -13,7 +13,7 @@ from trees import assert_same
 TOKENS = torch.arange(12).view(2, 6)
 LINEAR = {"target_modules": "all-linear"}
 EMBEDDING = {"target_modules": ["embed_tokens", "lm_head", "q_proj"]}
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 64}
 VARIANTS = {
     "plain": ("llama", {}, LINEAR),
     "rslora": ("llama", {}, LINEAR | {"use_rslora": True}),
@@ -31,6 +31,11 @@ VARIANTS = {
     "nora": ("llama", {}, LINEAR | {"init_lora_weights": "nora"}),
     "attention of mixtral": ("mixtral", EXPERTS, {"target_modules": ["q_proj", "o_proj"]}),
     "experts of mixtral": ("mixtral", EXPERTS, {"target_modules": ["q_proj", "w1", "w2", "w3"]}),
+    "router and square experts": (
+        "mixtral",
+        EXPERTS | {"intermediate_size": 24},
+        {"target_modules": [], "target_parameters": ["gate.weight", "gate_up_proj", "down_proj"]},
+    ),
     "experts of gpt-oss": (
         "gpt_oss",
         EXPERTS | {"intermediate_size": 48},
@@ -78,6 +83,17 @@ def test_the_weights_are_within_one_unit_in_the_last_place(variant, dtype, tmp_p
         assert units_apart(tensor, theirs.state_dict()[name]) <= 1, name
 
 
+@pytest.mark.parametrize("use_dora", [False, True])
+def test_convolutions_of_a_model_that_is_not_of_transformers(use_dora, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.Conv1d(5, 4, 2))
+    torch.save(model.state_dict(), tmp_path / "base.pt")
+    adapted = get_peft_model(
+        model, LoraConfig(r=2, target_modules=["0", "1"], init_lora_weights=False, use_dora=use_dora)
+    )
+    out = convert(saved(adapted, tmp_path / "adapter"), tmp_path / "out", "--base", tmp_path / "base.pt")
+    torch.testing.assert_close(stored(out), dict(adapted.merge_and_unload().state_dict()))
+
+
 def assert_loads_alike(source, tmp_path, quantisation):
     theirs = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16, quantization_config=quantisation)
     ours = AutoModelForCausalLM.from_pretrained(convert(source, tmp_path / "out", "--dequantize"))
@@ -93,7 +109,7 @@ def test_fp8_is_what_transformers_loads(family, tmp_path):
 
 
 def test_mxfp4_is_what_transformers_loads(tmp_path):
-    plain = saved(new_model("gpt_oss", hidden_size=64, intermediate_size=64, **EXPERTS), tmp_path / "plain")
+    plain = saved(new_model("gpt_oss", hidden_size=64, **EXPERTS), tmp_path / "plain")
     tensors = stored(plain)
     for name in [name for name in tensors if name.endswith("_proj")]:
         tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = in_mxfp4(*tensors.pop(name).shape)
