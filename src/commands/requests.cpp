@@ -141,6 +141,8 @@ OptionGroup compute_options() {
 ComputeRequest compute_request(const Arguments& arguments) {
   if (arguments.has("base") && arguments.text("base").empty())
     throw usage_error("--base expects a model's path, found nothing");
+  if (arguments.text("to") == "peft" && (arguments.has("base") || arguments.has("merge")))
+    throw usage_error("--to peft writes the adapter alone, so it takes neither --base nor --merge");
   return {arguments.has("dequantize"), arguments.has("merge"), arguments.text("base"), arguments.text("adapter")};
 }
 

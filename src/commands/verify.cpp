@@ -4,6 +4,7 @@
 #include "commands/average.hpp"
 #include "commands/junit.hpp"
 #include "commands/requests.hpp"
+#include "family/crossing.hpp"
 #include "pipeline/steps.hpp"
 
 namespace reshard::cli {
@@ -42,6 +43,7 @@ Verdict judge(const Call& call, Workspace& workspace) {
                                                    .storage = &workspace.destination_storage()}));
   transform_as_asked(call, workspace, a, computed, &b.checkpoint);
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
+  if (!arguments.has("rules")) family::meet_at_hub(a.checkpoint, b.checkpoint, workspace.inputs.catalog);
   return verify(workspace, a, b, options);
 }
 

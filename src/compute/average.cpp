@@ -59,11 +59,12 @@ void bring_to_one_form(std::span<const Averaged> sources, Catalog& catalog, cons
   }
 }
 
-void check_can_be_averaged(const Part& part) {
+void check_can_be_averaged(const Checkpoint& checkpoint) {
+  const Part& part = checkpoint.main();
   refuse_if_quantised(part, "add --dequantize to average it");
-  if (has_lora(part))
+  if (has_lora(part) || checkpoint.format == "peft")
     throw input_error(
-        "has a LoRA adapter, and the product of two means is not the mean of the products; merge each with --base or "
+        "has an adapter, and the product of two means is not the mean of the products; merge each with --base or "
         "--merge, and average those");
   if (const auto complex = std::ranges::find_if(part.tensors, is_complex, &Tensor::dtype);
       complex != part.tensors.end())
@@ -78,7 +79,7 @@ DType wider_of(DType a, DType b) { return a == b ? a : std::min({a, b, DType::fl
 
 void average_into_last(std::span<const Averaged> sources, double divisor, const Computer& computer,
                        const AreEqual& are_equal) {
-  for (const Averaged& source : sources) blame(source.label, [&] { check_can_be_averaged(source.checkpoint->main()); });
+  for (const Averaged& source : sources) blame(source.label, [&] { check_can_be_averaged(*source.checkpoint); });
   bring_to_one_form(sources, computer.catalog, are_equal);
   Checkpoint& last = *sources.back().checkpoint;
   std::vector<TensorIndex> indexes;

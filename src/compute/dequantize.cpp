@@ -132,20 +132,22 @@ Value without_quantization(const Value& config) {
   return plain;
 }
 
-void refuse_if_quantised(const Part& part, std::string_view remedy) {
+const Tensor* quantised_weight_in(const Part& part) {
   const auto scales = scales_in(part);
   const auto narrow = std::ranges::find_if(part.tensors, is_float8, &Tensor::dtype);
-  const Tensor* weight = !scales.empty() ? scales.begin()->second : narrow != part.tensors.end() ? &*narrow : nullptr;
-  if (weight != nullptr)
+  return !scales.empty() ? scales.begin()->second : narrow != part.tensors.end() ? &*narrow : nullptr;
+}
+
+void refuse_if_quantised(const Part& part, std::string_view remedy) {
+  if (const Tensor* weight = quantised_weight_in(part))
     throw input_error("is quantised, with '{}' in {}; {}", weight->name, name_of(weight->dtype), remedy);
 }
 
-void dequantize(Checkpoint& checkpoint, const Value& quantization, const Computer& computer) {
+bool dequantize(Checkpoint& checkpoint, const Value& quantization, const Computer& computer) {
   Part& part = checkpoint.main();
   if (!quantization.is_dict()) {
     refuse_if_quantised(part, "give the config.json that has its quantization_config with --config");
-    checkpoint.notes.remark("the model is not quantised, so --dequantize changes nothing");
-    return;
+    return false;
   }
   const Value method = quantization.get("quant_method");
   if (method != "fp8" && method != "fbgemm_fp8" && method != "mxfp4")
@@ -174,7 +176,9 @@ void dequantize(Checkpoint& checkpoint, const Value& quantization, const Compute
   }
   refuse_if_quantised(part, fmt::format("that is not of the method {}, which config.json names", describe(method)));
   if (!unused.empty()) checkpoint.notes.dropped("the scales for activations: {}", list_some(unused, 2));
-  checkpoint.notes.remark("{} dequantised from {}", counted(std::ssize(plain), "tensor"), method.as_text());
+  if (!plain.empty())
+    checkpoint.notes.remark("{} dequantised from {}", counted(std::ssize(plain), "tensor"), method.as_text());
+  return !plain.empty();
 }
 
 }  // namespace reshard

@@ -19,7 +19,8 @@ using NamesInBase = std::map<std::string, std::string>;
 
 /// An adapter names modules as transformers has them in memory, and the base's files may name and pack them otherwise.
 /// The base is packed as the adapter needs it.
-NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& fit, Catalog& catalog) {
+NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& fit, bool may_break_tie,
+                        Catalog& catalog) {
   std::vector<Tensor> wanted = lora.replacements;
   for (const LoraModule& module : lora.modules) {
     if (module.candidates.empty()) wanted.push_back({.name = module.name + ".weight"});
@@ -27,6 +28,11 @@ NamesInBase match_names(Checkpoint& base, const Lora& lora, const family::Fit& f
     if (module.bias != nullptr) wanted.push_back({.name = module.name + ".bias"});
   }
   const family::Reading reading(*fit.architecture, wanted);
+  if (may_break_tie && fit.architecture->is_base && (reading.form.style & family::style::other_prefix) != 0)
+    throw input_error(
+        "changes the embedding of a model with a head, but the base is a bare {}, which cannot untie the two; save the "
+        "base as the class that the adapter was trained on",
+        fit.architecture->name);
   family::Form form = fit.reading.form;
   NamesInBase names;
   for (size_t i = 0; i < wanted.size(); ++i) {
@@ -91,6 +97,9 @@ class Merge {
   }
 
   void add(const LoraModule& module, bool is_transposed) {
+    if (find(module.name + ".in_proj_weight") != nullptr)
+      throw input_error("adapts '{}', a MultiheadAttention, which is unsupported; use peft's merge_and_unload",
+                        module.name);
     Tensor& weight = place_of(module.name + ".weight");
     check_dtype(weight);
     const int64_t rank = module.a->shape[0];
@@ -110,6 +119,8 @@ class Merge {
     const Tensor matrix = with_shape(weight, {shape[0], weight.count() / shape[0]});
     assign(weight, with_shape(updated(matrix, update, computer_), shape));
     if (module.bias == nullptr) return;
+    if (find(module.name + ".bias") == nullptr)
+      throw input_error("has lora_bias, which cannot be merged, since '{}' has no bias in the base", module.name);
     Tensor& bias = place_of(module.name + ".bias");
     untie(bias);
     assign(bias, weighted_sum(bias, {{for_each_output(*module.bias, out), module.scale}, {for_each_output(bias, out)}},
@@ -149,6 +160,23 @@ class Merge {
       }
       assign(stack, stack_along(experts, 0));
     }
+  }
+
+  /// A deeper model of the same width has a place for every tensor of the adapter.
+  void note_untouched(const Value& settings) {
+    if (!settings.get("target_modules").is_sequence() || !settings.get("layers_to_transform").is_none() ||
+        !settings.get("exclude_modules").empty())
+      return;
+    std::vector<std::string> untouched;
+    for (const std::string& target : settings.at("target_modules").as_texts()) {
+      for (const Tensor& tensor : contains(target, ".") ? std::span<const Tensor>() : base_.main().tensors) {
+        if (!changed_.contains(&tensor) && tensor.name.ends_with("." + target + ".weight"))
+          untouched.push_back(tensor.name);
+      }
+    }
+    if (!untouched.empty())
+      base_.notes.unchecked("the adapter's config targets {} too, but it has nothing for them; is it the right base?",
+                            list_some(untouched, 2));
   }
 
   void finish() {
@@ -212,7 +240,8 @@ class Merge {
     return with_shape(tensor, {out});
   }
 
-  static void assign(Tensor& tensor, Tensor value) {
+  void assign(Tensor& tensor, Tensor value) {
+    changed_.insert(&tensor);
     std::tie(value.name, value.tied_to, value.is_implied) = std::tie(tensor.name, tensor.tied_to, tensor.is_implied);
     tensor = std::move(value);
   }
@@ -234,6 +263,7 @@ class Merge {
   std::unordered_map<const Tensor*, std::string> first_names_;
   std::unordered_map<std::string, std::vector<Tensor*>> groups_;  ///< By their first names.
   std::set<std::string> always_tied_;
+  std::set<const Tensor*> changed_;
   bool is_untied_ = false;
   std::optional<int64_t> tokens_;
 };
@@ -250,7 +280,13 @@ void merge_into(Checkpoint& base, const Adapter& adapter, const Computer& comput
   std::vector<Tensor>& model = base.main().tensors;
   const std::optional<family::Fit> fit = family::known_fit(config, model);
 
-  Merge merge(base, config, fit ? match_names(base, lora, *fit, catalog) : NamesInBase(), computer);
+  const auto is_own_embedding = [&](const Tensor& tensor) {
+    return is_in_saved_module(adapter.config, tensor.name) && family::may_be_tied(tensor.name, "lm_head.weight");
+  };
+  const bool may_break_tie =
+      config.get("tie_word_embeddings") != false && (std::ranges::any_of(lora.modules, &LoraModule::is_embedding) ||
+                                                     std::ranges::any_of(lora.replacements, is_own_embedding));
+  Merge merge(base, config, fit ? match_names(base, lora, *fit, may_break_tie, catalog) : NamesInBase(), computer);
   for (const bool is_copy : {false, true}) {
     for (const Tensor& tensor : lora.replacements) {
       if (is_in_saved_module(adapter.config, tensor.name) == is_copy) merge.replace(tensor, is_copy);
@@ -265,6 +301,7 @@ void merge_into(Checkpoint& base, const Adapter& adapter, const Computer& comput
     merge.add(module, module.is_embedding || is_transposed);
   }
   merge.add_to_parameters(lora.modules);
+  merge.note_untouched(adapter.config);
   merge.finish();
   base.notes.remark(
       "the adapter is merged into {}{}", counted(std::ssize(lora.modules), "module"),

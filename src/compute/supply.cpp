@@ -33,6 +33,9 @@ void check_is_same_model(const Checkpoint& checkpoint, const Checkpoint& base) {
     const Tensor* other = index.find(tensor.name);
     if (other == nullptr) {
       strangers.push_back(tensor.name);
+    } else if (is_float8(other->dtype) != is_float8(tensor.dtype)) {
+      throw input_error("has '{}' in {}, but the base has it in {}; add --dequantize", tensor.name,
+                        name_of(tensor.dtype), name_of(other->dtype));
     } else if (other->shape.size() != tensor.shape.size() ||
                (tensor.shape.size() > 1 &&
                 !std::equal(tensor.shape.begin() + 1, tensor.shape.end(), other->shape.begin() + 1))) {
@@ -77,7 +80,10 @@ void supply_from(Checkpoint& checkpoint, Checkpoint base, Catalog& catalog) {
   for (const Tensor& tensor : base.main().tensors) {
     if (!tensor.tied_to.empty()) ties.push_back({tensor.tied_to, tensor.name});
   }
+  const size_t stored = model.size();
   family::restore_ties(model, ties);
+  for (const Tensor& alias : std::span(model).subspan(stored))
+    checkpoint.notes.remark("'{}' is the source's '{}', since the base ties the two", alias.name, alias.tied_to);
   const std::vector<std::string> own = all_names(Part{.tensors = model});
   const std::set<std::string> present(own.begin(), own.end());
   std::vector<std::string> added;

@@ -1,11 +1,13 @@
 #include "family/crossing.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "family/config.hpp"
 #include "family/megatron.hpp"
 #include "family/megatron_halves.hpp"
 #include "family/torchtitan.hpp"
+#include "family/transformers/alignment.hpp"
 #include "family/translation.hpp"
 
 namespace reshard::family {
@@ -77,6 +79,23 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
     to_release_of(checkpoint, like, config, catalog);
   }
   return true;
+}
+
+void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog) {
+  const Value own_config = model_config_of(a, catalog);
+  const Value config = own_config.is_none() ? model_config_of(b, catalog) : own_config;
+  if (has_all_names_of(a, b) || dialect_of(a, config) == dialect_of(b, config)) return;
+  std::array both{a, b};
+  const bool have_met = attempt([&] {
+    for (Checkpoint& one : both) {
+      if (!config.is_none() && model_config_of(one, catalog).is_none()) set_config(one, config, catalog);
+      to_dialect(one, Dialect::hub, catalog);
+    }
+    align_for_comparison(both[0], both[1], catalog);
+  });
+  if (!have_met) return;
+  std::tie(both[0].side_files, both[1].side_files) = std::tie(a.side_files, b.side_files);
+  std::tie(a, b) = std::tuple(std::move(both[0]), std::move(both[1]));
 }
 
 }  // namespace reshard::family

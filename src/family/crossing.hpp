@@ -9,4 +9,7 @@ namespace reshard::family {
 bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog& catalog,
                          const DialectOptions& options);
 
+/// For `verify`: if the two have different dialects, and both can go to the hub, they do.
+void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog);
+
 }  // namespace reshard::family

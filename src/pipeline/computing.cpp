@@ -40,6 +40,18 @@ void take_tokenizer(Checkpoint& base, const Checkpoint& adapter) {
   }
 }
 
+/// A job may have resized the embedding that it then left frozen.
+void check_has_same_tokens(const std::vector<Tensor>& own_base, const std::vector<Tensor>& given_base) {
+  const TensorIndex given(given_base);
+  for (const Tensor& own : own_base) {
+    const Tensor* other = given.find(own.name);
+    if (other != nullptr && own.shape.size() == 2 && other->shape.size() == 2 && own.shape[1] == other->shape[1] &&
+        own.shape != other->shape)
+      throw input_error("has its own '{}' of shape {}, but that of --base has {}; use --merge instead", own.name,
+                        to_string(own.shape), to_string(other->shape));
+  }
+}
+
 }  // namespace
 
 Computing::Computing(Workspace& workspace, Subject subject, const ComputeRequest& request, Selection selection,
@@ -50,11 +62,14 @@ Computing::Computing(Workspace& workspace, Subject subject, const ComputeRequest
       request_(request),
       selection_(std::move(selection)),
       is_dry_(is_dry) {
-  if (request.empty()) return;
   Checkpoint& checkpoint = subject_.checkpoint;
+  // The config at the top of a checkpoint is that of the adapter "default".
+  if (!request.adapter.empty() && request.adapter != "default")
+    std::erase_if(checkpoint.side_files, [](const SideFile& file) { return file.content.name == adapter_config_name; });
+  if (request.empty()) return;
   if (selection_.parts == Parts::optimizer)
     throw usage_error("--only optimizer leaves no weights to dequantise, merge, complete or average");
-  given_.side_files = read_given_config(workspace.inputs, config, {}, checkpoint.notes).files;
+  given_.side_files = read_given_config(workspace.inputs, config, {}, checkpoint.notes, request.adapter).files;
   if (request.dequantizes) record_.set("dequantize", true);
   if (request.average) {
     average();
@@ -66,6 +81,9 @@ Computing::Computing(Workspace& workspace, Subject subject, const ComputeRequest
     dequantize_and_configure(checkpoint, selection_.dtype);
     if (request.base.empty()) return;
     supplier_ = open_base();
+    // Or the base's scales would be applied to the source's plain weights.
+    if (quantised_weight_in(checkpoint.main()) == nullptr)
+      blame(request.base, [&] { refuse_if_quantised(supplier_->main(), "the source is not, so add --dequantize"); });
     Checkpoint files{.side_files = supplier_->side_files};
     take_tokenizer(files, checkpoint);
     put_side_files(files, checkpoint.side_files);
@@ -76,6 +94,8 @@ Computing::Computing(Workspace& workspace, Subject subject, const ComputeRequest
 void Computing::select(const Selection& selection) {
   reshard::select(request_.average ? Selection{.dtype = selection.dtype} : selection, subject_.checkpoint);
   if (!request_.empty()) spare_what_needs_float32();
+  if (request_.dequantizes && !has_dequantized_)
+    subject_.checkpoint.notes.remark("the model is not quantised, so --dequantize changes nothing");
 }
 
 void Computing::complete() {
@@ -97,7 +117,7 @@ void Computing::dequantize_and_configure(Checkpoint& checkpoint, std::optional<D
   put_side_file(checkpoint, given_, family::config_name);
   if (!request_.dequantizes) return;
   const Value given = quantization_in(family::config_of(checkpoint, catalog_));
-  dequantize(checkpoint, given.is_dict() ? given : own, {catalog_, dtype});
+  has_dequantized_ |= dequantize(checkpoint, given.is_dict() ? given : own, {catalog_, dtype});
   if (given.is_dict()) family::edit_config(checkpoint, catalog_, without_quantization);
 }
 
@@ -135,6 +155,7 @@ void Computing::merge() {
   } else {
     if (!adapter.base.empty()) source.notes.dropped("the source's own base model, since --base names another");
     base = open_base();
+    check_has_same_tokens(adapter.base, base.main().tensors);
     if (!is_given_for_adapter) take_tokenizer(base, given_);
     take_tokenizer(base, source);
     if (family::dialect_of(base, family::config_of(base, catalog_)) != family::Dialect::hub)

@@ -66,6 +66,7 @@ class Computing {
   const ComputeRequest& request_;
   Selection selection_;
   bool is_dry_;
+  bool has_dequantized_ = false;
   Checkpoint given_;  ///< It has only the side files of `--config`.
   std::optional<Checkpoint> supplier_;
   std::vector<std::unique_ptr<Source>> sources_;

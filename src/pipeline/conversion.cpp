@@ -47,7 +47,7 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
   const bool unwraps = request.format.empty() && inner.is_text() && format_named(arranged.format).is_interchange;
   const std::string& own = unwraps ? inner.as_text() : arranged.format;
   if (request.format.empty() && !request.shards && request.like.empty() && !request.computed.empty() &&
-      arranged.main().optimizer().empty() && arranged.side_file(family::config_name) != nullptr)
+      arranged.side_file(family::config_name) != nullptr)
     return format_named("hf");
   if (request.format.empty() && !request.shards && request.like.empty() &&
       (request.settings.empty() || foreign_setting(request, format_named(own)))) {
@@ -150,7 +150,7 @@ Opened open_template(Workspace& workspace, const OutputRequest& request) {
 /// changed them.
 family::Outline take_config(Checkpoint& checkpoint, Inputs& inputs, const OutputRequest& request, const Writer& writer,
                             bool is_merged) {
-  GivenConfig given = read_given_config(inputs, request.config, writer, checkpoint.notes);
+  GivenConfig given = read_given_config(inputs, request.config, writer, checkpoint.notes, request.computed.adapter);
   std::erase_if(given.files, [&](const SideFile& file) {
     return is_merged ? !file.is_other : !request.computed.empty() && file.content.name == family::config_name;
   });

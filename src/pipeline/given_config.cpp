@@ -3,15 +3,19 @@
 #include "codec/json.hpp"
 #include "pytorch/adapter.hpp"
 #include "pytorch/side_files.hpp"
+#include "storage/path.hpp"
 
 namespace reshard {
 
-GivenConfig read_given_config(Inputs& inputs, const std::string& path, const Writer& writer, Notes& notes) {
+GivenConfig read_given_config(Inputs& inputs, const std::string& path, const Writer& writer, Notes& notes,
+                              const std::string& adapter) {
   if (path.empty()) return {};
   const bool is_for_export = writer.outline_of != nullptr;
   Source source(inputs, {path});
   Checkpoint given;
   if (source.is_folder()) {
+    const SourceFile* own = stays_inside(adapter) ? source.find(join_path(adapter, adapter_config_name)) : nullptr;
+    if (own != nullptr) add_side_file(given, source, *own, adapter_config_name);
     take_side_files(given, source);
     if (is_for_export && given.side_file("config.json") != nullptr) take_other_files(given, source, notes);
   } else if (source.files().size() == 1) {

@@ -15,7 +15,8 @@ namespace {
 struct PeftName {
   enum class Role : std::uint8_t { plain, lora, saved_module, frozen_twin };
 
-  explicit PeftName(const std::string& full) {
+  /// In saved names, no adapter's name follows `modules_to_save`.
+  explicit PeftName(const std::string& full, bool is_saved = false) {
     const size_t start = full.find(peft_prefix);
     words = split(start == std::string::npos ? full : full.substr(start + peft_prefix.size()), '.');
     const auto marker = std::ranges::find_if(words, [](const std::string& word) {
@@ -29,7 +30,8 @@ struct PeftName {
     module = join({words.begin(), marker}, ".");
     const bool is_magnitude = *marker == "lora_magnitude_vector";
     const auto next = marker + 1;
-    if (role != Role::frozen_twin && next != words.end() && *next != "weight" && *next != "bias") adapter = *next;
+    if (role != Role::frozen_twin && !is_saved && next != words.end() && *next != "weight" && *next != "bias")
+      adapter = *next;
     words.erase(role == Role::lora ? next : marker, is_magnitude ? words.end() : adapter.empty() ? next : next + 1);
   }
 
@@ -49,7 +51,11 @@ using Role = PeftName::Role;
 
 std::vector<PeftName> peft_names_in(const Part& part) {
   std::vector<PeftName> names;
-  for (const Tensor& tensor : part.tensors) names.emplace_back(tensor.name);
+  const bool are_saved = std::ranges::none_of(part.tensors, [](const Tensor& tensor) {
+    const PeftName name(tensor.name);
+    return name.role == Role::lora && !name.adapter.empty();
+  });
+  for (const Tensor& tensor : part.tensors) names.emplace_back(tensor.name, are_saved);
   return names;
 }
 
@@ -61,7 +67,8 @@ std::string choose_adapter(const std::vector<PeftName>& names, const std::string
   const std::vector<std::string> all(found.begin(), found.end());
   if (!wanted.empty() && !found.contains(wanted))
     throw usage_error("--adapter '{}' is not in the source, which has {}", wanted,
-                      all.empty() ? "one without a name" : list_some(all));
+                      all.empty() ? "one without a name; peft saves each further adapter in a sub-folder, so name that"
+                                  : list_some(all));
   if (wanted.empty() && all.size() > 1)
     throw usage_error("the source has the adapters {}; choose one with --adapter", list_some(all));
   return wanted.empty() && !all.empty() ? all.front() : wanted;
@@ -141,9 +148,15 @@ Adapter adapter_in(const Checkpoint& checkpoint, const Catalog& catalog, const s
   const bool has_base = has_frozen_base(part);
   Adapter adapter{adapter_config_of(checkpoint, catalog, names)};
   const std::set<std::string> also_saved = saved_with(adapter.config, names);
+  std::set<std::string> plain;
+  for (const PeftName& own : names) {
+    if (own.role == Role::plain) plain.insert(own.saved());
+  }
   for (size_t i = 0; i < names.size(); ++i) {
     const PeftName& own = names[i];
     Tensor tensor = part.tensors[i];
+    // peft may save a module's copy a second time, and loads the first.
+    if (own.role == Role::saved_module && own.adapter.empty() && plain.contains(own.saved())) continue;
     if (own.role == Role::plain && !chosen.empty() && std::ranges::count(own.words, chosen) != 0 &&
         contains(tensor.name, "trainable_tokens"))
       throw input_error("has '{}', but trainable_token_indices is unsupported", tensor.name);

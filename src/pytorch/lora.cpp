@@ -208,7 +208,7 @@ Lora lora_of(const Adapter& adapter) {
       if (ends_with_one(full, {target})) module.candidates.push_back({full, ranks.of(full), scale_of(full)});
     }
     // peft would pass over its tensors.
-    if (!is_target(name) && module.candidates.empty())
+    if (!is_target(name) && module.candidates.empty() && !wrapped_name.ends_with(".base_layer.out_proj"))
       throw input_error("has an adapter for '{}', which the target_modules of {} leave out; is that file this job's?",
                         name, adapter_config_name);
     check_module(module, ranks.of(name), config);

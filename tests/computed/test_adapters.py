@@ -259,3 +259,45 @@ def test_a_base_of_another_model_supplies_nothing(base, tmp_path):
     assert "which the base lacks" in refusal(
         saved(new_model("gpt2"), tmp_path / "gpt2"), tmp_path / "out", "--base", base
     )
+
+
+def test_a_quantised_base_never_gives_its_scales_to_plain_weights(base, tmp_path):
+    tensors, settings = in_fp8(stored(base))
+    fp8 = folder_with(tmp_path / "fp8", tensors, config_of(base) | settings)
+    job = save_dcp({name: tensor for name, tensor in stored(base).items() if ".1." not in name}, tmp_path / "job")
+    assert "--dequantize" in refusal(job, tmp_path / "out", "--base", fp8)
+    expected = stored(convert(fp8, tmp_path / "plain", "--dequantize"))[f"{DOWN}.weight"]
+    found = stored(convert(job, tmp_path / "out", "--base", fp8, "--dequantize"))
+    assert_same([found[f"{module}.weight"] for module in (Q, DOWN)], [stored(base)[f"{Q}.weight"], expected])
+
+
+def test_a_further_adapter_has_its_own_config(base, lora, adapter, tmp_path):
+    job = save_dcp(in_a_job(base, lora, False) | in_a_job(base, lora, False, "second"), tmp_path / "job")
+    shutil.copy(adapter / "adapter_config.json", job)
+    adapter_folder(adapter / "second", lora, modules_to_save=["lm_head"], lora_alpha=32)
+    words = "--to", "peft", "--adapter", "second"
+    assert "--config" in refusal(job, tmp_path / "out", *words, status=2)
+    assert (
+        config_of(convert(job, tmp_path / "out", *words, "--config", adapter), "adapter_config.json")["lora_alpha"]
+        == 32
+    )
+
+
+def test_a_saved_module_that_peft_has_written_three_times(base, lora, tmp_path):
+    head = torch.randn(50, 48).bfloat16()
+    lora |= {
+        "lm_head.weight": head,
+        "lm_head.modules_to_save.weight": head + 0,
+        "lm_head.original_module.weight": -head,
+    }
+    assert_same(merged(tmp_path, lora, modules_to_save=["lm_head"])["lm_head.weight"], head)
+
+
+def test_a_base_that_is_not_quite_the_jobs(base, lora, adapter, tmp_path):
+    resized = save_dcp(in_a_job(saved(new_model(vocab_size=53), tmp_path / "wider"), lora, True), tmp_path / "job")
+    assert "--merge" in refusal(resized, tmp_path / "out", "--base", base, "--config", adapter)
+    bare = saved(new_model(tie_word_embeddings=True).model, tmp_path / "bare")
+    factors = {f"{EMBEDDING}.lora_embedding_A": torch.randn(3, 50), f"{EMBEDDING}.lora_embedding_B": torch.randn(48, 3)}
+    assert "cannot untie" in refusal(adapter_folder(tmp_path / "a", factors), tmp_path / "out", "--base", bare)
+    merged(tmp_path, lora, target_modules=["q_proj", "down_proj"])
+    assert "model.layers.1.self_attn.q_proj.weight" in notes(tmp_path / "out", "unchecked")

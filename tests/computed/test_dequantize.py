@@ -112,6 +112,7 @@ def test_a_model_folder_loads_as_a_plain_one_and_its_manifest_says_what_was_done
 @pytest.mark.parametrize("target", [("megatron", "--tp", 2, "--ep", 2), ("dcp", "--shards", 3), ("torch",)], ids=str)
 def test_one_pass_into_any_format_gives_what_two_do(deepseek, tmp_path, target):
     direct = convert(deepseek, tmp_path / "direct", "--dequantize", "--dtype", "bf16", "--to", *target)
+    run("verify", deepseek, direct, "--dequantize")
     between = convert(deepseek, tmp_path / "between", "--dequantize", "--dtype", "bf16", "--to", "hf")
     run("verify", direct, convert(between, tmp_path / "second", "--to", *target))
     assert_same(stored(convert(direct, tmp_path / "back", "--to", "hf")), stored(between))

@@ -94,6 +94,21 @@ def test_convolutions_of_a_model_that_is_not_of_transformers(use_dora, tmp_path)
     torch.testing.assert_close(stored(out), dict(adapted.merge_and_unload().state_dict()))
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("modules", [["embed_tokens", "lm_head"], ["lm_head"], None], ids=str)
+@torch.no_grad()
+def test_new_tokens(modules, is_tied, tmp_path):
+    model = new_model(dtype=torch.float32, tie_word_embeddings=is_tied)
+    base = saved(model, tmp_path / "base")
+    model.resize_token_embeddings(55)
+    model = get_peft_model(model, LoraConfig(target_modules=["q_proj"], modules_to_save=modules))
+    for parameter in (one for one in model.parameters() if one.requires_grad):
+        parameter += torch.randn_like(parameter) * 0.1
+    model.save_pretrained(tmp_path / "adapter", save_embedding_layers=True)
+    merged = AutoModelForCausalLM.from_pretrained(convert(tmp_path / "adapter", tmp_path / "out", "--base", base))
+    torch.testing.assert_close(merged(TOKENS + 43).logits, model(TOKENS + 43).logits)
+
+
 def assert_loads_alike(source, tmp_path, quantisation):
     theirs = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16, quantization_config=quantisation)
     ours = AutoModelForCausalLM.from_pretrained(convert(source, tmp_path / "out", "--dequantize"))
