@@ -45,11 +45,11 @@ void write_hollow(const std::string& path, const FileContent& content, const Cat
   local_storage().make_folder(parent_of(path));
   std::ofstream file(path, std::ios::binary);
   file.exceptions(std::ios::failbit | std::ios::badbit);
-  for (const Extent& extent : content.extents()) {
-    const auto* region = std::get_if<Region>(&extent.content);
-    if (const auto* bytes = std::get_if<std::string>(&extent.content)) file.seekp(extent.range.begin) << *bytes;
-    if (region != nullptr && region->tensor->shape.empty())
-      file.seekp(extent.range.begin) << *catalog.bytes_of(region->tensor->pieces.front().record);
+  for (const Extent& extent : content.extents_in({0, content.size()})) {
+    const auto* region = std::get_if<const Region*>(&extent.content);
+    if (const auto* bytes = std::get_if<std::string_view>(&extent.content)) file.seekp(extent.range.begin) << *bytes;
+    if (region != nullptr && (*region)->tensor->shape.empty())
+      file.seekp(extent.range.begin) << *catalog.bytes_of((*region)->tensor->pieces.front().record);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "base/checksums.hpp"
 
+#include <array>
+
 #include <isa-l/crc.h>
 #include <xxhash.h>
 #include <zlib.h>
@@ -11,7 +13,11 @@ uint32_t crc32_of(std::string_view bytes, uint32_t before) {
 }
 
 uint32_t crc32_share(uint32_t crc, int64_t bytes_after) {
-  return bytes_after == 0 || crc == 0 ? crc : static_cast<uint32_t>(::crc32_combine(crc, 0, bytes_after));
+  static constexpr std::array<char, 8192> zeros{};
+  if (bytes_after == 0 || crc == 0) return crc;
+  // Running over so few zeros is quicker than zlib's powers.
+  if (bytes_after <= std::ssize(zeros)) return ~crc32_of({zeros.data(), static_cast<size_t>(bytes_after)}, ~crc);
+  return static_cast<uint32_t>(::crc32_combine(crc, 0, bytes_after));
 }
 
 uint64_t hash_of(std::string_view bytes, uint64_t seed) {

@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 namespace reshard {
 namespace {
@@ -163,10 +162,6 @@ std::string_view trimmed(std::string_view text) {
   constexpr std::string_view space = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
   return text.substr(0, text.find_last_not_of(space) + 1);
-}
-
-bool matches_glob(const std::string& pattern, const std::string& text) {
-  return ::fnmatch(pattern.c_str(), text.c_str(), FNM_EXTMATCH) == 0;
 }
 
 std::string escape_glob(std::string_view text) {

@@ -48,7 +48,7 @@ namespace reshard {
 }
 
 /// Matches a shell pattern (`*`, `?`, `[0-9]`, `+([0-9])`) against the whole of `text`. `*` crosses dots and slashes.
-[[nodiscard]] bool matches_glob(const std::string& pattern, const std::string& text);
+[[nodiscard]] bool matches_glob(std::string_view pattern, const std::string& text);
 
 /// A pattern that matches `text` alone.
 [[nodiscard]] std::string escape_glob(std::string_view text);

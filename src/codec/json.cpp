@@ -18,6 +18,8 @@ using nlohmann::json;
 
 class TreeBuilder final : public json::json_sax_t {
  public:
+  TreeBuilder(std::string_view streamed_key, TakeEntry take) : streamed_key_(streamed_key), take_(std::move(take)) {}
+
   bool null() override { return add({}); }
   bool boolean(bool truth) override { return add(truth); }
   bool number_integer(number_integer_t number) override { return add(number); }
@@ -27,17 +29,23 @@ class TreeBuilder final : public json::json_sax_t {
   bool number_float(number_float_t number, const string_t& text) override {
     return add(text.find_first_of(".eE") == std::string::npos ? integer_from_decimal(text) : Value(number));
   }
-  bool string(string_t& text) override { return add(std::move(text)); }
+  bool string(string_t& text) override { return add(text); }
   bool binary(binary_t& /*bytes*/) override { return false; }
   bool start_object(size_t /*size*/) override { return open(Value::dict()); }
   bool start_array(size_t /*size*/) override { return open(Value::list()); }
   bool end_object() override { return end_array(); }
   bool end_array() override {
+    const Value closed = std::move(open_.back());
     open_.pop_back();
+    if (is_streaming()) take_(entry_key_, closed);
     return true;
   }
   bool key(string_t& text) override {
-    key_ = std::move(text);
+    if (is_streaming()) {
+      entry_key_ = text;
+      return true;
+    }
+    key_ = text;
     if (open_.back().has(key_)) throw input_error("the JSON has the key {} twice", describe(key_));
     return true;
   }
@@ -48,8 +56,12 @@ class TreeBuilder final : public json::json_sax_t {
   [[nodiscard]] const Value& root() const { return root_; }
 
  private:
+  [[nodiscard]] bool is_streaming() const { return !open_.empty() && open_.back().identity() == streamed_; }
+
   bool add(Value value) {
-    if (open_.empty()) {
+    if (is_streaming()) {
+      if (!value.is_dict() && !value.is_sequence()) take_(entry_key_, value);
+    } else if (open_.empty()) {
       root_ = std::move(value);
     } else if (open_.back().is_dict()) {
       open_.back().set(key_, std::move(value));
@@ -61,11 +73,18 @@ class TreeBuilder final : public json::json_sax_t {
 
   bool open(const Value& container) {
     if (std::ssize(open_) == max_nesting) throw input_error("the JSON is nested more than {} deep", max_nesting);
+    const bool is_wanted =
+        streamed_key_.empty() ? open_.empty() : open_.size() == 1 && root_.is_dict() && key_ == streamed_key_;
+    if (take_ && is_wanted && container.is_dict()) streamed_ = container.identity();
     add(container);
     open_.push_back(container);
     return true;
   }
 
+  std::string_view streamed_key_;
+  TakeEntry take_;
+  const void* streamed_ = nullptr;
+  std::string entry_key_;
   Value root_;
   Value key_;
   std::vector<Value> open_;
@@ -116,6 +135,13 @@ class Printer {
   }
 
   void print_string(const Value& value) {
+    const auto needs_no_escape = [](char letter) {
+      return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+    };
+    if (value.is_text() && std::ranges::all_of(value.as_text(), needs_no_escape)) {
+      out_.append(1, '"').append(value.as_text()).append(1, '"');
+      return;
+    }
     out_ +=
         json(value.is_text() ? value.as_text() : describe(value)).dump(-1, ' ', false, json::error_handler_t::replace);
   }
@@ -157,8 +183,10 @@ class Printer {
 
 }  // namespace
 
-Value parse_json(std::string_view text) {
-  TreeBuilder builder;
+Value parse_json(std::string_view text) { return parse_json_entries(text, "", nullptr); }
+
+Value parse_json_entries(std::string_view text, std::string_view key, const TakeEntry& take) {
+  TreeBuilder builder(key, take);
   json::sax_parse(text.begin(), text.end(), &builder);
   return builder.root();
 }

@@ -12,6 +12,11 @@ namespace reshard {
 /// Keeps the order of keys, and allows a byte-order mark. Throws on malformed text and on a key that is repeated.
 [[nodiscard]] Value parse_json(std::string_view text);
 
+using TakeEntry = std::function<void(const std::string& key, const Value& value)>;
+/// The same, but the entries of one large dict go to `take` as they are read, and are not kept or checked for repeats.
+/// That dict is the one under `key` of the document, or the document itself if `key` is empty.
+Value parse_json_entries(std::string_view text, std::string_view key, const TakeEntry& take);
+
 /// The same for what Python writes, where `NaN` and `Infinity` may stand for numbers. They become None.
 [[nodiscard]] Value parse_python_json(std::string_view text);
 

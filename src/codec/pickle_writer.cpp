@@ -107,7 +107,9 @@ class Pickler {
   }
 
   void write_global(std::string_view module, std::string_view name) {
-    const std::string lines = fmt::format("{}\n{}\n", module, name);
+    std::string lines;
+    lines.reserve(module.size() + name.size() + 2);
+    lines.append(module).append(1, '\n').append(name).append(1, '\n');
     // A line break in a name would end the opcode early, and the rest of the name would be run as opcodes.
     if (lines.find('\n') != module.size() || name.find('\n') != std::string_view::npos) {
       throw input_error("the class name {} has a line break", describe(Value::global(module, name)));

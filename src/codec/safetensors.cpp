@@ -1,9 +1,12 @@
 #include "codec/safetensors.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
+#include "base/checksums.hpp"
 #include "base/endian.hpp"
+#include "base/hash_index.hpp"
 #include "base/text.hpp"
 #include "codec/json.hpp"
 
@@ -15,16 +18,17 @@ constexpr std::string_view metadata_key = "__metadata__";
 
 /// A view whose offset counts from the start of the data.
 View view_of_entry(const std::string& name, const Value& entry) {
-  const std::string& type = entry.at("dtype").as_text();
+  static const std::array<Value, 3> keys{"dtype", "shape", "data_offsets"};
+  const std::string& type = entry.at(keys[0]).as_text();
   const std::optional<DType> dtype = find_dtype(&DTypeInfo::safetensors_name, type);
   if (!dtype) throw input_error("tensor '{}' has the unsupported dtype '{}'", name, type);
-  Dims shape = entry.at("shape").as_dims();
+  Dims shape = entry.at(keys[1]).as_dims();
   if (dtype == DType::float4_e2m1fn_x2) {  // The header counts single values, and torch counts pairs.
     if (shape.empty() || shape.back() % 2 != 0)
       throw input_error("tensor '{}' is F4 of shape {}, but torch needs rows of whole bytes", name, to_string(shape));
     shape.back() /= 2;
   }
-  const Range range{entry.at("data_offsets").item(0).as_integer(), entry.at("data_offsets").item(1).as_integer()};
+  const Range range{entry.at(keys[2]).item(0).as_integer(), entry.at(keys[2]).item(1).as_integer()};
   const int64_t size = checked_multiply(count_of(shape), item_bytes(*dtype));
   if (range.begin < 0 || checked_add(range.begin, size) != range.end) {
     throw input_error("tensor '{}' of shape {} needs {} bytes, but its offsets are {} and {}", name, to_string(shape),
@@ -55,7 +59,7 @@ void check_tiling(const SafetensorsFile& file, int64_t data_bytes) {
     throw input_error("its header describes {} bytes of data, but it has {}", position, data_bytes);
 }
 
-Value header_entry(const std::string& name, const Tensor& tensor, int64_t offset) {
+void add_header_entry(const std::string& name, const Tensor& tensor, int64_t offset, std::string& header) {
   const std::string_view type = info(tensor.dtype).safetensors_name;
   const bool has_pairs = tensor.dtype == DType::float4_e2m1fn_x2;
   if (type.empty() || (has_pairs && tensor.shape.empty())) {
@@ -66,9 +70,9 @@ Value header_entry(const std::string& name, const Tensor& tensor, int64_t offset
   }
   Dims shape = tensor.shape;
   if (has_pairs) shape.back() = checked_multiply(shape.back(), 2);
-  return Value::dict({{"dtype", type},
-                      {"shape", Value::list_of(shape)},
-                      {"data_offsets", Value::list({offset, offset + tensor.size_bytes()})}});
+  header.append(",").append(to_json(name)).append(R"(:{"dtype":")").append(type).append(R"(","shape":[)");
+  for (const int64_t& length : shape) header.append(&length == shape.data() ? "" : ",").append(std::to_string(length));
+  fmt::format_to(std::back_inserter(header), R"(],"data_offsets":[{},{}]}})", offset, offset + tensor.size_bytes());
 }
 
 }  // namespace
@@ -84,13 +88,20 @@ SafetensorsFile read_safetensors(const Window& file, uint32_t file_crc) {
                       printable(file.head(magic_bytes)));
   }
   const int64_t data_offset = 8 + load<int64_t>(head.data());
-  const Value header = parse_json(file.read(8, data_offset - 8, "the header"));
-  SafetensorsFile result{.metadata = header.get(metadata_key)};
-  for (const auto& [name, entry] : header.entries()) {
-    if (name.as_text() == metadata_key) continue;
-    result.names.push_back(name.as_text());
-    result.stored.views.push_back(view_of_entry(name.as_text(), entry));
-  }
+  SafetensorsFile result;
+  HashIndex seen;
+  bool has_metadata = false;
+  const auto take = [&](const std::string& name, const Value& entry) {
+    const uint64_t hash = hash_of(name);
+    if (name == metadata_key ? std::exchange(has_metadata, true)
+                             : seen.find(hash, [&](size_t at) { return result.names[at] == name; }).has_value())
+      throw input_error("the JSON has the key {} twice", describe(name));
+    if (name == metadata_key) return void(result.metadata = entry);
+    seen.add(hash, result.names.size());
+    result.names.push_back(name);
+    result.stored.views.push_back(view_of_entry(name, entry));
+  };
+  parse_json_entries(file.read(8, data_offset - 8, "the header"), "", take);
   check_tiling(result, file.length - data_offset);
   result.stored.catalog.add(file.record(file_crc));
   for (View& view : result.stored.views) view.offset_bytes += data_offset;
@@ -105,24 +116,27 @@ FileContent describe_safetensors(const std::vector<std::pair<std::string, const 
   int64_t end = 0;
   for (const size_t i : order) offsets[i] = std::exchange(end, checked_add(end, tensors[i].second->size_bytes()));
 
-  Value header = Value::dict({{metadata_key, Value::dict({{"format", "pt"}})}});
+  std::string header = R"({"__metadata__":{"format":"pt"})";
+  HashIndex seen;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const auto& [name, tensor] = tensors[i];
-    Value entry = header_entry(name, *tensor, offsets[i]);
-    if (header.has(name)) throw input_error("two tensors would both be named '{}'; use --to torch", name);
-    header.set(name, std::move(entry));
+    const std::string& name = tensors[i].first;
+    add_header_entry(name, *tensors[i].second, offsets[i], header);
+    if (seen.find(hash_of(name), [&](size_t at) { return tensors[at].first == name; }))
+      throw input_error("two tensors would both be named '{}'; use --to torch", name);
+    seen.add(hash_of(name), i);
   }
-  std::string json = to_json(header, JsonStyle::compact);
-  json.resize(static_cast<size_t>(round_up(std::ssize(json), 8)), ' ');
-  if (std::ssize(json) > most_header_bytes) {
+  header += '}';
+  header.resize(static_cast<size_t>(round_up(std::ssize(header), 8)), ' ');
+  if (std::ssize(header) > most_header_bytes) {
     throw input_error("{} tensors need a header of {}, but safetensors allows 100 MB; use --to torch", tensors.size(),
-                      format_size(std::ssize(json)));
+                      format_size(std::ssize(header)));
   }
   std::string prefix;
-  append(prefix, uint64_t{json.size()});
+  append(prefix, uint64_t{header.size()});
 
   FileContent content;
-  content.add_bytes(prefix + json);
+  content.add_bytes(prefix);
+  content.add_bytes(std::move(header));
   for (const size_t i : order) content.add_region(Region::whole(*tensors[i].second));
   return content;
 }

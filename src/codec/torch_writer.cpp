@@ -79,10 +79,10 @@ FileContent TorchWriter::write(const Value& root) const {
 std::string TorchWriter::bytes_of(const Value& root, const Catalog& catalog) const {
   const FileContent content = write(root);
   std::string bytes;
-  for (const Extent& extent : content.extents()) {
-    if (const auto* text = std::get_if<std::string>(&extent.content)) bytes += *text;
-    if (const auto* region = std::get_if<Region>(&extent.content))
-      bytes += catalog.bytes_of(region->tensor->pieces.front().record).value_or("");
+  for (const Extent& extent : content.extents_in({0, content.size()})) {
+    if (const auto* text = std::get_if<std::string_view>(&extent.content)) bytes += *text;
+    if (const auto* region = std::get_if<const Region*>(&extent.content))
+      bytes += catalog.bytes_of((*region)->tensor->pieces.front().record).value_or("");
     if (const auto* checksum = std::get_if<Extent::Checksum>(&extent.content)) {
       const Range sealed = content.seals().at(checksum->seal);
       append(bytes, crc32_of(std::string_view(bytes).substr(sealed.begin, sealed.size())));

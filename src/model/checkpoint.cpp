@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_set>
 
+#include "base/checksums.hpp"
 #include "model/value_walk.hpp"
 
 namespace reshard {
@@ -93,16 +94,20 @@ std::map<size_t, std::string> paths_of_tensors(const Value& tree, const std::str
   return paths;
 }
 
-TensorIndex::TensorIndex(const std::vector<Tensor>& tensors) {
+TensorIndex::TensorIndex(const std::vector<Tensor>& tensors) : tensors_(tensors.data()) {
   by_key_.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
-    if (!by_key_.emplace(tensor.key(), &tensor).second) throw input_error("two tensors are named '{}'", tensor.key());
+    const std::string key = tensor.key();
+    if (find(key) != nullptr) throw input_error("two tensors are named '{}'", key);
+    by_key_.add(hash_of(key), &tensor - tensors_);
   }
 }
 
 const Tensor* TensorIndex::find(const std::string& key) const {
-  const auto found = by_key_.find(key);
-  return found == by_key_.end() ? nullptr : found->second;
+  const auto row = by_key_.find(hash_of(key), [&](size_t at) {
+    return tensors_[at].slot.empty() ? tensors_[at].name == key : tensors_[at].key() == key;
+  });
+  return row ? &tensors_[*row] : nullptr;
 }
 
 std::unordered_map<std::string, std::vector<const Tensor*>> slots_by_parameter(const Optimizer& optimizer) {

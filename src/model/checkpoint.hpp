@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/hash_index.hpp"
 #include "model/note.hpp"
 #include "model/tensor.hpp"
 #include "model/value.hpp"
@@ -143,7 +144,8 @@ class TensorIndex {
   [[nodiscard]] const Tensor* find(const std::string& key) const;
 
  private:
-  std::unordered_map<std::string, const Tensor*> by_key_;
+  const Tensor* tensors_;
+  HashIndex by_key_;
 };
 
 /// The slots of each parameter, in their order. It points into the optimizer.

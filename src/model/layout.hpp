@@ -13,7 +13,7 @@
 
 namespace reshard {
 
-/// A range of an output file.
+/// A range of an output file. It points into the file's description.
 struct Extent {
   struct Zeros {};
   /// The little-endian CRC-32 of one of the file's sealed ranges, which ends before it.
@@ -22,10 +22,10 @@ struct Extent {
   };
 
   Range range;
-  std::variant<std::string, Zeros, Region, Checksum> content;
+  std::variant<std::string_view, Zeros, const Region*, Checksum> content;
 };
 
-/// One output file, described from front to back.
+/// One output file, described from front to back. It may have millions of extents, so it keeps them in a short form.
 class FileContent {
  public:
   void add_bytes(std::string bytes);
@@ -35,16 +35,32 @@ class FileContent {
   /// Marks the bytes from `begin` to here as a range whose CRC is wanted. They hold no checksum themselves.
   size_t seal_from(int64_t begin);
   void add_checksum(size_t seal);
+  /// All that `pattern` has, but with `region` in the place of its one region, which has the same size.
+  void add_like(const std::shared_ptr<const FileContent>& pattern, Region region);
 
-  [[nodiscard]] int64_t size() const { return extents_.empty() ? 0 : extents_.back().range.end; }
-  [[nodiscard]] const std::vector<Extent>& extents() const { return extents_; }
+  [[nodiscard]] int64_t size() const { return parts_.empty() ? 0 : parts_.back().end; }
   /// Sorted and disjoint.
   [[nodiscard]] const std::vector<Range>& seals() const { return seals_; }
   /// The extents that meet `range`.
-  [[nodiscard]] std::span<const Extent> extents_in(Range range) const;
+  [[nodiscard]] std::vector<Extent> extents_in(Range range) const;
 
  private:
-  std::vector<Extent> extents_;
+  struct Part {
+    enum class Kind : std::uint8_t { bytes, zeros, region, checksum, pattern };
+
+    int64_t end;
+    Kind kind;
+    uint32_t number = 0;  ///< Of the text, the region or the seal.
+    uint32_t detail = 0;  ///< Where its bytes start in that text, or the number of its pattern.
+  };
+
+  void add_part(int64_t bytes, Part::Kind kind, size_t number, size_t detail = 0);
+
+  std::vector<Part> parts_;
+  std::vector<std::shared_ptr<std::string>> texts_;  ///< Short ones are joined, and copies of a description share them.
+  std::vector<Region> regions_;
+  std::vector<std::shared_ptr<const FileContent>> patterns_;
+  std::unordered_map<const FileContent*, size_t> pattern_numbers_;
   std::vector<Range> seals_;
 };
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
 
 #include "base/checksums.hpp"
+#include "base/hash_index.hpp"
 #include "model/value_walk.hpp"
 
 namespace reshard {
@@ -17,7 +17,7 @@ uint64_t hash_key(const Value& key, int depth = 0) {
   if (key.kind() == global) return hash_of(key.name(), hash_of(key.module()));
   if (key.is_integer()) return hash_of(key.as_integer(), 0);
   if (key.kind() == Value::Kind::real) return hash_of(std::bit_cast<int64_t>(key.as_number()), 0);
-  if (key.is_tensor()) return key.as_tensor();
+  if (key.is_tensor()) return hash_of(static_cast<int64_t>(key.as_tensor()), 1);
   uint64_t hash = 0;
   if (key.kind() == Value::Kind::tuple && depth < 3) {
     for (const Value& item : key.items()) hash = hash_of(static_cast<int64_t>(hash_key(item, depth + 1)), hash);
@@ -89,24 +89,22 @@ struct Value::Mapping : Node {
       const auto found = std::ranges::find(entries, key, &Entry::first);
       return found == entries.end() ? nullptr : &found->second;
     }
-    for (auto [slot, end] = index->equal_range(hash_key(key)); slot != end; ++slot) {
-      if (entries[slot->second].first == key) return &entries[slot->second].second;
-    }
-    return nullptr;
+    const auto row = index->find(hash_key(key), [&](size_t at) { return entries[at].first == key; });
+    return row ? &entries[*row].second : nullptr;
   }
 
   void add(Value key, Value value) {
     entries.emplace_back(std::move(key), std::move(value));
     if (entries.size() < indexed_from) return;
     const size_t first = index ? entries.size() - 1 : 0;
-    if (!index) index = std::make_unique<std::unordered_multimap<uint64_t, size_t>>();
+    if (!index) index = std::make_unique<HashIndex>();
     for (size_t i = first; i < entries.size(); ++i) {
-      if (!entries[i].first.is_object()) index->emplace(hash_key(entries[i].first), i);
+      if (!entries[i].first.is_object()) index->add(hash_key(entries[i].first), i);
     }
   }
 
   std::vector<Entry> entries;
-  std::unique_ptr<std::unordered_multimap<uint64_t, size_t>> index;
+  std::unique_ptr<HashIndex> index;
   Value attributes;
   bool ordered = false;
 };

@@ -107,8 +107,8 @@ void add_transfers(const Region& region, Range range, int64_t target_offset, std
 std::vector<Transfer> transfers_for(const FileContent& content, Range range) {
   std::vector<Transfer> transfers;
   for (const Extent& extent : content.extents_in(range)) {
-    const auto* region = std::get_if<Region>(&extent.content);
-    if (region == nullptr) continue;
+    if (!std::holds_alternative<const Region*>(extent.content)) continue;
+    const Region* region = std::get<const Region*>(extent.content);
     const Range part = extent.range.within(range);
     const int64_t item = item_bytes(region->tensor->dtype);
     add_transfers(*region, {(part.begin - extent.range.begin) / item, (part.end - extent.range.begin) / item},

@@ -18,10 +18,25 @@ std::vector<std::vector<Tensor>> read_safetensors_files(Source& source, const So
   for (SafetensorsFile& header : headers) {
     header.stored.move_into(source.catalog());
     std::vector<Tensor>& of_file = tensors.emplace_back();
+    of_file.reserve(header.names.size());
     for (size_t i = 0; i < header.names.size(); ++i)
-      of_file.push_back(Tensor::of(header.names[i], header.stored.views[i]));
+      of_file.push_back(Tensor::of(std::move(header.names[i]), header.stored.views[i]));
+    header = {};
   }
   return tensors;
+}
+
+std::vector<Tensor> joined(std::vector<std::vector<Tensor>> by_file) {
+  if (by_file.size() == 1) return std::move(by_file.front());
+  size_t count = 0;
+  for (const auto& tensors : by_file) count += tensors.size();
+  std::vector<Tensor> all;
+  all.reserve(count + 1);  // A tied head is often added.
+  for (auto& tensors : by_file) {
+    std::ranges::move(tensors, std::back_inserter(all));
+    tensors = std::vector<Tensor>();
+  }
+  return all;
 }
 
 OutputFile safetensors_file(std::string name, std::vector<const Tensor*> tensors) {

@@ -12,6 +12,8 @@ namespace reshard {
 /// The tensors of each file, in its header's order. A file that the source's manifest lists is checked against it.
 [[nodiscard]] std::vector<std::vector<Tensor>> read_safetensors_files(Source& source, const SourceFiles& files);
 
+[[nodiscard]] std::vector<Tensor> joined(std::vector<std::vector<Tensor>> by_file);
+
 /// A file with each tensor under its key.
 [[nodiscard]] OutputFile safetensors_file(std::string name, std::vector<const Tensor*> tensors);
 

@@ -16,17 +16,15 @@ namespace reshard {
 namespace {
 
 void tie_equal_views(std::vector<Tensor>& model) {
-  std::multimap<std::pair<RecordId, int64_t>, const Tensor*> firsts;
+  HashIndex firsts;
+  firsts.reserve(model.size());
   for (Tensor& tensor : model) {
     if (tensor.pieces.empty()) continue;
-    const std::pair start(tensor.pieces.front().record, tensor.pieces.front().offset_bytes);
-    const auto [begin, end] = firsts.equal_range(start);
-    const auto same =
-        std::find_if(begin, end, [&](const auto& first) { return first.second->pieces == tensor.pieces; });
-    if (same == end) {
-      firsts.emplace(start, &tensor);
+    const uint64_t start = hash_of(tensor.pieces.front().offset_bytes, tensor.pieces.front().record);
+    if (const auto same = firsts.find(start, [&](size_t at) { return model[at].pieces == tensor.pieces; })) {
+      tensor.tied_to = model[*same].name;
     } else {
-      tensor.tied_to = same->second->name;
+      firsts.add(start, &tensor - model.data());
     }
   }
 }
@@ -191,8 +189,13 @@ std::string KeyStyle::name_of(const std::string& key) const {
   return without_wrappers(std::string_view(key).substr(key.starts_with(prefix) ? prefix.size() : 0));
 }
 
-Value StateDictReader::take_model(const Value& state_dict) const {
+Value StateDictReader::take_model(const Value& state_dict, std::vector<Tensor> named) const {
   Value keys = Value::dict();
+  for (Tensor& tensor : named) {
+    if (std::string name = style.name_of(tensor.name); name != tensor.name)
+      keys.set(name, std::exchange(tensor.name, name));
+  }
+  if (!named.empty()) checkpoint.main().tensors = std::move(named);
   Value extras = Value::dict();
   for (const auto& [key, value] : state_dict.entries()) {
     if (is_unsupported_tensor(value)) throw input_error("{} is {}", describe(key), explain_unsupported_tensor(value));

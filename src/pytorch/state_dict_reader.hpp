@@ -26,7 +26,8 @@ struct StateDictReader {
   bool model_is_in_order = true;  ///< Whether the files keep the order of the modules, which ids count through.
 
   /// Entries that are one view of one storage become tied.
-  Value take_model(const Value& state_dict) const;
+  /// `named` are further entries, each under its key, that need no place in the tree.
+  Value take_model(const Value& state_dict, std::vector<Tensor> named = {}) const;
   /// Call it after `take_model`, since ids are matched with the model's tensors.
   Value take_optimizer(const Value& state_dict, const ReadOptions& options) const;
 };

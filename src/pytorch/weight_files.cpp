@@ -23,11 +23,11 @@ std::vector<Tensors> deal(const Tensors& tensors, int64_t most_bytes, Container 
         files.emplace_back();
         filled = 0;
       }
-      file_of[tensor->first_name()] = files.size() - 1;
+      if (container == Container::torch) file_of[tensor->first_name()] = files.size() - 1;
       filled += tensor->size_bytes();
       total_bytes += tensor->size_bytes();
     }
-    files[file_of[tensor->first_name()]].push_back(tensor);
+    (container == Container::torch ? files[file_of[tensor->first_name()]] : files.back()).push_back(tensor);
   }
   return files;
 }
@@ -59,7 +59,8 @@ void add_weight_files(Layout& layout, const Tensors& tensors, std::optional<int6
                                  : fmt::format("{}-{:05}-of-{:05}.{}", stem, i + 1, files.size(), extension);
     layout.files.push_back(container == Container::torch ? torch_file(name, files[i])
                                                          : safetensors_file(name, files[i]));
-    for (const Tensor* tensor : files[i]) file_by_name.set(tensor->name, name);
+    const Value shared_name = name;
+    for (const Tensor* tensor : files.size() == 1 ? Tensors() : files[i]) file_by_name.set(tensor->name, shared_name);
   }
   if (files.size() != 1) {
     const Value index =

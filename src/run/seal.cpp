@@ -24,9 +24,9 @@ class Sealer {
   void generate(const Extent& extent) {
     const Range part = extent.range.within(range_);
     char* target = bytes_.data() + (part.begin - range_.begin);
-    if (const auto* literal = std::get_if<std::string>(&extent.content)) {
+    if (const auto* literal = std::get_if<std::string_view>(&extent.content)) {
       std::copy_n(literal->data() + (part.begin - extent.range.begin), part.size(), target);
-    } else if (!std::holds_alternative<Region>(extent.content)) {
+    } else if (!std::holds_alternative<const Region*>(extent.content)) {
       std::fill_n(target, part.size(), 0);
     }
     if (const auto* checksum = std::get_if<Extent::Checksum>(&extent.content)) {

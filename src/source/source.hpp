@@ -50,6 +50,7 @@ class Source {
   /// The paths, for messages.
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] Catalog& catalog() { return inputs_.catalog; }
+  [[nodiscard]] size_t ranks() const { return inputs_.group.size(); }
   /// The folders that the user named.
   [[nodiscard]] const std::vector<std::string>& roots() const { return roots_; }
   /// The runs that the user named, where the source is a step of one.

@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <set>
 
 #include "base/text.hpp"
-#include "codec/json.hpp"
 #include "family/config.hpp"
 #include "family/ties.hpp"
 #include "formats/hf/hf.hpp"
+#include "formats/hf/weight_map.hpp"
 #include "pytorch/safetensors_files.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/state_dict_reader.hpp"
@@ -16,15 +15,15 @@ namespace {
 
 struct Weights {
   SourceFiles files;
-  Value file_by_name;  ///< None without an index.
+  std::optional<WeightMap> index;
   bool are_safetensors = false;
 };
 
 Weights follow_index(Source& source, const SourceFile& index) {
   return blame(index.path, [&] {
-    Weights weights{.file_by_name = parse_json(source.read(index)).at("weight_map")};
-    std::set<std::string, decltype(&natural_less)> names(natural_less);
-    for (const auto& entry : weights.file_by_name.entries()) names.insert(entry.second.as_text());
+    Weights weights{.index = WeightMap(source.read(index))};
+    std::vector<std::string> names = weights.index->files;
+    std::ranges::sort(names, natural_less);
     if (names.empty()) throw input_error("expected the names of the model's tensors, found an empty weight_map");
     for (const std::string& name : names) {
       weights.files.push_back(source.find(name));
@@ -68,38 +67,45 @@ Weights find_weights(Source& source, Parts parts) {
   return weights;
 }
 
-TensorTree read_weights(Source& source, const Weights& weights) {
-  TensorTree tree{Value::ordered_dict()};
-  const auto add = [&](size_t file, const Value& name, Tensor tensor) {
-    const std::string& file_name = weights.files[file]->name;
-    if (weights.file_by_name.is_dict() && weights.file_by_name.get(name) != file_name) {
-      throw file_error(weights.files[file]->path,
-                       "holds {}, which the index does not put there; is it from another save?", describe(name));
-    }
-    tree.root.set(name, tree.add(std::move(tensor)));
-  };
-  if (weights.are_safetensors) {
-    auto tensors = read_safetensors_files(source, weights.files);
-    for (size_t file = 0; file < tensors.size(); ++file) {
-      for (const Tensor& tensor : tensors[file]) add(file, tensor.name, tensor);
-    }
-  } else if (weights.file_by_name.is_none()) {
-    return read_tree(source, *weights.files.front());
-  } else {
-    auto archives = read_archives(source, weights.files);
-    for (size_t file = 0; file < archives.size(); ++file) {
-      const TensorTree part = tree_of(std::move(archives[file]), source.catalog());
-      blame(weights.files[file]->path, [&] {
-        for (const auto& [name, value] : part.root.entries()) add(file, name, part.tensors.at(value.as_tensor()));
-      });
+void check_against_index(const std::vector<std::vector<Tensor>>& by_file, const SourceFiles& files,
+                         const WeightMap& index) {
+  std::vector<bool> is_found(index.size());
+  for (size_t file = 0; file < files.size(); ++file) {
+    for (const Tensor& tensor : by_file[file]) {
+      const std::optional<size_t> entry = index.find(tensor.name);
+      if (!entry || index.file(*entry) != files[file]->name)
+        throw file_error(files[file]->path, "holds {}, which the index does not put there; is it from another save?",
+                         describe(tensor.name));
+      is_found[*entry] = true;
     }
   }
-  if (weights.file_by_name.is_none()) return tree;
-  for (const auto& [name, file] : weights.file_by_name.entries()) {
-    if (!tree.root.has(name))
-      throw input_error("its index puts {} in {}, which lacks it", describe(name), describe(file));
+  if (const size_t entry = std::ranges::find(is_found, false) - is_found.begin(); entry != is_found.size())
+    throw input_error("its index puts {} in {}, which lacks it", describe(index.name(entry)),
+                      describe(index.file(entry)));
+}
+
+/// Nothing for one torch file, which may hold more than tensors.
+std::optional<std::vector<Tensor>> read_plain_weights(Source& source, const Weights& weights) {
+  if (!weights.are_safetensors && !weights.index) return std::nullopt;
+  std::vector<std::vector<Tensor>> by_file;
+  if (weights.are_safetensors) by_file = read_safetensors_files(source, weights.files);
+  for (auto& archive : read_archives(source, weights.are_safetensors ? SourceFiles() : weights.files)) {
+    const TensorTree part = tree_of(std::move(archive), source.catalog());
+    blame(weights.files[by_file.size()]->path, [&] {
+      std::vector<Tensor>& tensors = by_file.emplace_back();
+      for (const auto& [name, value] : part.root.entries())
+        tensors.emplace_back(part.tensors.at(value.as_tensor())).name = name.as_text();
+    });
   }
-  return tree;
+  if (weights.index) check_against_index(by_file, weights.files, *weights.index);
+  return joined(std::move(by_file));
+}
+
+void read_model(Source& source, const Weights& weights, const KeyStyle& style, Checkpoint& checkpoint) {
+  std::optional<std::vector<Tensor>> plain = read_plain_weights(source, weights);
+  const TensorTree tree = plain ? TensorTree{Value::ordered_dict()} : read_tree(source, *weights.files.front());
+  StateDictReader{checkpoint, tree, source.catalog(), style}.take_model(
+      tree.root, std::move(plain).value_or(std::vector<Tensor>()));
 }
 
 void restore_ties(std::vector<Tensor>& model, const Value& config) {
@@ -118,11 +124,11 @@ bool detect(Source& source, const ReadOptions& /*options*/) {
 }
 
 Checkpoint read(Source& source, const ReadOptions& options) {
-  const Weights weights = find_weights(source, options.parts);
+  Weights weights = find_weights(source, options.parts);
   Checkpoint checkpoint;
-  const TensorTree tree = read_weights(source, weights);
   const KeyStyle style{.is_final = source.wrote(*weights.files.front())};
-  StateDictReader{checkpoint, tree, source.catalog(), style}.take_model(tree.root);
+  read_model(source, weights, style, checkpoint);
+  weights.index.reset();
   if (const SourceFile* file = source.find(std::string(family::config_name))) {
     add_side_file(checkpoint, source, *file, file->name);
     // For a folder of our own, the manifest knows the ties.
@@ -167,18 +173,16 @@ family::Outline outline_of(Source& source) {
   read_if_sound([&] {
     first = first_file(source);
     if (first == nullptr) return;
-    const TensorTree tree = read_weights(source, find_weights(source, Parts::model));
-    std::vector<Tensor> tensors;
-    for (const auto& [name, value] : tree.root.entries())
-      tensors.push_back({.name = name.as_text(),
-                         .dtype = tree.tensors.at(value.as_tensor()).dtype,
-                         .shape = tree.tensors.at(value.as_tensor()).shape});
-    outline = {std::move(tensors), true};
+    Checkpoint base;
+    read_model(source, find_weights(source, Parts::model), {.is_final = true}, base);
+    outline = {std::move(base.main().tensors), true};
+    for (Tensor& tensor : outline.tensors)
+      tensor = {.name = std::move(tensor.name), .dtype = tensor.dtype, .shape = tensor.shape};
   });
   if (outline.has_shapes || first == nullptr || !first->name.ends_with(".json")) return outline;
   blame(first->path, [&] {
-    const Value index = parse_json(source.read(*first));
-    for (const auto& entry : index.at("weight_map").entries()) outline.tensors.push_back({entry.first.as_text()});
+    const WeightMap index(source.read(*first));
+    for (size_t entry = 0; entry < index.size(); ++entry) outline.tensors.push_back({std::string(index.name(entry))});
   });
   return outline;
 }

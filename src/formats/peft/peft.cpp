@@ -30,8 +30,9 @@ void take_adapter(Checkpoint& checkpoint, const Target& target) {
     checkpoint.notes.unchecked("the adapter's tensors against its config, which has {}", unknown);
   }
   if (!adapter.base.empty())
-    checkpoint.notes.dropped("the base model's {}; --merge makes one model of it and the adapter",
-                             counted(std::ssize(adapter.base), "tensor"));
+    checkpoint.notes.dropped(
+        "the base model's {}; if the job has changed those, as by adding tokens, use --merge to keep them",
+        counted(std::ssize(adapter.base), "tensor"));
   checkpoint.main().tensors = std::move(adapter.tensors);
   if (checkpoint.side_file(adapter_config_name) == nullptr)
     set_side_text(checkpoint, target.catalog, adapter_config_name, to_json(adapter.config) + "\n");

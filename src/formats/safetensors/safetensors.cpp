@@ -70,8 +70,7 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   if (options.parts == Parts::model) optimizers.clear();
 
   Checkpoint checkpoint;
-  for (auto& tensors : read_safetensors_files(source, models))
-    std::ranges::move(tensors, std::back_inserter(checkpoint.main().tensors));
+  checkpoint.main().tensors = joined(read_safetensors_files(source, models));
   const TensorIndex model(checkpoint.main().tensors);
   for (auto& tensors : read_safetensors_files(source, optimizers)) {
     for (Tensor& tensor : tensors) blame(optimizers.front()->path, [&] { split_key(tensor, model); });

@@ -17,12 +17,35 @@ std::string data_file_name(int file, int shards) {
   return file == shards ? "__0_1.distcp" : fmt::format("__{}_0.distcp", file);
 }
 
+/// Describes one archive for all the chunks of a dtype and shape.
+class ArchivePatterns {
+ public:
+  explicit ArchivePatterns(const ChunkedItems& items) : items_(items) {}
+
+  const std::shared_ptr<const FileContent>& of(size_t index, const Region& region) {
+    std::shared_ptr<const FileContent>& pattern = patterns_[{region.tensor->dtype, region.box.shape}];
+    if (pattern) return pattern;
+    FileContent archive;
+    items_.write(index, region.box, archive);
+    return pattern = std::make_shared<const FileContent>(std::move(archive));
+  }
+
+ private:
+  const ChunkedItems& items_;
+  std::map<std::pair<DType, Dims>, std::shared_ptr<const FileContent>> patterns_;
+};
+
 FileContent data_file(const ChunkedItems& items, int number) {
   FileContent file;
+  ArchivePatterns patterns(items);
   for (size_t i = 0; i < items.count(); ++i) {
     for (const Box& box : items.boxes_in(i, number)) {
       file.add_zeros(round_up(file.size(), alignment) - file.size());
-      items.write(i, box, file);
+      if (const std::optional<Region> region = items.plain_region(i, box)) {
+        file.add_like(patterns.of(i, *region), *region);
+      } else {
+        items.write(i, box, file);
+      }
     }
   }
   return file;
@@ -32,6 +55,8 @@ FileContent metadata_file(const ChunkedItems& items, int shards) {
   Metadata metadata;
   for (int file = 0; file < items.files(); ++file) metadata.files.push_back(data_file_name(file, shards));
   std::vector<int64_t> ends(items.files());
+  ArchivePatterns patterns(items);
+  metadata.items.reserve(items.count());
   for (size_t i = 0; i < items.count(); ++i) {
     Item& item = metadata.items.emplace_back(items.item(i));
     std::map<Dims, int64_t> lengths;
@@ -39,14 +64,16 @@ FileContent metadata_file(const ChunkedItems& items, int shards) {
       for (const Box& box : items.boxes_in(i, file)) {
         if (!lengths.contains(box.shape)) {
           FileContent archive;
-          items.write(i, box, archive);
-          lengths[box.shape] = archive.size();
+          const std::optional<Region> region = items.plain_region(i, box);
+          if (!region) items.write(i, box, archive);
+          lengths[box.shape] = region ? patterns.of(i, *region)->size() : archive.size();
         }
         const int64_t begin = round_up(ends[file], alignment);
         ends[file] = begin + lengths[box.shape];
         item.chunks.push_back({box, static_cast<uint32_t>(file), false, {begin, ends[file]}});
       }
     }
+    item.chunks.shrink_to_fit();
   }
   FileContent file;
   file.add_bytes(pickle_metadata(metadata));
@@ -62,7 +89,7 @@ class MetadataFile {
     const std::lock_guard lock(mutex_);
     if (kept_.size() != 0) return kept_;
     FileContent file = metadata_file(*items_, shards_);
-    if (file.size() <= 32 * mib) kept_ = file;
+    if (file.size() <= 256 * mib) kept_ = file;
     return file;
   }
 

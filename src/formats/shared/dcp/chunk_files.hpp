@@ -21,6 +21,10 @@ class ChunkedItems {
   [[nodiscard]] virtual std::vector<Box> boxes_in(size_t index, int file) const = 0;
   /// Describes the archive of one chunk at the end of `file`. Its length must follow from the item and the box's shape.
   virtual void write(size_t index, const Box& box, FileContent& file) const = 0;
+  /// If that archive has just one region, and its other bytes follow from the region's dtype and shape: the region.
+  [[nodiscard]] virtual std::optional<Region> plain_region(size_t /*index*/, const Box& /*box*/) const {
+    return std::nullopt;
+  }
 };
 
 /// Adds the data files and the metadata.

@@ -53,6 +53,11 @@ class FolderWriter final : public ChunkedItems {
     return boxes;
   }
 
+  [[nodiscard]] std::optional<Region> plain_region(size_t index, const Box& box) const override {
+    const Tensor* tensor = entries_[index].tensor;
+    return tensor == nullptr || box.count() == 0 ? std::nullopt : std::optional(Region{tensor, box});
+  }
+
   void write(size_t index, const Box& box, FileContent& file) const override {
     const Entry& entry = entries_[index];
     TorchWriter archive;

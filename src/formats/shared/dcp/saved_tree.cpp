@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 
 #include "base/text.hpp"
+#include "codec/archive_twins.hpp"
 #include "codec/torch_tensors.hpp"
 #include "codec/zstd_stream.hpp"
 #include "formats/shared/dcp/flattening.hpp"
@@ -58,9 +60,38 @@ TorchArchive read_archive(const Item& item, const Chunk& chunk, const Window& fi
   }
 }
 
-StoredChunk read_tensor_chunk(const Item& item, const Chunk& chunk, const Window& file, bool only_listed) {
+/// The first chunk of each dtype and shape that has been parsed. All threads share it.
+class KnownChunks {
+ public:
+  std::optional<StoredChunk> recognise(const Item& item, const Chunk& chunk, const Window& stored) {
+    std::unique_lock lock(mutex_);
+    const auto found = known_.find({*item.dtype, chunk.box.shape});
+    if (found == known_.end()) return std::nullopt;
+    lock.unlock();
+    const std::optional<Record> record = found->second.second.storage_of(stored);
+    return record ? std::optional(StoredChunk{found->second.first, *record}) : std::nullopt;
+  }
+
+  void learn(const View& view, const Record& record, const Window& stored) {
+    constexpr size_t most_kinds = 4096;
+    const std::pair kind(view.dtype, view.shape);
+    if (const std::lock_guard lock(mutex_); known_.size() == most_kinds || known_.contains(kind)) return;
+    std::optional<ArchiveTwin> twin;
+    attempt([&] { twin = ArchiveTwin::of(stored, record); });
+    if (const std::lock_guard lock(mutex_); twin) known_.try_emplace(kind, view, std::move(*twin));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<DType, Dims>, std::pair<View, ArchiveTwin>> known_;
+};
+
+StoredChunk read_tensor_chunk(const Item& item, const Chunk& chunk, const Window& file, bool only_listed,
+                              KnownChunks& known) {
+  const Window stored = window_of(item, chunk, file);
+  if (auto twin = chunk.is_zstd ? std::nullopt : known.recognise(item, chunk, stored)) return std::move(*twin);
   if (only_listed && chunk.is_zstd && !item.shape.empty()) {
-    return {View::dense(0, 0, *item.dtype, chunk.box.shape), window_of(item, chunk, file).record()};
+    return {View::dense(0, 0, *item.dtype, chunk.box.shape), stored.record()};
   }
   const TorchArchive archive = read_archive(item, chunk, file);
   if (is_unsupported_tensor(archive.root)) return {.unsupported = explain_unsupported_tensor(archive.root)};
@@ -72,6 +103,7 @@ StoredChunk read_tensor_chunk(const Item& item, const Chunk& chunk, const Window
         view == nullptr ? describe(archive.root) : fmt::format("{} {}", name_of(view->dtype), to_string(view->shape)));
   }
   const Catalog& catalog = archive.stored.catalog;
+  if (!chunk.is_zstd && catalog.records.size() == 1) known.learn(*view, catalog.records.front(), stored);
   return {*view, catalog.records[view->record], std::string(catalog.bytes_of(view->record).value_or(""))};
 }
 
@@ -122,15 +154,23 @@ void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted
   std::ranges::stable_sort(files, natural_less, &SourceFile::name);
   std::vector<Wanted> wanted;
   std::vector<SourceRange> ranges;
+  const auto scan = [&] {
+    auto results = source_.scan_ranges(
+        ranges, [&](size_t i, const Window& file) { return read(*wanted[i].item, *wanted[i].chunk, file); });
+    for (size_t i = 0; i < wanted.size(); ++i) take(*wanted[i].item, *wanted[i].chunk, std::move(results[i]));
+    wanted.clear();
+    ranges.clear();
+  };
+  // A turn has enough to keep many ranks busy, and the summaries of all turns would take more room than their tensors.
+  const size_t most_in_turn = std::max<size_t>(64 * kib, 1024 * source_.ranks());
   for (const SourceFile* file : files) {
     for (const Wanted& one : std::exchange(by_file.at(file), {})) {
       wanted.push_back(one);
       ranges.push_back({file, one.chunk->range});
+      if (wanted.size() == most_in_turn) scan();
     }
   }
-  auto results = source_.scan_ranges(
-      ranges, [&](size_t i, const Window& file) { return read(*wanted[i].item, *wanted[i].chunk, file); });
-  for (size_t i = 0; i < wanted.size(); ++i) take(*wanted[i].item, *wanted[i].chunk, std::move(results[i]));
+  scan();
 }
 
 SavedTree::SavedTree(Source& source, std::string folder, bool guess_paths, Notes& notes)
@@ -224,8 +264,9 @@ std::string SavedTree::locate_tensors(const TreePlaces& places, const ReadOption
                         to_string(path));
     notes.dropped("'{}', which the metadata lists, but which no rank has saved", to_string(path));
   }
+  KnownChunks known;
   const auto read = [&](const Item& item, const Chunk& chunk, const Window& file) {
-    return read_tensor_chunk(item, chunk, file, options.only_listed);
+    return read_tensor_chunk(item, chunk, file, options.only_listed, known);
   };
   Catalog& catalog = source_.catalog();
   std::map<const SourceFile*, std::vector<double>> steps_by_file;
