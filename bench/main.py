@@ -45,7 +45,7 @@ def main() -> None:
         if (path := vars(options)[name])
     }
     os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))
-    os.environ.update(TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", DS_ACCELERATOR="cpu")  # For the peers.
+    os.environ.update(TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", DS_ACCELERATOR="cpu", HF_HUB_OFFLINE="1")  # For the peers.
     by_source: dict[str, list[Row]] = {}
     for row in chosen:
         if row.needs and row.needs not in peers:

@@ -158,7 +158,7 @@ def averaged() -> tuple[Row, Row]:
     source, steps = f"{WEIGHTS} steps", "in/step1 in/step2 in/step3 in/step4"
     check = f"reshard verify {steps} out --average"
     ours = Command(f"reshard average {steps} --out out --no-sync", check)
-    theirs = peer("$MERGEKIT in/linear.yaml out", f"{check} --rtol 0.02 --atol 1e-3")
+    theirs = peer("$MERGEKIT in/linear.yaml out --no-write-model-card", f"{check} --rtol 0.02 --atol 1e-3")
     return (
         Row(COMPUTED, "Averaging 4 checkpoints", source, ours, CP, 0.6),
         Row(PEERS, "mergekit's linear merge", source, ours, theirs, 0.1, peer("$MERGEKIT --help", ""), "MERGEKIT"),
