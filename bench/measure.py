@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from minio import running_minio
-from rows import Command, Row
+from rows import FAR, Command, Row
 
 
 class Runs(TypedDict):
@@ -62,7 +62,8 @@ def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Ru
     """The first turn warms the programs up and has its output checked. Only the slow peers count it."""
     print(f"{', '.join(row.name for row in rows)} ...", file=sys.stderr)
     runs = {command: Runs(seconds=[], peak_kib=0) for row in rows for command in row.commands().values()}
-    with running_minio(folder) if "s3://" in rows[0].source else contextlib.nullcontext():
+    milliseconds = 30 if rows[0].section == FAR else 0
+    with running_minio(folder, milliseconds) if "s3://" in rows[0].source else contextlib.nullcontext():
         shell(rows[0].source + "; sync", folder)
         files = [path for path in folder.glob("in*/**/*") if path.is_file()]
         size = sum(path.stat().st_size for path in files)

@@ -72,6 +72,7 @@ SCALING = "Ten times as much, beside one time"
 OTHERS = "Other commands"
 PEERS = "Beside the frameworks' tools"
 BUCKETS = "Copies with MinIO, beside rclone and s5cmd"
+FAR = "MinIO 30 ms away, beside s5cmd"
 
 
 def durable(name: str, options: str, is_cold: bool) -> Row:
@@ -93,14 +94,9 @@ def deepseek() -> list[Row]:
     imported = f"{source}; mv in hf; reshard convert hf in --no-sync {options}"
     there = replace(convert(options), check="reshard verify out")
     back = replace(convert("--to hf"), check="reshard verify hf out")
-    plan = Command(f"reshard plan hollow {options}")
-    limit = Command("sleep 10", is_slow=True)
     return [
         Row(PARALLELISM, "DeepSeek-V3's shape, hf to Megatron at ep 8", source, there, CP, 1.5),
         Row(PARALLELISM, "DeepSeek-V3's shape, Megatron at ep 8 to hf", imported, back, CP, 1.5),
-        Row(
-            OTHERS, "Plan DeepSeek-V3 to Megatron at ep 8, beside 10 seconds", f"{DEEPSEEK} hollow real", plan, limit, 1
-        ),
     ]
 
 
@@ -177,6 +173,34 @@ def copies(name: str, source: str, target: str) -> list[Row]:
     return [Row(BUCKETS, f"{name}: {tool}", BUCKET, ours, one, 1.25) for tool, one in zip(lines, theirs, strict=False)]
 
 
+def far_away(name: str, source: str, converts: bool = False) -> list[Row]:
+    source, near, far = f"{source}; reshard copy in s3://bench/in", "in", "s3://bench/in"
+
+    def row(verb: str, origin: str, target: str, ours: str, most: float) -> Row:
+        tidy = f"s5cmd rm '{target}/*'" if target.startswith("s3://") else ""
+        lines = f"reshard {ours} {origin} {target} --no-sync", f"s5cmd cp '{origin}/*' {target}/"
+        first, second = (Command(line, f"reshard verify in {target}", tidy) for line in lines)
+        return Row(FAR, f"{verb}: {name}", source, first, second, most)
+
+    rows = [row("Far up", near, "s3://bench/out", "copy", 1.25), row("Far down", far, "out", "copy", 1.25)]
+    return rows + [row("Far convert", far, "out", "convert", 1.5)] * converts
+
+
+def many_tensors() -> list[Row]:
+    source = sample("--to safetensors --only model --layers 50000")
+    folder = f"{DEEPSEEK} in $SIZE 564"
+    narrow = sample("--to torch --only model --layers 1000")
+    wide = sample("--to dcp --shards 512 --only model --layers 1000")
+    return [
+        Row(HARD, "100,000 tensors, safetensors to torch", source, convert("--to torch"), CP, 1.25),
+        Row(HARD, "100,000 tensors, hf to hf", folder, convert("--to hf"), CP, 1.25),
+        Row(HARD, "100,000 tensors, hf to torch", folder, convert("--to torch"), CP, 1.25),
+        Row(HARD, "100,000 tensors, hf to DCP of 2 shards", folder, convert("--to dcp --shards 2"), CP, None),
+        Row(HARD, "A million DCP chunks, written", narrow, convert("--to dcp --shards 512"), CP, None),
+        Row(HARD, "A million DCP chunks, read", wide, convert("--to torch"), CP, None),
+    ]
+
+
 MODEL = "--only model"
 BESIDE_CP, BESIDE_PEERS = zip(merged(16, 1.25), merged(128, 3), averaged(), strict=True)
 ROWS = [
@@ -227,7 +251,7 @@ ROWS = [
         CP,
         None,
     ),
-    Row(HARD, "100,000 tensors", sample(f"--to safetensors {MODEL} --layers 50000"), convert("--to torch"), CP, None),
+    *many_tensors(),
     Row(HARD, "1,024 files of OLMo", OLMO + " 1024", convert("--to olmo"), CP, None),
     Row(HARD, "100,000 DCP bytes items", DCP + " 0 100000", convert("--to torch"), CP, None),
     scaling(
@@ -253,22 +277,6 @@ ROWS = [
         XLA + "; cp -r in in2",
         Command("reshard verify in in2"),
         Command("""sh -ec 'cd in; for file in *; do cmp "$file" "../in2/$file"; done'"""),
-        1.0,
-    ),
-    Row(
-        OTHERS,
-        "inspect beside a sleep of 50 ms, XLA FSDP",
-        XLA,
-        Command("reshard inspect in"),
-        Command("sleep 0.05"),
-        1.0,
-    ),
-    Row(
-        OTHERS,
-        "inspect beside a sleep of 50 ms, DCP",
-        DCP + " 0",
-        Command("reshard inspect in"),
-        Command("sleep 0.05"),
         1.0,
     ),
     torchacc("TorchAcc, consolidating", 1, "--to torch"),
@@ -332,4 +340,7 @@ ROWS = [
     *BESIDE_PEERS,
     *copies("Up", "in", "s3://bench/out"),
     *copies("Down", "s3://bench/in", "out"),
+    *far_away("8 large files", sample(f"--to xla-fsdp --shards 8 {MODEL}", size="$((SIZE / 4))")),
+    *far_away("DCP of 1,600 chunks", sample(f"--to dcp --shards 8 {MODEL} --layers 100", size="64M"), converts=True),
+    *far_away("256 small files", "python $BENCH/sources/many.py in files 256"),
 ]

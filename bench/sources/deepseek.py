@@ -1,4 +1,4 @@
-"""A model folder with the layers and experts of DeepSeek-V3: deepseek.py FOLDER BYTES
+"""A model folder with the layers and experts of DeepSeek-V3: deepseek.py FOLDER BYTES [EXPERTS]
 
 With `real` for BYTES it has the real widths too, in sparse files.
 """
@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS, DENSE_LAYERS, EXPERTS = 61, 3, 256
+LAYERS, DENSE_LAYERS = 61, 3
+EXPERTS = int(sys.argv[3]) if len(sys.argv) > 3 else 256
 REAL = {
     "hidden_size": 7168, "intermediate_size": 18432, "moe_intermediate_size": 2048, "vocab_size": 129280,
     "num_attention_heads": 128, "q_lora_rank": 1536, "kv_lora_rank": 512,

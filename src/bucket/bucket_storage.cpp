@@ -63,7 +63,7 @@ class BucketStorage final : public Storage, Uploads {
   [[nodiscard]] StorageTraits traits(Path /*path*/) const override {
     return {.can_rename = false, .can_amend = false, .has_links = false, .is_far = true, .pins_reads = true};
   }
-  int64_t request_worth_bytes(Path /*path*/) override { return 32 * kib; }
+  bool is_slow_to_answer(Path /*path*/) override { return true; }
   std::string identity(Path path) override { return path; }
 
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
@@ -127,8 +127,10 @@ class BucketStorage final : public Storage, Uploads {
                            .expected = {"NoSuchUpload", "404"}});
   }
 
-  bool put_new(Path path, std::string_view bytes) override {
-    return send_if_absent(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes});
+  bool put_new(Path path, std::string_view bytes, const std::string& mark) override {
+    Request request{.method = "PUT", .headers = headers_for_new_object(), .body = bytes};
+    if (!mark.empty()) request.headers[mark_header] = mark;
+    return send_if_absent(path, "write", request);
   }
 
   void abort_upload(const Upload& upload) override {

@@ -115,7 +115,7 @@ Answer describe_run(const Call& call, const Workspace& workspace, Run& run) {
                                       : "complete"});
     if (Value json = steps.items().back(); !titles.empty() && step.is_complete) {
       SourceRequest request = run.request_for(step);
-      request.read.only_listed = false;
+      request.read.only_listed = request.read.spares_checksums = false;
       add_values_of_step(workspace, request, json, rows.back());
     } else {
       rows.back().insert(rows.back().end() - 1, titles.size(), "");
@@ -196,7 +196,7 @@ Exit run_inspect(const Call& call) {
   if (call.arguments.operands().empty()) throw usage_error("inspect expects a source: reshard inspect SRC...");
   Workspace workspace = workspace_of(call);
   SourceRequest request = source_request(call, workspace, call.arguments.operands());
-  request.read.only_listed = !call.arguments.has("stats");
+  request.read.only_listed = request.read.spares_checksums = !call.arguments.has("stats");
   std::optional<Run> run;
   Answer answer;
   std::exception_ptr refusal;

@@ -10,9 +10,9 @@ Exit run_plan(const Call& call) {
   const int ranks = call.arguments.count("ranks").value_or(call.group.size());
   Workspace workspace = workspace_of(call);
   Conversion conversion;
-  describe_conversion(workspace,
-                      open_checkpoint(workspace.inputs, source_request(call, workspace, call.arguments.operands())),
-                      output, conversion);
+  SourceRequest request = source_request(call, workspace, call.arguments.operands());
+  request.read.spares_checksums = !call.arguments.has("json");  // That has the fingerprint.
+  describe_conversion(workspace, open_checkpoint(workspace.inputs, request), output, conversion);
   return show_plan(call, workspace, conversion, ranks);
 }
 

@@ -20,14 +20,14 @@ BucketOptions buckets_of(const Arguments& arguments, const std::string& side) {
 }  // namespace
 
 OptionGroup run_options() {
-  return {
-      "Resources",
-      {{"memory", "SIZE", "each rank's buffers; 44M by default, 208M with buckets, or less in a tight control group"},
-       {"block-size", "SIZE", "of the writes to a file system; 1M by default, or give its stripe size"},
-       {"threads", "N", "of each rank; by default its share of the processors, or 16 with buckets"},
-       {"transport", "NAME", "auto, direct (each rank reads what it writes), mpi (ranks exchange slices) or nccl"},
-       {"scratch", "DIR", "where compressed input is unpacked; $TMPDIR by default"},
-       {"stall-timeout", "SECONDS", "end the run if a file or a rank gives no answer for this long"}}};
+  return {"Resources",
+          {{"memory", "SIZE",
+            "each rank's buffers; 44M by default, up to 416M on far storage, less in a tight control group"},
+           {"block-size", "SIZE", "of the writes to a file system; 1M by default, or give its stripe size"},
+           {"threads", "N", "of each rank; by default its share of the processors, or 32 on far storage"},
+           {"transport", "NAME", "auto, direct (each rank reads what it writes), mpi (ranks exchange slices) or nccl"},
+           {"scratch", "DIR", "where compressed input is unpacked; $TMPDIR by default"},
+           {"stall-timeout", "SECONDS", "end the run if a file or a rank gives no answer for this long"}}};
 }
 
 OptionGroup bucket_options() {

@@ -68,12 +68,22 @@ void restore_ties(std::vector<Tensor>& model, const std::vector<Tie>& ties) {
   for (const Tie& tie : ties) imply(tie.copy, tie.original);
 }
 
-bool may_be_tied(const std::string& a, const std::string& b) {
+namespace {
+
+bool is_usual(const char* kind, const std::string& name) {
   static const Value usual = Family::of({}).data.at("usual_names");
-  const auto is = [](const char* kind, const std::string& name) {
-    return matches_glob(usual.at(kind).as_text(), name);
-  };
-  return (is("tied_embeddings", a) && is("tied_heads", b)) || (is("tied_heads", a) && is("tied_embeddings", b));
+  return matches_glob(usual.at(kind).as_text(), name);
+}
+
+}  // namespace
+
+bool may_be_tied(const std::string& a, const std::string& b) {
+  return (is_usual("tied_embeddings", a) && is_usual("tied_heads", b)) ||
+         (is_usual("tied_heads", a) && is_usual("tied_embeddings", b));
+}
+
+bool may_be_in_tie(const std::string& name) {
+  return is_usual("tied_embeddings", name) || is_usual("tied_heads", name);
 }
 
 }  // namespace reshard::family

@@ -20,5 +20,7 @@ void restore_ties(std::vector<Tensor>& model, const std::vector<Tie>& ties);
 
 /// Whether these are the names of an embedding and an output layer, in either order, which many families tie.
 [[nodiscard]] bool may_be_tied(const std::string& a, const std::string& b);
+/// Whether it could be one of such a pair.
+[[nodiscard]] bool may_be_in_tie(const std::string& name);
 
 }  // namespace reshard::family

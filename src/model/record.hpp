@@ -112,6 +112,8 @@ struct Catalog {
   std::vector<StoredArchive> archives;
   /// What readers have said of records that no tensor points to. Any other such record must prove to be a replica.
   std::unordered_map<RecordId, Fate> set_aside;
+  /// Some records were placed by the example of others, and lack the checksums that their files have.
+  bool has_unseen_records = false;
 
   /// Returns what stands for its bytes as the `file` of records.
   FileId add_maker(std::shared_ptr<const Maker> maker);

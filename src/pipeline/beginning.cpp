@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "codec/json.hpp"
 #include "run/journal.hpp"
+#include "run/small_objects.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
@@ -87,10 +88,10 @@ Decision decide(const Site& site, const std::vector<bool>& chosen, Staging& stag
 }
 
 /// Returns the id of an upload.
-std::string make_file(const Site& site, const Beginning& start, const JournalHead::File& file) {
+std::string make_file(const Site& site, const Beginning& start, const JournalHead::File& file, bool is_small) {
   const std::string path = join_path(start.folder, file.name);
   if (!site.storage.traits(path).can_amend)
-    return start.head.is_ready ? file.upload : site.storage.uploads().begin_upload(path, start.head.mark);
+    return start.head.is_ready || is_small ? file.upload : site.storage.uploads().begin_upload(path, start.head.mark);
   if (start.head.is_ready) {
     if (const auto entry = site.storage.look_up(path); entry && entry->size == file.size) return "";
     site.storage.remove(path);
@@ -109,10 +110,11 @@ void make_files(const Site& site, Beginning& start) {
     return chunk_of(std::ssize(start.head.files), std::ssize(ranks), static_cast<int64_t>(member));
   };
   const Range mine = share_of(std::ranges::find(ranks, site.group.rank()) - ranks.begin());
+  const std::vector<bool> is_small = choose_small_objects(start.head.files, site.workspace.bytes_to_hold());
   std::vector<std::string> ids(mine.size());
   parallel_for(ids.size(), site.workspace.inputs.threads, [&](size_t i, int /*thread*/) {
     site.workspace.inputs.check_for_stop();
-    ids[i] = make_file(site, start, start.head.files[mine.begin + i]);
+    ids[i] = make_file(site, start, start.head.files[mine.begin + i], is_small[mine.begin + i]);
   });
   const auto by_rank = gather(site.group, ids);
   for (size_t member = 0; member < ranks.size(); ++member) {

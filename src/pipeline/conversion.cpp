@@ -317,7 +317,7 @@ void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& f
   manifest.notes.add(layout.notes);
   conversion.fingerprint_without_other_files = fingerprint.without_other_files;
   conversion.has_unchecked_data = fingerprint.is_partial;
-  if (fingerprint.unchecked_bytes != 0)
+  if (fingerprint.unchecked_bytes != 0 && !workspace.inputs.catalog.has_unseen_records)
     manifest.notes.unchecked("the source stores no checksum for {} of its data",
                              format_size(fingerprint.unchecked_bytes));
   const std::vector<int64_t> sizes = measure(workspace, layout);

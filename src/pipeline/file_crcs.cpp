@@ -29,14 +29,41 @@ void note_overflows(const std::vector<Overflow>& overflows, const Checkpoint& ch
                 names.empty() ? "" : ", in " + list_some(std::vector(names.begin(), names.end())));
 }
 
+/// Whether the piece is one run of its tensor's elements, stored as they are wanted.
+bool is_plain_run(const Tensor& tensor, const Piece& piece, const Catalog& catalog) {
+  if (piece.stored != tensor.dtype || piece.signs != Signs{} || is_made(catalog.records[piece.record].file))
+    return false;
+  int64_t stride_bytes = item_bytes(piece.stored);
+  bool is_cut = false;
+  for (size_t axis = piece.axes.size(); axis-- > 0; stride_bytes *= tensor.shape[axis]) {
+    if (piece.axes[axis].size > 1 && (is_cut || piece.axes[axis].stride_bytes != stride_bytes)) return false;
+    is_cut = is_cut || piece.axes[axis].size != tensor.shape[axis];
+  }
+  return true;
+}
+
+Handling handling_of(const Conversion& conversion, const Routing& routing, const Catalog& catalog) {
+  if (conversion.is_copy()) return Handling::whole_files;
+  if (routing.needs_exchange()) return Handling::any;
+  bool has_only_runs = true;
+  conversion.checkpoint.for_each_tensor([&](const Tensor& tensor) {
+    has_only_runs = has_only_runs && std::ranges::all_of(tensor.pieces, [&](const Piece& piece) {
+                      return is_plain_run(tensor, piece, catalog);
+                    });
+  });
+  return has_only_runs ? Handling::rows : Handling::any;
+}
+
 }  // namespace
 
-std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome) {
+std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome, int64_t held_bytes) {
   Workspace& workspace = site.workspace;
   const Conversion& conversion = site.conversion;
+  ensure(!workspace.inputs.catalog.has_unseen_records, "every header of the source to have been read");
   workspace.laps.end("prepare");
   const Routing routing = workspace.routing_for({&conversion.checkpoint});
-  Executor executor = workspace.executor_for(routing, parts.partition.largest_block_bytes(), conversion.is_copy());
+  const Handling handling = handling_of(conversion, routing, workspace.inputs.catalog);
+  Executor executor = workspace.executor_for(routing, parts.partition.largest_block_bytes(), handling, held_bytes);
   if (parts.earlier != nullptr && site.is_leader()) executor.add_readings(parts.earlier->readings);
   WriteJob job(parts, site.group);
   const Progress result = blame(conversion.label(), [&] { return job.run(executor, workspace.inputs.threads); });

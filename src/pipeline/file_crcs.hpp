@@ -9,7 +9,8 @@ namespace reshard {
 
 /// Collective. Moves the data of a partition into `parts.files`, and checks what it has read of the source.
 /// Returns what each rank has come to, by rank.
-[[nodiscard]] std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome);
+[[nodiscard]] std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome,
+                                              int64_t held_bytes = 0);
 
 /// Adds up the shares of the ranks of one site.
 [[nodiscard]] std::vector<uint32_t> crcs_from(const std::vector<Progress>& by_rank, const std::vector<int>& ranks,

@@ -108,7 +108,8 @@ class Pointers {
     const auto alone = make_lone_group();
     Inputs inputs = site_.workspace.inputs_at_destination(*alone);
     try {
-      return open_checkpoint(inputs, {.paths = {path}, .read = {.only_listed = true}}).checkpoint.step;
+      return open_checkpoint(inputs, {.paths = {path}, .read = {.only_listed = true, .spares_checksums = true}})
+          .checkpoint.step;
     } catch (const Error& error) {
       if (!is_bad_input(error)) throw;
       return std::nullopt;

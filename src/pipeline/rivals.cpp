@@ -96,7 +96,7 @@ std::optional<Rival> RivalSearch::find_by_reading(const Place& place, const std:
     source.hide(hidden);
     try {
       if (!format.detect(source, {})) continue;
-      const Checkpoint found = format.read(source, {.only_listed = true});
+      const Checkpoint found = format.read(source, {.only_listed = true, .spares_checksums = true});
       const bool is_for_training = format.kind == Format::Kind::sharded || !found.main().optimizer().empty();
       return Rival{names_used_by(source, place.folder), fmt::format("a checkpoint in the format {}", format.name),
                    is_in_front, !is_in_front && (place.is_run || !place.may_replace || !is_for_training)};
@@ -121,7 +121,8 @@ std::vector<std::string> RivalSearch::occupant_of(const Place& place) const {
   Inputs inputs = workspace_.inputs_at_destination(*alone);
   std::optional<Opened> opened;
   try {
-    opened = try_to_open(inputs, {.paths = {view_.path_of(place.folder)}, .read = {.only_listed = true}});
+    opened = try_to_open(
+        inputs, {.paths = {view_.path_of(place.folder)}, .read = {.only_listed = true, .spares_checksums = true}});
   } catch (const Error& error) {
     if (!is_bad_input(error)) throw;
   }

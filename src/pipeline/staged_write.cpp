@@ -47,8 +47,7 @@ class StagedWrite {
     const Publication publication = publication_of(results);
     if (site_.destination.before_publishing) site_.destination.before_publishing();
     site_.group.barrier();
-    if (staging_) staging_->finish_files(start_->head, publication, outcome_.notes);
-    site_.group.barrier();
+    finish_files(publication);
     if (site_.destination.reads_back) read_back();
     note_clearance(site_, clearance_, "removed", outcome_.notes);
     if (!staging_) return;
@@ -113,7 +112,8 @@ class StagedWrite {
       plain();
       if (staging_) staging_->check_not_lost();
     };
-    return move_data(site_, {site_.conversion.layout, partition_, *files_, &*journal_, &start_->earlier}, outcome_);
+    return move_data(site_, {site_.conversion.layout, partition_, *files_, &*journal_, &start_->earlier}, outcome_,
+                     std::min(held_bytes_, site_.workspace.bytes_to_hold()));
   }
 
   [[nodiscard]] bool discards_beginning() const {
@@ -128,9 +128,13 @@ class StagedWrite {
     for (const Manifest::File& file : manifest_.files) paths.push_back(join_path(start_->folder, file.name));
     if (is_bucket_) {
       std::vector<Upload> uploads(paths.size());
-      for (size_t i = 0; i < start_->numbers.size(); ++i)
-        uploads[start_->numbers[i]] = {paths[start_->numbers[i]], start_->head.files[i].upload};
-      files_ = files_in_bucket(site_.storage, std::move(uploads), site_.conversion.file_sizes());
+      for (size_t i = 0; i < start_->numbers.size(); ++i) {
+        const JournalHead::File& file = start_->head.files[i];
+        uploads[start_->numbers[i]] = {paths[start_->numbers[i]], file.upload};
+        if (file.upload.empty()) held_bytes_ += file.size;
+      }
+      small_objects_.emplace(site_.storage, start_->head.mark, site_.workspace.inputs.threads);
+      files_ = files_in_bucket(site_.storage, std::move(uploads), site_.conversion.file_sizes(), *small_objects_);
     } else if (site_.is_sequential) {
       files_ = sequential_files(site_.storage, std::move(paths));
     } else {
@@ -199,6 +203,23 @@ class StagedWrite {
     return publication;
   }
 
+  /// Collective. In a bucket, no rank shows a marker before all ranks have shown their other files.
+  void finish_files(const Publication& publication) {
+    if (staging_) staging_->finish_files(start_->head, publication, outcome_.notes);
+    site_.group.barrier();
+    if (!small_objects_) return;
+    std::set<std::string> markers;
+    for (const OutputFile& file : site_.conversion.layout.files) {
+      if (file.is_marker) markers.insert(join_path(start_->folder, file.name));
+    }
+    small_objects_->write_all_but(markers);
+    site_.group.barrier();
+    if (staging_) staging_->finish_markers(start_->head, publication);
+    site_.group.barrier();
+    small_objects_->write_all_but({});
+    site_.group.barrier();
+  }
+
   void read_back() {
     site_.workspace.laps.end("publish");
     const std::vector<uint32_t> found = crcs_as_stored(site_, order_.chosen, start_->folder);
@@ -228,6 +249,8 @@ class StagedWrite {
   Partition partition_;
   std::unique_ptr<Staging> staging_;
   std::optional<Beginning> start_;
+  std::optional<SmallObjects> small_objects_;
+  int64_t held_bytes_ = 0;
   std::unique_ptr<OutputFiles> files_;
   std::optional<Journal> journal_;
 };

@@ -113,7 +113,7 @@ const Step& Run::examine(size_t index) {
   Workspace fresh = workspace_.fresh();
   SourceRequest request = request_for(step);
   request.read.parts = Parts::all;
-  request.read.only_listed = true;
+  request.read.only_listed = request.read.spares_checksums = true;
   bool is_ours = false;
   int64_t modified = 0;
   try {

@@ -15,9 +15,9 @@ namespace {
 constexpr int64_t default_memory_bytes = 44 * mib;
 /// As many as the default memory has buffers for.
 constexpr int most_default_threads = 11;
-constexpr int64_t memory_bytes_for_buckets = 208 * mib;
+constexpr int64_t memory_bytes_for_buckets = 416 * mib;
 constexpr int64_t largest_block_bytes = 64 * mib;
-constexpr int threads_for_buckets = 16;
+constexpr int requests_in_flight = 32;
 constexpr Seconds default_nccl_patience{600};
 
 int default_threads(Group& group, const Allowance& allowance) {
@@ -44,12 +44,16 @@ struct Workspace::Lasting {
       options.observer = &watchdog.emplace(group.rank(), *options.stall_timeout, options.give_up);
     }
     const Allowance allowance = allowance_of_this_process();
-    threads = options.threads.value_or(options.uses_buckets ? threads_for_buckets : default_threads(group, allowance));
+    threads = options.threads.value_or(options.uses_buckets ? requests_in_flight : default_threads(group, allowance));
+    // The ranks of a node share its connection to a file system.
+    threads_if_far = options.threads.value_or(std::max(threads, requests_in_flight / group.ranks_on_node()));
     const int64_t block_bytes = options.block_bytes.value_or(disk_block_bytes);
     if (block_bytes % mib != 0 || block_bytes > largest_block_bytes)
       throw usage_error("--block-size expects a multiple of 1M up to 64M, found {}", format_size(block_bytes));
     const int64_t usual = options.uses_buckets ? memory_bytes_for_buckets : default_memory_bytes;
     memory_bytes = options.memory_bytes.value_or(default_memory(group, allowance, std::max(usual, 16 * block_bytes)));
+    memory_bytes_if_far = options.memory_bytes.value_or(
+        default_memory(group, allowance, std::max(memory_bytes, 4 * disk_block_bytes * threads_if_far)));
     if (memory_bytes < least_memory_bytes) {
       throw usage_error("--memory must be at least {}, found {}", format_size(least_memory_bytes),
                         format_size(memory_bytes));
@@ -66,7 +70,9 @@ struct Workspace::Lasting {
 
   RunOptions options;
   int threads = 1;
+  int threads_if_far = 1;
   int64_t memory_bytes = 0;
+  int64_t memory_bytes_if_far = 0;
   std::optional<Watchdog> watchdog;
   std::unique_ptr<Storage> source;
   std::unique_ptr<Storage> destination;
@@ -79,6 +85,7 @@ Workspace::Workspace(Group& ranks, std::shared_ptr<Lasting> lasting)
     : lasting_(std::move(lasting)),
       group(ranks),
       inputs(ranks, *lasting_->source, lasting_->threads, lasting_->options.scratch) {
+  inputs.threads_if_far = lasting_->threads_if_far;
   if (!lasting_->options.should_stop) return;
   inputs.check_for_stop = [should_stop = lasting_->options.should_stop] {
     if (should_stop()) throw Error(ErrorKind::stopped, "", "stopped on request");
@@ -93,6 +100,12 @@ Storage& Workspace::destination_storage() const { return *lasting_->destination;
 
 Transport Workspace::transport() const { return lasting_->options.transport; }
 
+int64_t Workspace::memory_bytes() const {
+  return inputs.is_far ? lasting_->memory_bytes_if_far : lasting_->memory_bytes;
+}
+
+int64_t Workspace::bytes_to_hold() const { return std::max<int64_t>(memory_bytes() - 8 * bucket_block_bytes, 0) / 3; }
+
 bool Workspace::reads_buckets() const {
   for (FileId file = 0; lasting_->options.uses_buckets && file < inputs.files.count(); ++file) {
     if (inputs.files.traits(file).is_far) return true;
@@ -105,7 +118,7 @@ int64_t Workspace::block_bytes() const {
   return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes ? bucket_block_bytes : disk_block_bytes;
 }
 
-Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, bool only_copies) {
+Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, Handling handling, int64_t held_bytes) {
   const RunOptions& options = lasting_->options;
   std::unique_ptr<BulkChannel> channel =
       transport() == Transport::nccl ? make_nccl_channel(group, options.stall_timeout.value_or(default_nccl_patience))
@@ -113,7 +126,7 @@ Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, bo
   return {inputs,
           routing,
           std::move(channel),
-          {lasting_->memory_bytes, block_bytes, only_copies, reads_buckets() && block_bytes > disk_block_bytes,
+          {memory_bytes() - held_bytes, block_bytes, handling, reads_buckets() && block_bytes > disk_block_bytes,
            options.progress}};
 }
 

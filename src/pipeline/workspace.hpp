@@ -51,10 +51,15 @@ class Workspace {
   [[nodiscard]] Routing routing_for(std::initializer_list<const Checkpoint*> checkpoints) const {
     return {inputs.access, inputs.catalog, transport(), {checkpoints.begin(), checkpoints.size()}};
   }
+  [[nodiscard]] int64_t memory_bytes() const;
+  /// The part of that in which small objects may wait. Enough remains for the parts of the others.
+  [[nodiscard]] int64_t bytes_to_hold() const;
   [[nodiscard]] bool reads_buckets() const;
   /// The size of block that suits the files that are known by now.
   [[nodiscard]] int64_t block_bytes() const;
-  [[nodiscard]] Executor executor_for(const Routing& routing, int64_t block_bytes, bool only_copies = false);
+  /// `held_bytes` of the memory are needed for something else.
+  [[nodiscard]] Executor executor_for(const Routing& routing, int64_t block_bytes, Handling handling = Handling::any,
+                                      int64_t held_bytes = 0);
 
   Group& group;
   Inputs inputs;

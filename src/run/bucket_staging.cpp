@@ -2,10 +2,12 @@
 /// staging folder holds only the lease and the journal, whose head names the uploads before any is begun.
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <set>
 
 #include "base/parallel.hpp"
 #include "run/journal.hpp"
+#include "run/small_objects.hpp"
 #include "run/staging.hpp"
 #include "source/patterns.hpp"
 #include "storage/path.hpp"
@@ -19,17 +21,23 @@ std::string journal_folder_of(const std::string& destination) {
 
 std::vector<std::string> objects_of(Storage& storage, const std::string& destination, const JournalHead& head,
                                     int threads) {
+  std::map<std::string, std::set<std::string>> present;
+  for (const JournalHead::File& file : head.files) present[parent_of(file.name)];
+  std::vector<std::string> folders;
+  for (const auto& entry : present) folders.push_back(entry.first);
+  parallel_for(folders.size(), threads, [&](size_t i, int /*thread*/) {
+    for (const FolderEntry& entry : storage.list(join_path(destination, folders[i])))
+      present.at(folders[i]).insert(entry.name);
+  });
   std::vector<std::string> names(head.files.size());
   parallel_for(names.size(), threads, [&](size_t i, int /*thread*/) {
-    if (storage.uploads().mark_of(join_path(destination, head.files[i].name)) == head.mark)
-      names[i] = head.files[i].name;
+    const std::string& name = head.files[i].name;
+    if (present.at(parent_of(name)).contains(base_name(name)) &&
+        storage.uploads().mark_of(join_path(destination, name)) == head.mark)
+      names[i] = name;
   });
   std::erase(names, "");
   return names;
-}
-
-Error written_by_another(const std::string& path) {
-  return {ErrorKind::busy, path, "another program has just written this object, which stays as it is; write elsewhere"};
 }
 
 class BucketStaging final : public Staging {
@@ -59,7 +67,7 @@ class BucketStaging final : public Staging {
   bool can_resume(const JournalHead& head, const std::vector<bool>& /*is_begun*/) override {
     std::atomic<bool> all_are_there = true;
     for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
-      if (std::ranges::count(bucket_.uploads_to(upload.path), file.upload) == 0 &&
+      if (!file.upload.empty() && std::ranges::count(bucket_.uploads_to(upload.path), file.upload) == 0 &&
           bucket_.mark_of(upload.path) != head.mark)
         all_are_there = false;
     });
@@ -76,6 +84,7 @@ class BucketStaging final : public Staging {
       }
       // The head lacks the ids if its run died while it was beginning them.
       for_each_file(*head, [&](const JournalHead::File& /*file*/, const Upload& upload) {
+        if (upload.id.empty() && head->is_ready) return;
         for (const std::string& id : upload.id.empty() ? bucket_.uploads_to(upload.path) : std::vector{upload.id})
           bucket_.abort_upload({upload.path, id});
       });
@@ -84,22 +93,20 @@ class BucketStaging final : public Staging {
   }
 
   void finish_files(const JournalHead& head, const Publication& publication, Notes& /*notes*/) override {
-    const std::set<std::string> markers(publication.markers.begin(), publication.markers.end());
-    is_unchecked_ = true;
-    for (const bool wants_markers : {false, true}) {
-      if (!lock_->is_held()) throw taken_over(destination_);
-      for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
-        if (markers.contains(file.name) == wants_markers)
-          complete(upload, publication.receipts[&file - head.files.data()], head.mark);
-      });
-    }
+    check_lock_before_showing();
+    complete_files(head, publication, false);
+  }
+
+  void finish_markers(const JournalHead& head, const Publication& publication) override {
+    check_lock_before_showing();
+    complete_files(head, publication, true);
   }
 
   void publish(const Publication& publication) override {
     is_unchecked_ = false;
     for (const auto& [name, text] : publication.last) {
       const std::string path = join_path(destination_, name);
-      if (bucket_.put_new(path, text) || read_if_there(storage_, path) == text) continue;
+      if (bucket_.put_new(path, text, "") || read_if_there(storage_, path) == text) continue;
       is_unchecked_ = true;
       throw written_by_another(path);
     }
@@ -115,8 +122,23 @@ class BucketStaging final : public Staging {
     });
   }
 
+  void check_lock_before_showing() {
+    is_unchecked_ = true;
+    if (!lock_->is_held()) throw taken_over(destination_);
+  }
+
+  /// Small objects are written by the ranks that hold them, and an empty one is held by none.
+  void complete_files(const JournalHead& head, const Publication& publication, bool wants_markers) {
+    const std::set<std::string> markers(publication.markers.begin(), publication.markers.end());
+    for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
+      if (markers.contains(file.name) != wants_markers) return;
+      if (!upload.id.empty()) return complete(upload, publication.receipts[&file - head.files.data()], head.mark);
+      if (file.size == 0) write_small_object(storage_, upload.path, "", head.mark);
+    });
+  }
+
   void complete(const Upload& upload, std::vector<std::string> receipts, const std::string& mark) {
-    if (receipts.empty()) {  // An empty file is one empty part.
+    if (receipts.empty()) {  // An empty file that version 0.1 began is one empty part.
       if (bucket_.mark_of(upload.path) == mark) return;
       receipts.push_back(bucket_.put_part(upload, 0, ""));
     }

@@ -52,8 +52,9 @@ struct Audit {
 
 /// A block, its packed form (twice as large under a cast from float32 to 16 bits), and a window for strided reads.
 int64_t bytes_per_thread(const ExecutorOptions& options) {
-  if (options.only_copies) return options.block_bytes + mib;
-  return 3 * options.block_bytes + (options.reads_buckets ? bucket_grain.window_bytes : mib);
+  if (options.handling == Handling::whole_files) return options.block_bytes + mib;
+  return (options.handling == Handling::rows ? 1 : 3) * options.block_bytes +
+         (options.reads_buckets ? bucket_grain.window_bytes : mib);
 }
 
 }  // namespace

@@ -21,10 +21,17 @@ using ProgressReport = std::function<void(int64_t done_bytes, int64_t total_byte
 
 inline constexpr int64_t least_memory_bytes = 8 * mib;
 
+/// What transfers may do, and so which buffers a thread needs beside its block.
+enum class Handling : std::uint8_t {
+  whole_files,  ///< Plain runs of bytes.
+  rows,         ///< They may skip bytes of the source, but go straight into the block.
+  any,          ///< They may be cast, computed or scattered.
+};
+
 struct ExecutorOptions {
   int64_t memory_bytes = least_memory_bytes;
   int64_t block_bytes = disk_block_bytes;  ///< No task is larger.
-  bool only_copies = false;                ///< Every transfer is a plain run of bytes, and needs no second buffer.
+  Handling handling = Handling::any;
   bool reads_buckets = false;
   ProgressReport progress;
 };

@@ -14,7 +14,7 @@ struct JournalHead {
   struct File {
     std::string name;
     int64_t size = 0;
-    std::string upload;  ///< In a bucket, its id.
+    std::string upload;  ///< In a bucket, its id. A small object has none.
 
     auto fields() { return std::tie(name, size, upload); }
   };

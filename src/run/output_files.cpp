@@ -110,17 +110,22 @@ class SequentialFiles final : public OutputFiles {
 
 class FilesInBucket final : public OutputFiles {
  public:
-  FilesInBucket(Uploads& bucket, std::vector<Upload> uploads, std::vector<int64_t> sizes)
-      : bucket_(bucket), uploads_(std::move(uploads)), sizes_(std::move(sizes)) {}
+  FilesInBucket(Uploads& bucket, std::vector<Upload> uploads, std::vector<int64_t> sizes, SmallObjects& small)
+      : bucket_(bucket), uploads_(std::move(uploads)), sizes_(std::move(sizes)), small_(small) {}
 
   std::string put(size_t file, int64_t offset, std::string_view block) override {
-    return bucket_.put_part(uploads_[file], offset / part_bytes_for(sizes_[file]), block);
+    if (stores_at_once(file)) return bucket_.put_part(uploads_[file], offset / part_bytes_for(sizes_[file]), block);
+    ensure(std::ssize(block) == sizes_[file], "a small object to be one block");
+    small_.hold(uploads_[file].path, block);
+    return "held";
   }
+  [[nodiscard]] bool stores_at_once(size_t file) const override { return !uploads_[file].id.empty(); }
 
  private:
   Uploads& bucket_;
   std::vector<Upload> uploads_;
   std::vector<int64_t> sizes_;
+  SmallObjects& small_;
 };
 
 class FilesNowhere final : public OutputFiles {
@@ -140,9 +145,9 @@ std::unique_ptr<OutputFiles> sequential_files(Storage& storage, std::vector<std:
   return std::make_unique<SequentialFiles>(storage, std::move(paths));
 }
 
-std::unique_ptr<OutputFiles> files_in_bucket(Storage& storage, std::vector<Upload> uploads,
-                                             std::vector<int64_t> sizes) {
-  return std::make_unique<FilesInBucket>(storage.uploads(), std::move(uploads), std::move(sizes));
+std::unique_ptr<OutputFiles> files_in_bucket(Storage& storage, std::vector<Upload> uploads, std::vector<int64_t> sizes,
+                                             SmallObjects& small) {
+  return std::make_unique<FilesInBucket>(storage.uploads(), std::move(uploads), std::move(sizes), small);
 }
 
 std::unique_ptr<OutputFiles> files_nowhere() { return std::make_unique<FilesNowhere>(); }

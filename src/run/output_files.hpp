@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "run/small_objects.hpp"
 #include "storage/storage.hpp"
 
 namespace reshard {
@@ -22,6 +23,8 @@ class OutputFiles {
   /// Returns when all that was put into these files is durable.
   virtual void make_durable(std::span<const size_t> /*files*/) {}
 
+  /// If not, what is put there is lost with the process, and no journal may count it.
+  [[nodiscard]] virtual bool stores_at_once(size_t /*file*/) const { return true; }
   /// If not, a block must be final when it is put.
   [[nodiscard]] virtual bool can_amend() const { return false; }
   /// Lets `change` alter the bytes of some ranges that were put earlier.
@@ -36,9 +39,9 @@ class OutputFiles {
 /// Each file is created, written from front to back, synced and closed, and never opened again.
 [[nodiscard]] std::unique_ptr<OutputFiles> sequential_files(Storage& storage, std::vector<std::string> paths);
 
-/// The uploads have been begun. `sizes` are those of the objects.
+/// The uploads have been begun, and those without an id are small objects. `sizes` are those of the objects.
 [[nodiscard]] std::unique_ptr<OutputFiles> files_in_bucket(Storage& storage, std::vector<Upload> uploads,
-                                                           std::vector<int64_t> sizes);
+                                                           std::vector<int64_t> sizes, SmallObjects& small);
 
 /// For working out the CRCs of an output without writing it.
 [[nodiscard]] std::unique_ptr<OutputFiles> files_nowhere();

@@ -23,6 +23,7 @@ class PacedFiles final : public OutputFiles {
   }
   void leave(size_t file) override { files_->leave(file); }
   void make_durable(std::span<const size_t> files) override { files_->make_durable(files); }
+  [[nodiscard]] bool stores_at_once(size_t file) const override { return files_->stores_at_once(file); }
   [[nodiscard]] bool can_amend() const override { return files_->can_amend(); }
   void amend(size_t file, std::span<const Range> ranges,
              const std::function<void(size_t, std::span<char>)>& change) override {

@@ -48,6 +48,8 @@ class Staging {
 
   /// Lets the files be read in `folder`. In a bucket that shows them to all, though not the manifest or any pointer.
   virtual void finish_files(const JournalHead& head, const Publication& publication, Notes& notes) = 0;
+  /// In a bucket, `finish_files` leaves the markers for this.
+  virtual void finish_markers(const JournalHead& /*head*/, const Publication& /*publication*/) {}
   virtual void publish(const Publication& publication) = 0;
 };
 

@@ -121,7 +121,7 @@ void WriteJob::record(Output& output, FileRange block, Progress progress) {
   }
   lock.unlock();
   if (is_last) parts_.files.leave(block.file);
-  if (parts_.journal != nullptr) parts_.journal->note(std::move(progress));
+  if (parts_.journal != nullptr && parts_.files.stores_at_once(block.file)) parts_.journal->note(std::move(progress));
 }
 
 /// Only a rank's first and last file can be shared, so few messages have anything in them.

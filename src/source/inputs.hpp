@@ -29,6 +29,9 @@ struct Inputs {
   Group& group;
   Storage& storage;
   int threads;
+  /// Whether some source is slow to answer. All ranks agree on it, and from then on have `threads_if_far` threads.
+  bool is_far = false;
+  int threads_if_far = threads;
   InputFiles files;
   FileAccess access;
   Catalog catalog;

@@ -23,6 +23,9 @@ struct ReadOptions {
   /// The tensors will only be listed. A reader need not unpack compressed ones, and may then say anything of their
   /// bytes.
   bool only_listed = false;
+  /// No bulk data will be read and no fingerprint kept. A reader may then leave out checksums that cost a request each,
+  /// and must say so in the catalog.
+  bool spares_checksums = false;
   /// Put the whole saved tree into the checkpoint's `state`, and look for no model in it. DCP only.
   bool as_one_tree = false;
   /// It is a template for `--like`, so even a format that has one fixed arrangement when written must give its own.

@@ -10,8 +10,10 @@ namespace {
 /// Enough for the pickle of a tensor with the headers around it, and for a zip directory with the members before it.
 constexpr int64_t head_bytes = 1280;
 constexpr int64_t tail_bytes = 1024;
-constexpr size_t most_in_batch = 64;
-constexpr int64_t most_batch_bytes = 16 * mib;
+/// A thread makes the requests of a batch in turn, so on far storage a batch should need few.
+constexpr size_t most_in_batch = 1024;
+constexpr int64_t most_batch_bytes = 2 * mib;
+constexpr int most_leaps_in_batch = 3;
 
 /// The heads and tails of some ranges, read in as few calls as is worth it.
 class RangeEnds {
@@ -53,15 +55,20 @@ struct Refusal {
 std::vector<Source::Batch> Source::batches_of(std::span<const SourceRange> ranges) {
   std::vector<Batch> batches;
   int64_t bytes = 0;
+  int leaps = 0;
   for (size_t i = 0; i < ranges.size(); ++i) {
     if (batches.empty() || batches.back().file != ranges[i].file || i - batches.back().begin == most_in_batch ||
-        bytes >= most_batch_bytes) {
+        bytes >= most_batch_bytes || leaps == most_leaps_in_batch) {
       use(*ranges[i].file);
       batches.push_back({ranges[i].file, i});
-      bytes = 0;
+      bytes = leaps = 0;
     }
+    const Range range = ranges[i].range.within({0, ranges[i].file->size});
+    const int64_t step = i == batches.back().begin ? range.size() : range.end - ranges[i - 1].range.end;
+    const bool is_leap = step < 0 || step > far_request_bytes;
     batches.back().end = i + 1;
-    bytes += ranges[i].range.within({0, ranges[i].file->size}).size();
+    bytes += is_leap ? 0 : step;
+    leaps += is_leap ? 1 : 0;
   }
   return batches;
 }
@@ -76,7 +83,7 @@ void Source::spread(const std::vector<Batch>& batches, std::span<const SourceRan
   std::vector<std::vector<const Batch*>> by_owner(group.size());
   for (const Batch& batch : batches) by_owner[inputs_.access.owner(batch.file->id)].push_back(&batch);
   const std::vector<const Batch*>& mine = by_owner[group.rank()];
-  const int64_t gap_bytes = ranges.empty() || mine.empty() ? 0 : storage_.request_worth_bytes(mine.front()->file->path);
+  const int64_t gap_bytes = inputs_.is_far ? far_request_bytes : 0;
 
   std::mutex mutex;
   Refusal first;

@@ -55,11 +55,21 @@ Source::Source(Inputs& inputs, const std::vector<std::string>& paths, Storage* s
       }
     }
   }
+  notice_distance(roots_.empty() ? file_paths.front() : roots_.front());
   if (files.empty()) return;
   folder_of_named_ = common_folder(file_paths);
   for (const ListedEntry& file : files)
     named_.push_back(enter(file.entry.name, *path_under(folder_of_named_, file.entry.name), file));
   std::ranges::stable_sort(named_, natural_less, &SourceFile::name);
+}
+
+void Source::notice_distance(const std::string& path) {
+  int64_t ranks_that_wait = 0;
+  attempt([&] { ranks_that_wait = storage_.is_slow_to_answer(path) ? 1 : 0; });  // Not every rank need have it.
+  inputs_.group.sum({&ranks_that_wait, 1});
+  if (ranks_that_wait == 0) return;
+  inputs_.is_far = true;
+  inputs_.threads = inputs_.threads_if_far;
 }
 
 /// Who can read a file is found by looking: two ranks on one node may still have different mounts.

@@ -151,6 +151,7 @@ class Source {
   using FileKey = std::pair<FileId, std::string_view>;
   static FileKey key_of(const SourceFile& file) { return {file.id, file.path}; }
 
+  void notice_distance(const std::string& path);
   std::vector<ListedEntry> entries_of_all_ranks(std::vector<FolderEntry> mine);
   const SourceFile* enter(const std::string& path, std::string name, const ListedEntry& listed);
   const Listing& listing(const std::string& root, const std::string& folder);

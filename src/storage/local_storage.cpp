@@ -1,6 +1,7 @@
 /// Files and folders by POSIX calls.
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <filesystem>
 #include <system_error>
@@ -221,8 +222,15 @@ class LocalStorage final : public Storage, Disk {
   }
 
   [[nodiscard]] StorageTraits traits(const std::string& /*path*/) const override { return {}; }
-  int64_t request_worth_bytes(const std::string& path) override {
-    return mount_at(path).kind == Mount::Kind::local ? 0 : 32 * kib;
+  bool is_slow_to_answer(const std::string& path) override {
+    if (mount_at(path).kind != Mount::Kind::local) return true;
+    const auto seconds_to_look_up = [&] {
+      const auto start = std::chrono::steady_clock::now();
+      static_cast<void>(status_of(path));
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    // One answer may be late only because the machine is busy.
+    return std::min({seconds_to_look_up(), seconds_to_look_up(), seconds_to_look_up()}) >= 0.0005;
   }
 
   std::string identity(const std::string& path) override {

@@ -73,9 +73,7 @@ class RoutedStorage final : public Storage, Disk, Uploads {
     return observe("read the link", path).on(of(path)).link_target(path);
   }
   [[nodiscard]] StorageTraits traits(Path path) const override { return of(path).traits(path); }
-  int64_t request_worth_bytes(Path path) override {
-    return observe("look up", path).on(of(path)).request_worth_bytes(path);
-  }
+  bool is_slow_to_answer(Path path) override { return observe("look up", path).on(of(path)).is_slow_to_answer(path); }
   std::string identity(Path path) override { return observe("look up", path).on(of(path)).identity(path); }
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
     return std::make_unique<ObservedReader<FileReader>>(observe("open", path).on(of(path)).open_to_read(path, version),
@@ -122,8 +120,8 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
     return observe("complete the upload", upload.path).on(of(upload.path).uploads()).complete_upload(upload, receipts);
   }
-  bool put_new(Path path, std::string_view bytes) override {
-    return observe("put", path).on(of(path).uploads()).put_new(path, bytes);
+  bool put_new(Path path, std::string_view bytes, const std::string& mark) override {
+    return observe("put", path).on(of(path).uploads()).put_new(path, bytes, mark);
   }
   void abort_upload(const Upload& upload) override {
     observe("abort the upload", upload.path).on(of(upload.path).uploads()).abort_upload(upload);

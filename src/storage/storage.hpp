@@ -99,8 +99,9 @@ class Uploads {
   /// False if there is no such upload, which is also so once it has been completed, or if an object has its path.
   /// A service that takes no conditions replaces that object.
   [[nodiscard]] virtual bool complete_upload(const Upload& upload, std::span<const std::string> receipts) = 0;
-  /// Writes all of a small object. False if one has its path, as far as the service tells.
-  [[nodiscard]] virtual bool put_new(const std::string& path, std::string_view bytes) = 0;
+  /// Writes all of a small object, with `mark` unless that is empty. False if one has its path, as far as the service
+  /// tells.
+  [[nodiscard]] virtual bool put_new(const std::string& path, std::string_view bytes, const std::string& mark) = 0;
   virtual void abort_upload(const Upload& upload) = 0;
   /// The ids of the unfinished uploads to exactly this path.
   virtual std::vector<std::string> uploads_to(const std::string& path) = 0;
@@ -117,14 +118,17 @@ struct StorageTraits {
   bool pins_reads = false;  ///< Each read fails by itself if the file has changed since it was listed.
 };
 
+/// On storage that is slow to answer, reading this many bytes in vain costs less than one more request.
+inline constexpr int64_t far_request_bytes = 256 * kib;
+
 class Storage {
  public:
   virtual ~Storage() = default;
 
   /// It makes no call on the storage.
   [[nodiscard]] virtual StorageTraits traits(const std::string& path) const = 0;
-  /// Reading this many bytes in vain costs less than one more request.
-  virtual int64_t request_worth_bytes(const std::string& path) = 0;
+  /// Whether the path, which exists, lies in a bucket, on a network's file system or on one that answers as slowly.
+  virtual bool is_slow_to_answer(const std::string& path) = 0;
 
   /// Follows links. Nothing if there is no file or folder there.
   virtual std::optional<FolderEntry> look_up(const std::string& path) = 0;

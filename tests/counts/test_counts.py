@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from faults import spoil
-from program import PLUGINS, ROOT, command_for, contents, convert, report, sample
+from program import PLUGINS, ROOT, command_for, contents, convert, report, run, sample
 
 MIB = 2**20
 
@@ -53,11 +53,23 @@ def test_small_tensors_share_their_reads(tmp_path):
     assert sum(call.name == "preadv" for call in calls_of(root, "--to", "torch")) < 50
 
 
-def test_opening_dcp_takes_at_most_two_reads_for_each_chunk(tmp_path):
+def test_opening_dcp_takes_at_most_two_reads_for_each_chunk_and_listing_it_none(tmp_path):
     root = tmp_path / "root"
     tensors = report("inspect", sample(root / "in", "64M", "dcp", 2, "--only", "model", "--layers", 40))["tensors"]
-    reads = [call for call in spoil(root, "", "inspect", root / "in").calls if call.name.startswith("pread")]
-    assert len(tensors) <= len(reads) <= 2 * (2 * len(tensors))
+
+    def reads(*words):
+        return sum(call.name.startswith("pread") for call in spoil(root, "", *words, root / "in").calls)
+
+    assert len(tensors) <= reads("plan", "--json") <= 2 * (2 * len(tensors))
+    assert reads("inspect") <= 20 and reads("plan") <= 20
+
+
+def test_a_listing_of_dcp_still_refuses_a_file_that_was_not_written_to_its_end(tmp_path):
+    source = sample(tmp_path / "in", "2M", "dcp", 3, "--only", "model", "--layers", 10)
+    data = (source / "__1_0.distcp").read_bytes()
+    for damaged in (data[:-100], data[:-2000] + bytes(2000)):
+        (source / "__1_0.distcp").write_bytes(damaged)
+        assert "__1_0.distcp" in run("inspect", source, status=3).stderr
 
 
 def test_blocks_are_aligned_to_the_stripe_and_a_run_resumes_with_another(tmp_path):

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
+#include <unordered_set>
 
 #include "base/text.hpp"
-#include "codec/archive_twins.hpp"
 #include "codec/torch_tensors.hpp"
-#include "codec/zstd_stream.hpp"
+#include "family/ties.hpp"
 #include "formats/shared/dcp/flattening.hpp"
 #include "formats/shared/dcp/folders.hpp"
+#include "formats/shared/dcp/stored_chunks.hpp"
 #include "model/value_walk.hpp"
 #include "pytorch/rank_files.hpp"
 #include "pytorch/replicas.hpp"
@@ -17,95 +17,6 @@
 
 namespace reshard::dcp {
 namespace {
-
-/// A tensor chunk without its pickle, since there can be millions.
-struct StoredChunk {
-  View view;
-  Record record;
-  std::string memory;
-  std::string unsupported;  ///< What it is, if it is no plain tensor.
-  auto fields() { return std::tie(view, record, memory, unsupported); }
-};
-
-Window window_of(const Item& item, const Chunk& chunk, const Window& file) {
-  return file.part(chunk.range.begin, chunk.range.size(), fmt::format("a part of '{}'", item.key));
-}
-
-/// Its records have `first_made_file` for their file, until the catalog has a maker for them.
-TorchArchive read_zstd_archive(const Item& item, const Window& packed) {
-  // A chunk may be a view of a storage as large as the whole tensor. Any other value may be all pickle.
-  const int64_t most_bytes = checked_add(checked_multiply(count_of(item.shape), 16), 2 * gib);
-  const StreamEnds ends = unpack_zstd_ends(packed, item.dtype ? 128 * kib : most_bytes, most_bytes);
-  const std::array fetched{Fetched{0, ends.head}, Fetched{ends.size - std::ssize(ends.tail), ends.tail}};
-  return read_torch_archive({packed.files, first_made_file, 0, ends.size, fetched});
-}
-
-/// Gives the records of a compressed chunk their maker.
-void unpack_when_needed(std::span<Record> records, const SourceFile& file, const Chunk& chunk, Catalog& catalog) {
-  int64_t end = 0;
-  for (const Record& record : records) end = std::max(end, is_made(record.file) ? record.base + record.length : 0);
-  if (end == 0) return;
-  const RecordId packed = catalog.add({file.base + chunk.range.begin, chunk.range.size(), file.id});
-  const FileId made = catalog.add_maker(zstd_maker(packed, chunk.range.size(), end));
-  for (Record& record : records) record.file = is_made(record.file) ? made : record.file;
-}
-
-TorchArchive read_archive(const Item& item, const Chunk& chunk, const Window& file) {
-  const Window stored = window_of(item, chunk, file);
-  try {
-    return chunk.is_zstd ? read_zstd_archive(item, stored) : read_torch_archive(stored);
-  } catch (const Error& error) {
-    if (!error.path().empty()) throw;
-    throw Error(error.kind(), "", fmt::format("at byte {}, in '{}': {}", chunk.range.begin, item.key, error.problem()));
-  }
-}
-
-/// The first chunk of each dtype and shape that has been parsed. All threads share it.
-class KnownChunks {
- public:
-  std::optional<StoredChunk> recognise(const Item& item, const Chunk& chunk, const Window& stored) {
-    std::unique_lock lock(mutex_);
-    const auto found = known_.find({*item.dtype, chunk.box.shape});
-    if (found == known_.end()) return std::nullopt;
-    lock.unlock();
-    const std::optional<Record> record = found->second.second.storage_of(stored);
-    return record ? std::optional(StoredChunk{found->second.first, *record}) : std::nullopt;
-  }
-
-  void learn(const View& view, const Record& record, const Window& stored) {
-    constexpr size_t most_kinds = 4096;
-    const std::pair kind(view.dtype, view.shape);
-    if (const std::lock_guard lock(mutex_); known_.size() == most_kinds || known_.contains(kind)) return;
-    std::optional<ArchiveTwin> twin;
-    attempt([&] { twin = ArchiveTwin::of(stored, record); });
-    if (const std::lock_guard lock(mutex_); twin) known_.try_emplace(kind, view, std::move(*twin));
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::pair<DType, Dims>, std::pair<View, ArchiveTwin>> known_;
-};
-
-StoredChunk read_tensor_chunk(const Item& item, const Chunk& chunk, const Window& file, bool only_listed,
-                              KnownChunks& known) {
-  const Window stored = window_of(item, chunk, file);
-  if (auto twin = chunk.is_zstd ? std::nullopt : known.recognise(item, chunk, stored)) return std::move(*twin);
-  if (only_listed && chunk.is_zstd && !item.shape.empty()) {
-    return {View::dense(0, 0, *item.dtype, chunk.box.shape), stored.record()};
-  }
-  const TorchArchive archive = read_archive(item, chunk, file);
-  if (is_unsupported_tensor(archive.root)) return {.unsupported = explain_unsupported_tensor(archive.root)};
-  const View* view = archive.root.is_tensor() ? &archive.view(archive.root) : nullptr;
-  if (view == nullptr || view->shape != chunk.box.shape || view->dtype != item.dtype) {
-    throw input_error(
-        "should hold a {} part of '{}' of shape {} at byte {}, but holds {}; is it from another save?",
-        name_of(*item.dtype), item.key, to_string(chunk.box.shape), chunk.range.begin,
-        view == nullptr ? describe(archive.root) : fmt::format("{} {}", name_of(view->dtype), to_string(view->shape)));
-  }
-  const Catalog& catalog = archive.stored.catalog;
-  if (!chunk.is_zstd && catalog.records.size() == 1) known.learn(*view, catalog.records.front(), stored);
-  return {*view, catalog.records[view->record], std::string(catalog.bytes_of(view->record).value_or(""))};
-}
 
 /// The metadata has no checksums of the data files. But each parameter's step is in one of them, so the files can
 /// betray each other.
@@ -140,12 +51,12 @@ std::optional<int64_t> rank_of_data_file(const std::string& name) {
 }  // namespace
 
 template <class Read, class Take>
-void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted, const Read& read, const Take& take) {
+void SavedTree::for_each_chunk(const ChunkTest& is_wanted, const Read& read, const Take& take) {
   std::map<const SourceFile*, std::vector<Wanted>> by_file;
   SourceFiles files;
   for (const Item& item : metadata_.items) {
-    if (!is_wanted(item)) continue;
     for (const Chunk& chunk : item.chunks) {
+      if (!is_wanted(item, chunk)) continue;
       std::vector<Wanted>& of_file = by_file[data_files_[chunk.file]];
       if (of_file.empty()) files.push_back(data_files_[chunk.file]);
       of_file.push_back({&item, &chunk});
@@ -173,6 +84,43 @@ void SavedTree::for_each_chunk(const std::function<bool(const Item&)>& is_wanted
   scan();
 }
 
+template <class Take>
+void SavedTree::for_each_tensor_chunk(const ReadOptions& options, const std::function<bool(const Item&)>& is_wanted,
+                                      const Take& take) {
+  ChunkReader reader(options.only_listed);
+  const auto read = std::bind_front(&ChunkReader::read, &reader);
+  if (!options.spares_checksums)
+    return for_each_chunk([&](const Item& item, const Chunk& /*chunk*/) { return is_wanted(item); }, read, take);
+
+  // A file's last chunk shows whether it was written to its end. Ties are proved by checksums.
+  std::vector<int64_t> ends(data_files_.size());
+  std::unordered_set<const Item*> ties;
+  for (const Item& item : metadata_.items) {
+    for (const Chunk& chunk : item.chunks) ends[chunk.file] = std::max(ends[chunk.file], chunk.range.end);
+    if (!options.only_listed && item.shape.size() == 2 && family::may_be_in_tie(item.key)) ties.insert(&item);
+  }
+  ChunkExamples examples;
+  std::unordered_set<const Chunk*> seen;
+  const auto is_telling = [&](const Item& item, const Chunk& chunk) {
+    return is_wanted(item) && (examples.asks_for(item, chunk) || item.shape.empty() || ties.contains(&item) ||
+                               chunk.range.end == ends[chunk.file]);
+  };
+  for_each_chunk(is_telling, read, [&](const Item& item, const Chunk& chunk, StoredChunk stored) {
+    seen.insert(&chunk);
+    examples.learn(item, chunk, *data_files_[chunk.file], stored);
+    take(item, chunk, std::move(stored));
+  });
+  const auto has_no_example = [&](const Item& item, const Chunk& chunk) {
+    if (seen.contains(&chunk) || !is_wanted(item)) return false;
+    std::optional<StoredChunk> placed = examples.place(item, chunk, *data_files_[chunk.file]);
+    if (!placed) return true;
+    source_.catalog().has_unseen_records = true;
+    take(item, chunk, std::move(*placed));
+    return false;
+  };
+  for_each_chunk(has_no_example, read, take);
+}
+
 SavedTree::SavedTree(Source& source, std::string folder, bool guess_paths, Notes& notes)
     : tree{Value::dict()}, source_(source), folder_(std::move(folder)) {
   read_metadata(notes);
@@ -187,7 +135,7 @@ SavedTree::SavedTree(Source& source, std::string folder, bool guess_paths, Notes
       return part.is_tensor() ? std::optional(tree.add(inner.tensors.at(part.as_tensor()))) : std::nullopt;
     });
   };
-  for_each_chunk([](const Item& item) { return !item.dtype; }, read_archive, take);
+  for_each_chunk([](const Item& item, const Chunk& /*chunk*/) { return !item.dtype; }, read_archive, take);
 
   for (Item& item : metadata_.items) {
     if (item.path.empty()) item.path = {item.key};
@@ -264,13 +212,9 @@ std::string SavedTree::locate_tensors(const TreePlaces& places, const ReadOption
                         to_string(path));
     notes.dropped("'{}', which the metadata lists, but which no rank has saved", to_string(path));
   }
-  KnownChunks known;
-  const auto read = [&](const Item& item, const Chunk& chunk, const Window& file) {
-    return read_tensor_chunk(item, chunk, file, options.only_listed, known);
-  };
   Catalog& catalog = source_.catalog();
   std::map<const SourceFile*, std::vector<double>> steps_by_file;
-  for_each_chunk(is_wanted, read, [&](const Item& item, const Chunk& chunk, StoredChunk stored) {
+  for_each_tensor_chunk(options, is_wanted, [&](const Item& item, const Chunk& chunk, StoredChunk stored) {
     if (!stored.unsupported.empty()) {
       const std::string why = fmt::format("'{}' is {}", item.key, stored.unsupported);
       if (!lies_in(item.path, places.optimizer)) throw input_error("{}", why);

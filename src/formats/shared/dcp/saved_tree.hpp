@@ -26,11 +26,17 @@ class SavedTree {
     const Chunk* chunk;
   };
 
+  using ChunkTest = std::function<bool(const Item&, const Chunk&)>;
+
   void read_metadata(Notes& notes);
   void find_data_files();
   /// Calls `take` with what `read` makes of each chunk, file by file.
   template <class Read, class Take>
-  void for_each_chunk(const std::function<bool(const Item&)>& is_wanted, const Read& read, const Take& take);
+  void for_each_chunk(const ChunkTest& is_wanted, const Read& read, const Take& take);
+  /// The same for tensors, of whose chunks it reads as few as the options allow.
+  template <class Take>
+  void for_each_tensor_chunk(const ReadOptions& options, const std::function<bool(const Item&)>& is_wanted,
+                             const Take& take);
 
   Source& source_;
   std::string folder_;
