@@ -100,8 +100,8 @@ def deepseek() -> list[Row]:
     ]
 
 
-def scaling(name: str, small: str, large: str) -> Row:
-    commands = convert("--to torch", source="in10"), convert("--to torch")
+def scaling(name: str, small: str, large: str, options: str = "--to torch") -> Row:
+    commands = convert(options, source="in10"), convert(options)
     return Row(SCALING, name, f"{small}; {large.replace(' in ', ' in10 ')}", *commands, 11)
 
 
@@ -262,6 +262,14 @@ ROWS = [
     scaling(
         "10 times the tensors",
         *(sample(f"--to dcp --shards 2 {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20)),
+    ),
+    *(
+        scaling(
+            f"10 times the tensors, to {to}",
+            *(sample(f"--to safetensors {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20)),
+            f"--to {to}",
+        )
+        for to in ("safetensors", "dcp", "hdf5")
     ),
     scaling(
         "10 times the shards", *(sample(f"--to xla-fsdp --shards {n}00 --layers 12", size=f"{n}00M") for n in (1, 10))

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/parallel.hpp"
 #include "base/process.hpp"
 #include "bucket/object_reader.hpp"
 #include "bucket/xml.hpp"
@@ -81,7 +82,9 @@ class BucketStorage final : public Storage, Uploads {
   void remove(Path path) override {
     ensure(!key_of(path).empty(), "never to remove a whole bucket");
     const std::vector<FolderEntry> inside = objects(path, {{"prefix", prefix_of(path)}});
-    for (const FolderEntry& object : inside) remove_object(join_path(root_of(path), object.name));
+    constexpr int at_a_time = 16;
+    parallel_for(inside.size(), at_a_time,
+                 [&](size_t i, int /*thread*/) { remove_object(join_path(root_of(path), inside[i].name)); });
     if (inside.empty()) remove_object(path);
   }
 

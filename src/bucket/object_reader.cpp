@@ -11,6 +11,8 @@ namespace {
 /// Parsers read a few bytes at a time, and mostly near those that they read last. So a read this short fetches a
 /// window around itself, which grows for as long as each begins where the last has ended.
 constexpr int64_t short_read_bytes = 2 * kib;
+/// The first two windows are mostly an archive's head and its directory.
+constexpr int64_t first_window_bytes = 32 * kib;
 constexpr int64_t widest_window_bytes = 256 * kib;
 constexpr size_t most_windows = 3;
 
@@ -28,8 +30,8 @@ class ObjectReader final : public FileReader {
     Range wanted{offset, offset};
     for (const std::span<char> buffer : buffers) wanted.end += std::ssize(buffer);
     if (wanted.empty()) return;
-    if (wanted.size() > short_read_bytes) return void(fetch(wanted, wanted.end, buffers));
     const std::shared_ptr<const Window> window = window_with(wanted);
+    if (!window) return void(fetch(wanted, wanted.end, buffers));
     const char* from = window->bytes.data() + (offset - window->begin);
     for (const std::span<char> buffer : buffers)
       std::copy_n(std::exchange(from, from + buffer.size()), buffer.size(), buffer.data());
@@ -43,9 +45,11 @@ class ObjectReader final : public FileReader {
     [[nodiscard]] Range range() const { return {begin, begin + std::ssize(bytes)}; }
   };
 
+  /// Null for a long read that no window holds.
   std::shared_ptr<const Window> window_with(Range wanted) {
     std::unique_lock lock(mutex_);
-    int64_t ahead = short_read_bytes;
+    const int64_t around = windows_.size() < 2 ? first_window_bytes : short_read_bytes;
+    int64_t ahead = around;
     for (const auto& window : windows_) {
       const Range held = window->range();
       if (wanted.within(held) == wanted) return window;
@@ -53,7 +57,8 @@ class ObjectReader final : public FileReader {
         ahead = std::min(2 * held.size(), widest_window_bytes);
     }
     lock.unlock();
-    auto window = std::make_shared<Window>(Window{std::max<int64_t>(wanted.begin - short_read_bytes / 2, 0)});
+    if (wanted.size() > short_read_bytes) return nullptr;
+    auto window = std::make_shared<Window>(Window{std::max<int64_t>(wanted.begin - around / 2, 0)});
     window->bytes.resize(wanted.end + ahead - window->begin);
     const std::span<char> room(window->bytes);
     window->bytes.resize(fetch(window->range(), wanted.end, {&room, 1}));

@@ -59,7 +59,9 @@ Decision decide(const Site& site, const std::vector<bool>& chosen, Staging& stag
   Decision decision{fresh_beginning(site, chosen, staging)};
   Beginning& start = decision.start;
   const Inputs& inputs = site.workspace.inputs;
-  if (const auto earlier = read_journal_head(site.storage, start.journal_folder); earlier && earlier->is_ready) {
+  const std::optional<JournalHead> earlier = read_journal_head(site.storage, start.journal_folder);
+  start.follows_another = earlier.has_value();
+  if (earlier && earlier->is_ready) {
     decision.why_afresh = difference_between(*earlier, start.head);
     if (decision.why_afresh.empty()) {
       std::vector<int64_t> sizes = site.conversion.file_sizes();

@@ -12,8 +12,9 @@ struct Beginning {
   JournalHead head;
   std::vector<size_t> numbers;  ///< In the layout, of the head's files.
   Progress earlier;
+  bool follows_another = false;  ///< An unfinished run was found there, whether or not its work is of use.
 
-  auto fields() { return std::tie(folder, journal_folder, head, numbers, earlier); }
+  auto fields() { return std::tie(folder, journal_folder, head, numbers, earlier, follows_another); }
 };
 
 /// Whether an interrupted run has left its work for this very output there.

@@ -33,7 +33,8 @@ class StagedWrite {
     lock();
     look_again();  // Another run may have finished since the first look.
     start_ = begin_or_resume(site_, order_.chosen, staging_.get(), outcome_.notes);
-    if (is_bucket_) look_again();  // What a different run has left whole is in the way after all.
+    // What a different run has left whole is in the way after all.
+    if (is_bucket_ && site_.anywhere(start_->follows_another)) look_again();
     if (site_.is_leader()) outcome_.bytes_resumed = start_->earlier.done_bytes();
     open_files();
     const std::vector<Progress> results = move_data_while_locked();

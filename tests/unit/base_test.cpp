@@ -1,4 +1,7 @@
+#include <array>
 #include <atomic>
+
+#include <fnmatch.h>
 
 #include "base/arithmetic.hpp"
 #include "base/checksums.hpp"
@@ -23,6 +26,22 @@ TEST(Crc, of_a_whole_is_the_xor_of_the_shares_of_its_parts) {
       joined ^= crc32_share(crc32_of(part), std::ssize(rest));
     }
     require(joined == crc32_of(bytes), "the CRC of the whole");
+  });
+}
+
+/// No star stands before a group, since the C library then overlooks that the group may be empty.
+TEST(Glob, matches_what_the_c_library_matches) {
+  constexpr std::array parts{"a",       "b",     "ab",      ".",      "*a",        "*.",   "?",  "[ab]",
+                             "@(a|bb)", "?(a.)", "?(a|*b)", "+(a|b)", "@(a|?(b))", "!(a)", "\\*"};
+  check_property([&] {
+    std::string pattern;
+    for (int64_t left = pick(1, 4); left > 0; --left) pattern += parts.at(pick(0, std::ssize(parts) - 1));
+    for (int turn = 0; turn < 40; ++turn) {
+      std::string text(pick(0, 5), 'a');
+      for (char& letter : text) letter = std::string_view("aabb.*").at(pick(0, 5));
+      EXPECT_EQ(matches_glob(pattern, text), ::fnmatch(pattern.c_str(), text.c_str(), FNM_EXTMATCH) == 0)
+          << pattern << " against " << text;
+    }
   });
 }
 
