@@ -266,7 +266,8 @@ ROWS = [
     *(
         scaling(
             f"10 times the tensors, to {to}",
-            *(sample(f"--to safetensors {MODEL} --layers {n}000", size=f"{n}0M") for n in (2, 20)),
+            sample(f"--to safetensors {MODEL} --layers 2000", size="20M"),
+            sample(f"--to safetensors {MODEL} --layers 20000", size="200M"),
             f"--to {to}",
         )
         for to in ("safetensors", "dcp", "hdf5")

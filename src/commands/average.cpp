@@ -38,7 +38,7 @@ std::vector<SourceRequest> last_steps(const Call& call, Workspace& workspace, co
   std::vector<SourceRequest> sources;
   std::vector<std::string> names;
   std::set<int64_t> numbers;
-  for (size_t i = 0; i < run.steps().size(); ++i) numbers.insert(run.steps()[i].number);
+  for (const Step& step : run.steps()) numbers.insert(step.number);
   for (auto number = numbers.rbegin(); number != numbers.rend() && std::ssize(sources) < count; ++number) {
     if (*number > newest) {
       if (!call.arguments.has("step"))

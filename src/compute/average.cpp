@@ -102,7 +102,7 @@ void average_into_last(std::span<const Averaged> sources, double divisor, const 
       return is_equal ? !*is_equal : are_equal && !are_equal(term.tensor, tensor);
     };
     if (!is_castable(tensor.dtype) && std::ranges::any_of(terms, differs)) differing.push_back(tensor.name);
-    result.push_back(is_computed ? weighted_sum(like, std::move(terms), divisor, computer) : tensor);
+    result.push_back(is_computed ? weighted_sum(like, terms, divisor, computer) : tensor);
   }
   renew_ties(last.main().tensors = std::move(result));
   if (!differing.empty())

@@ -23,7 +23,8 @@ TOKENS = torch.tensor([[464, 3139, 286, 4881, 318]])
 
 def download(name):
     """The judges run offline, but for this."""
-    words = f"import huggingface_hub as hub; print(hub.snapshot_download('{name}', allow_patterns=['*.json', '*.txt', 'model.safetensors']))"
+    files = ["*.json", "*.txt", "model.safetensors"]
+    words = f"import huggingface_hub as hub; print(hub.snapshot_download('{name}', allow_patterns={files}))"
     variables = os.environ | {"HF_HUB_OFFLINE": "0"}
     return subprocess.check_output([sys.executable, "-c", words], env=variables, text=True).strip()
 
