@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t head_bytes = 1280;
 constexpr int64_t tail_bytes = 1024;
 /// A thread makes the requests of a batch in turn, so on far storage a batch should need few.
-constexpr size_t most_in_batch = 1024;
+constexpr size_t most_in_batch = 256;
 constexpr int64_t most_batch_bytes = 2 * mib;
 constexpr int most_leaps_in_batch = 3;
 
