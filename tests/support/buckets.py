@@ -65,7 +65,15 @@ class Minio:
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
-        program.wait_until(is_up)
+        def is_ready():
+            try:
+                return "Buckets" in self.s3.list_buckets()
+            except self.s3.exceptions.ClientError as error:
+                if error.response["Error"]["Code"] != "XMinioServerNotInitialized":
+                    raise
+                return False
+
+        program.wait_until(lambda: is_up() and is_ready())
         return self
 
     def __exit__(self, *_):
