@@ -72,7 +72,7 @@ void add_header_entry(const std::string& name, const Tensor& tensor, int64_t off
   if (has_pairs) shape.back() = checked_multiply(shape.back(), 2);
   header.append(",").append(to_json(name)).append(R"(:{"dtype":")").append(type).append(R"(","shape":[)");
   for (const int64_t& length : shape) header.append(&length == shape.data() ? "" : ",").append(std::to_string(length));
-  fmt::format_to(std::back_inserter(header), R"(],"data_offsets":[{},{}]}})", offset, offset + tensor.size_bytes());
+  header += fmt::format(R"(],"data_offsets":[{},{}]}})", offset, offset + tensor.size_bytes());
 }
 
 }  // namespace
