@@ -76,6 +76,12 @@ class Rounds {
     for (size_t round = 0; swap_notices(outgoing_.at(round % 2), incoming_.at(round % 2)); ++round) {
       Mailbag& incoming = incoming_.at(round % 2);
       const auto exchange = channel.start(outgoing_.at(round % 2).content(), incoming.content());
+      // Within one node the exchange is at most a copy, which would only compete with the work for a processor.
+      const bool overlaps = group_.ranks_on_node() != group_.size();
+      if (!overlaps) {
+        exchange->wait();
+        sort_arrivals(incoming);
+      }
       std::vector<std::vector<SliceRead>> batches = choose_reads(outgoing_.at((round + 1) % 2));
       const std::vector<Chain> ready = tasks_with_work();
       const auto work = [&](size_t i, int thread) {
@@ -84,17 +90,15 @@ class Rounds {
         for (OpenTask* task : ready[i]) advance(*task, worker);
       };
       const auto threads = static_cast<int>(workers_.size());
-      // Within one node the exchange is a copy, which would only compete with the work for a processor.
-      if (group_.ranks_on_node() == group_.size()) {
-        exchange->wait();
-        parallel_for(batches.size() + ready.size(), threads, work);
-      } else {
+      if (overlaps) {
         ParallelLoop loop(batches.size() + ready.size(), threads, work);
         exchange->wait();
         loop.wait();
+      } else {
+        parallel_for(batches.size() + ready.size(), threads, work);
       }
       close_finished_tasks();
-      sort_arrivals(incoming);
+      if (overlaps) sort_arrivals(incoming);
     }
   }
 
@@ -179,6 +183,7 @@ class Rounds {
   void sort_arrivals(const Mailbag& incoming) {
     char* packed = incoming.bytes.data();
     for (int rank = 0; rank < group_.size(); ++rank) {
+      if (char* left = setting_.channel.left_at(rank)) packed = left;
       for (const char* end = packed + incoming.sizes[rank]; packed != end; awaited_[rank].pop_front()) {
         ensure(packed < end && !awaited_[rank].empty(), "answers that match the requests");
         const auto [task, transfer] = awaited_[rank].front();

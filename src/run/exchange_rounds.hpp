@@ -6,7 +6,8 @@
 ///   1. opens as many new tasks as its window has room for, and sends their requests to the owners;
 ///   2. starts the exchange of the slices that it read in the last round;
 ///   3. while that is under way, reads slices for the next round, and places those that arrived in the last,
-///      finishing each task that is then complete.
+///      finishing each task that is then complete. On one node it waits for the exchange first, and places its slices
+///      at once.
 ///
 /// A rank asks for no more than its window, and an owner reads no more than a third of one in a round. So memory is
 /// bounded on both sides, however many ranks turn to one owner.
