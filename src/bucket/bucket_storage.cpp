@@ -4,6 +4,7 @@
 
 #include "base/parallel.hpp"
 #include "base/process.hpp"
+#include "bucket/listing.hpp"
 #include "bucket/object_reader.hpp"
 #include "bucket/xml.hpp"
 #include "storage/lease.hpp"
@@ -24,6 +25,11 @@ auto has_root(const char* name) {
   return [name](const HttpResponse& response) { return root_in(response.body) == name; };
 }
 
+Request listing_request(std::map<std::string, std::string> query) {
+  query.insert({{"list-type", "2"}, {"encoding-type", "url"}});
+  return {.query = std::move(query), .is_whole = has_root("ListBucketResult")};
+}
+
 Headers headers_for_new_object() {
   Headers headers{{"content-type", "application/octet-stream"}};
   if (std::string acl = environment("S3_CANNED_ACL"); !acl.empty()) headers["x-amz-acl"] = std::move(acl);
@@ -37,6 +43,7 @@ class BucketStorage final : public Storage, Uploads {
   /// By listing, since the answer to a HEAD request cannot tell why it was refused.
   std::optional<FolderEntry> look_up(Path path) override {
     const std::string key = key_of(path);
+    if (const auto listing = listing_for(path)) return listing->look_up(key);
     std::vector<FolderEntry> found = objects(path, {{"prefix", key}, {"max-keys", "1"}}, 1);
     if (!key.empty() && found.empty()) return std::nullopt;
     if (!key.empty() && found.front().name == key) {
@@ -50,12 +57,31 @@ class BucketStorage final : public Storage, Uploads {
 
   std::vector<FolderEntry> list_all(Path folder) override {
     const std::string prefix = prefix_of(folder);
-    std::vector<FolderEntry> entries = objects(folder, {{"prefix", prefix}, {"delimiter", "/"}});
+    const auto listing = listing_for(folder);
+    std::vector<FolderEntry> entries =
+        listing ? listing->children(prefix) : objects(folder, {{"prefix", prefix}, {"delimiter", "/"}});
     for (FolderEntry& entry : entries)
       entry.name = entry.name.starts_with(prefix) ? without_trailing_slashes(entry.name.substr(prefix.size())) : "";
     // A key may be anything, such as `a/../b`, or the empty object by which a console shows a folder.
     std::erase_if(entries, [](const FolderEntry& entry) { return !stays_inside(entry.name); });
     return entries;
+  }
+
+  /// Only if one page holds it all.
+  std::shared_ptr<const void> list_once(Path path) override {
+    const std::string start = without_trailing_slashes(path);
+    if (auto known = listing_for(start); known || key_of(start).empty()) return known;
+    Request request = listing_request({{"prefix", key_of(start)}});
+    request.expected = {"AccessDenied", "InvalidArgument"};
+    const HttpResponse response = client(path).send(request, path, "list");
+    if (!response.is_success()) return nullptr;
+    ObjectPage page = blame(path, [&] { return parse_object_page(response.body); });
+    if (!page.next.empty()) return nullptr;
+    const auto listing = std::make_shared<const Listing>(start, std::move(page.entries));
+    const std::lock_guard lock(mutex_);
+    std::erase_if(listings_, std::mem_fn(&std::weak_ptr<const Listing>::expired));
+    listings_.push_back(listing);
+    return listing;
   }
 
   void refresh(Path /*path*/) override {}
@@ -68,11 +94,16 @@ class BucketStorage final : public Storage, Uploads {
   std::string identity(Path path) override { return path; }
 
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
-    return open_object(client(path), path, key_of(path), version);
+    // A pointer that has moved since the listing would name files that the listing lacks.
+    const auto listing = version.empty() ? listing_for(path) : nullptr;
+    return open_object(client(path), kept_, path, key_of(path),
+                       listing ? listing->look_up(key_of(path)).value_or(FolderEntry()).version : version);
   }
 
   void put(Path path, std::string_view bytes, Durability /*durability*/) override {
-    send(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes});
+    kept_.keep(
+        path, send(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes}).header("etag"),
+        bytes);
   }
 
   std::unique_ptr<Lock> try_lock(Path folder) override { return try_lease(*this, folder); }
@@ -84,9 +115,11 @@ class BucketStorage final : public Storage, Uploads {
     const std::vector<FolderEntry> inside = objects(path, {{"prefix", prefix_of(path)}});
     constexpr int at_a_time = 16;
     parallel_for(inside.size(), at_a_time,
-                 [&](size_t i, int /*thread*/) { remove_object(join_path(root_of(path), inside[i].name)); });
-    if (inside.empty()) remove_object(path);
+                 [&](size_t i, int /*thread*/) { remove_file(join_path(root_of(path), inside[i].name)); });
+    if (inside.empty()) remove_file(path);
   }
+
+  void remove_file(Path path) override { send(path, "remove", {.method = "DELETE", .expected = {"404"}}); }
 
   Uploads& uploads() override { return *this; }
 
@@ -95,18 +128,18 @@ class BucketStorage final : public Storage, Uploads {
     Request request{.method = "POST", .query = {{"uploads", ""}}, .headers = headers_for_new_object()};
     request.headers[mark_header] = mark;
     request.is_whole = [](const HttpResponse& response) { return !text_in(response.body, "UploadId").empty(); };
-    bool was_free = false;  // The listing may be denied.
-    attempt([&] { was_free = uploads_to(path).empty(); });
-    std::string id = text_in(send(path, "begin an upload", request).body, "UploadId");
-    // An attempt whose answer was lost has begun one too, which would be billed for ever. We cannot tell whether there
-    // was any, since libcurl silently repeats a request whose reused connection dies. Uploads that were there before
-    // are another program's, and then ours cannot be told from them.
-    attempt([&] {
-      for (const std::string& other : was_free ? uploads_to(path) : std::vector<std::string>()) {
-        if (other != id) abort_upload({path, other});
-      }
-    });
-    return id;
+    // An attempt whose answer was lost has begun one too, which would be billed for ever. Some services spell an id
+    // anew in each answer, so the one that we hold cannot be found among them. All are therefore given up.
+    for (int round = 1;; ++round) {
+      const std::time_t start = std::time(nullptr);
+      const HttpResponse response = send(path, "begin an upload", request);
+      std::vector<ListedUpload> recent;
+      if (response.may_be_repeated && round < most_attempts()) attempt([&] { recent = listed_uploads(path); });
+      const std::time_t since = time_of(response).value_or(start) - (std::time(nullptr) - start) - 1;
+      std::erase_if(recent, [&](const ListedUpload& upload) { return upload.begun < since; });
+      if (recent.size() <= 1) return text_in(response.body, "UploadId");
+      for (const ListedUpload& upload : recent) abort_upload({path, upload.id});
+    }
   }
 
   std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) override {
@@ -143,30 +176,41 @@ class BucketStorage final : public Storage, Uploads {
 
   std::vector<std::string> uploads_to(Path path) override {
     std::vector<std::string> ids;
+    for (ListedUpload& upload : listed_uploads(path)) ids.push_back(std::move(upload.id));
+    return ids;
+  }
+
+  std::vector<ListedUpload> listed_uploads(Path path) {
+    std::vector<ListedUpload> found;
     Request request{.query = {{"uploads", ""}, {"prefix", key_of(path)}, {"encoding-type", "url"}},
                     .is_whole = has_root("ListMultipartUploadsResult")};
     for (bool has_more = true; has_more;) {
       const UploadPage page = parse_upload_page(client(path).send(request, path, "list its uploads").body);
-      for (const Upload& upload : page.uploads) {
-        if (upload.path == key_of(path)) ids.push_back(upload.id);
-        request.query["key-marker"] = upload.path;
+      for (const ListedUpload& upload : page.uploads) {
+        if (upload.key == key_of(path)) found.push_back(upload);
+        request.query["key-marker"] = upload.key;
         request.query["upload-id-marker"] = upload.id;
       }
-      has_more = page.has_more && page.uploads.back().path == key_of(path);  // Longer keys come after it.
+      has_more = page.has_more && page.uploads.back().key == key_of(path);  // Longer keys come after it.
     }
-    return ids;
+    return found;
   }
 
   std::string mark_of(Path path) override {
     return send(path, "look up", {.method = "HEAD", .expected = {"404"}}).header(mark_header);
   }
 
-  void remove_object(Path path) { send(path, "remove", {.method = "DELETE", .expected = {"404"}}); }
+  std::shared_ptr<const Listing> listing_for(Path path) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& known : listings_) {
+      if (auto listing = known.lock(); listing && listing->covers(path)) return listing;
+    }
+    return nullptr;
+  }
 
   /// Stops once it has `enough`.
   std::vector<FolderEntry> objects(Path path, std::map<std::string, std::string> query, size_t enough = SIZE_MAX) {
-    Request request{.query = std::move(query), .is_whole = has_root("ListBucketResult")};
-    request.query.insert({{"list-type", "2"}, {"encoding-type", "url"}});
+    Request request = listing_request(std::move(query));
     std::vector<FolderEntry> entries;
     for (;;) {
       ObjectPage page = blame(path, [&] { return parse_object_page(client(path).send(request, path, "list").body); });
@@ -204,6 +248,8 @@ class BucketStorage final : public Storage, Uploads {
   std::atomic<bool> takes_conditions_ = true;
   std::mutex mutex_;
   std::map<std::string, Client> clients_;
+  std::vector<std::weak_ptr<const Listing>> listings_;
+  KeptObjects kept_;
 };
 
 }  // namespace

@@ -102,6 +102,7 @@ HttpResponse Client::send(const Request& request, const std::string& path, std::
     HttpRequest sent = signed_request(call, credentials, place.region, "s3", std::time(nullptr));
     sent.into = request.into;
     HttpResponse response = http_.exchange(sent);
+    response.may_be_repeated = response.may_be_repeated || attempt > 1;
 
     const std::string code = code_of(request, response);
     if (response.is_success() && code.empty() && (!request.is_whole || request.is_whole(response))) return response;

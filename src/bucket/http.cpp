@@ -119,14 +119,25 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   }
   set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
 
+  curl_socket_t reused = CURL_SOCKET_BAD;
+  ::curl_easy_getinfo(handle.get(), CURLINFO_ACTIVESOCKET, &reused);
   const CURLcode code = ::curl_easy_perform(handle.get());
+  long connections = 0;
+  ::curl_easy_getinfo(handle.get(), CURLINFO_NUM_CONNECTS, &connections);
   HttpResponse& response = dialogue.response;
   if (code == CURLE_OK) ::curl_easy_getinfo(handle.get(), CURLINFO_RESPONSE_CODE, &response.status);
   if (code != CURLE_OK) response.failure = ::curl_easy_strerror(code);
+  // libcurl repeats a request whose reused connection dies.
+  response.may_be_repeated = reused != CURL_SOCKET_BAD && connections != 0;
   response.is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(handle));
   return std::move(response);
+}
+
+std::optional<std::time_t> time_of(const HttpResponse& response) {
+  const std::time_t time = ::curl_getdate(response.header("date").c_str(), nullptr);
+  return time < 0 ? std::nullopt : std::optional(time);
 }
 
 std::string uri_encode(std::string_view text, std::string_view kept) {

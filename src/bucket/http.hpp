@@ -1,9 +1,11 @@
 /// One HTTP exchange, over a pool of connections. The only place with libcurl calls.
 #pragma once
 
+#include <ctime>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,9 +28,10 @@ struct HttpRequest {
 };
 
 struct HttpResponse {
-  long status = 0;            ///< Zero if no whole answer came.
-  std::string failure;        ///< Then, why not.
-  bool is_untrusted = false;  ///< The server's certificate did not pass.
+  long status = 0;               ///< Zero if no whole answer came.
+  std::string failure;           ///< Then, why not.
+  bool is_untrusted = false;     ///< The server's certificate did not pass.
+  bool may_be_repeated = false;  ///< The server may have acted on the request more than once.
   Headers headers;
   std::string body;
   std::int64_t bytes_taken = 0;  ///< By `HttpRequest::into`.
@@ -59,6 +62,9 @@ class Http {
   std::mutex mutex_;
   std::vector<Handle> idle_;
 };
+
+/// When the answer was given, by the server's clock.
+[[nodiscard]] std::optional<std::time_t> time_of(const HttpResponse& response);
 
 /// Percent-encodes all but the unreserved characters, and those of `kept`.
 [[nodiscard]] std::string uri_encode(std::string_view text, std::string_view kept = "");

@@ -23,8 +23,8 @@ std::string unquoted(std::string tag) {
 
 class ObjectReader final : public FileReader {
  public:
-  ObjectReader(Client& client, std::string path, std::string key, std::string version)
-      : client_(client), path_(std::move(path)), key_(std::move(key)), version_(std::move(version)) {}
+  ObjectReader(Client& client, KeptObjects& kept, std::string path, std::string key, std::string version)
+      : client_(client), kept_(kept), path_(std::move(path)), key_(std::move(key)), version_(std::move(version)) {}
 
   void read(int64_t offset, std::span<const std::span<char>> buffers) override {
     Range wanted{offset, offset};
@@ -48,6 +48,8 @@ class ObjectReader final : public FileReader {
   /// Null for a long read that no window holds.
   std::shared_ptr<const Window> window_with(Range wanted) {
     std::unique_lock lock(mutex_);
+    if (const auto bytes = windows_.empty() ? kept_.find(path_, version_) : nullptr)
+      windows_.push_back(std::make_shared<Window>(Window{0, *bytes}));
     const int64_t around = windows_.size() < 2 ? first_window_bytes : short_read_bytes;
     int64_t ahead = around;
     for (const auto& window : windows_) {
@@ -88,10 +90,13 @@ class ObjectReader final : public FileReader {
     const bool is_other = !version.empty() && unquoted(version) != unquoted(version_);
     if (!response.is_success() || is_other || range.begin + response.bytes_taken < needed_end)
       throw changed_during_run(path_);
+    if (buffers.size() == 1 && response.header("content-range").ends_with(fmt::format("/{}", response.bytes_taken)))
+      kept_.keep(path_, version_, {buffers.front().data(), static_cast<size_t>(response.bytes_taken)});
     return response.bytes_taken;
   }
 
   Client& client_;
+  KeptObjects& kept_;
   std::string path_;
   std::string key_;
   std::mutex mutex_;
@@ -101,8 +106,9 @@ class ObjectReader final : public FileReader {
 
 }  // namespace
 
-std::unique_ptr<FileReader> open_object(Client& client, std::string path, std::string key, std::string version) {
-  return std::make_unique<ObjectReader>(client, std::move(path), std::move(key), std::move(version));
+std::unique_ptr<FileReader> open_object(Client& client, KeptObjects& kept, std::string path, std::string key,
+                                        std::string version) {
+  return std::make_unique<ObjectReader>(client, kept, std::move(path), std::move(key), std::move(version));
 }
 
 }  // namespace reshard::bucket

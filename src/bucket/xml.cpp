@@ -58,7 +58,8 @@ UploadPage parse_upload_page(std::string_view xml) {
   const pugi::xml_node root = load(document, xml);
   UploadPage page;
   for (const pugi::xml_node& upload : root.children("Upload"))
-    page.uploads.push_back({key_in(root, upload.child_value("Key")), upload.child_value("UploadId")});
+    page.uploads.push_back({key_in(root, upload.child_value("Key")), upload.child_value("UploadId"),
+                            parse_time(upload.child_value("Initiated")).value_or(0)});
   page.has_more = root.child("IsTruncated").text().as_bool() && !page.uploads.empty();
   return page;
 }

@@ -22,8 +22,13 @@ struct ObjectPage {
 };
 [[nodiscard]] ObjectPage parse_object_page(std::string_view xml);
 
+struct ListedUpload {
+  std::string key;
+  std::string id;
+  std::time_t begun = 0;
+};
 struct UploadPage {
-  std::vector<Upload> uploads;  ///< Under their keys.
+  std::vector<ListedUpload> uploads;
   bool has_more = false;
 };
 [[nodiscard]] UploadPage parse_upload_page(std::string_view xml);

@@ -77,7 +77,7 @@ Decision decide(const Site& site, const std::vector<bool>& chosen, Staging& stag
       decision.why_afresh = "has lost some of its files";
     }
   }
-  staging.discard();
+  if (earlier || site.storage.traits(start.folder).can_amend) staging.discard();
   start.folder = staging.folder();
   start.journal_folder = staging.journal_folder();
   if (site.storage.traits(start.folder).has_links &&

@@ -131,7 +131,9 @@ std::set<std::string> names_of_destination(Workspace& workspace, const Source& s
   Storage& storage = workspace.destination_storage();
   std::vector<std::string> mine;
   for (const std::string& root : source.roots()) {
-    if (destination.empty() || !storage.look_up(destination) || !workspace.inputs.storage.look_up(root)) continue;
+    if (destination.empty() || is_url(destination) != is_url(root) || !storage.look_up(destination) ||
+        !workspace.inputs.storage.look_up(root))
+      continue;
     if (const auto name = path_under(workspace.inputs.storage.resolve(root), storage.resolve(destination)))
       mine.push_back(*name);
   }
@@ -156,6 +158,7 @@ void add_modes(const Source& source, const SourceFiles& files, Conversion& conve
 
 void describe_copy(Workspace& workspace, const SourceRequest& request, const std::string& destination,
                    Conversion& conversion) {
+  const auto listing = request.paths.size() == 1 ? workspace.inputs.storage.list_once(request.paths.front()) : nullptr;
   conversion.source = std::make_unique<Source>(workspace.inputs, request.paths);
   Source& source = *conversion.source;
   if (!request.run.empty()) source.add_run(request.run);

@@ -156,6 +156,7 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
   if (!request.format.empty()) std::ignore = format_named(request.format);
   Storage& storage = request.storage != nullptr ? *request.storage : inputs.storage;
   check_one_step(request.paths);
+  const auto listing = request.paths.size() == 1 ? storage.list_once(request.paths.front()) : nullptr;
   Opened opened{
       .source = std::make_unique<Source>(inputs, follow_pointers(inputs.group, storage, request.paths), &storage),
       .takes_first_copy = request.read.takes_first_copy};

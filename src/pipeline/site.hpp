@@ -31,6 +31,10 @@ struct Site {
 
   /// Collective. Whether it is true on any rank.
   [[nodiscard]] bool anywhere(bool truth) const;
+  /// While the result lives, `look` and `clearance` share one listing of a bucket.
+  [[nodiscard]] std::shared_ptr<const void> list_once() const {
+    return is_leader() ? storage.list_once(destination.path) : nullptr;
+  }
   /// Collective.
   [[nodiscard]] Occupancy look() const;
   /// Collective. What has to go so that the files that are `left` can be published.

@@ -95,6 +95,7 @@ class StagedWrite {
 
   /// Collective. Throws if the destination may no longer be written.
   void look_again() {
+    const auto listing = site_.list_once();
     const Occupancy now = site_.look();
     if (staging_ && !order_.was_finished && !now.finished_crcs.empty())
       throw Error(ErrorKind::busy, site_.destination.path, "another run has just written the same output here");

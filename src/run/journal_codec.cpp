@@ -7,7 +7,8 @@
 namespace reshard {
 namespace {
 
-constexpr int64_t version = 1;
+/// In version 1, every file in a bucket had an upload. A small one may now lack that.
+constexpr int64_t version = 2;
 
 std::string last_line_for(std::string_view json) { return fmt::format("\n{:08x}\n", crc32_of(json)); }
 

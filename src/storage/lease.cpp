@@ -29,7 +29,7 @@ class Lease final : public Lock {
   Lease& operator=(const Lease&) = delete;
   ~Lease() override {
     heart_.reset();
-    attempt([&] { storage_.remove(path_); });
+    attempt([&] { storage_.remove_file(path_); });
   }
 
   bool is_held() override {

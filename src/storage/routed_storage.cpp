@@ -67,6 +67,9 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   std::vector<FolderEntry> list_all(Path folder) override {
     return observe("list", folder).on(of(folder)).list_all(folder);
   }
+  std::shared_ptr<const void> list_once(Path path) override {
+    return observe("list", path).on(of(path)).list_once(path);
+  }
   void refresh(Path path) override { observe("look up", path).on(of(path)).refresh(path); }
   std::string resolve(Path path) override { return observe("resolve", path).on(of(path)).resolve(path); }
   std::optional<std::string> link_target(Path path) override {
@@ -86,6 +89,7 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   std::unique_ptr<Lock> try_lock(Path folder) override { return of(folder).try_lock(folder); }
   void make_folder(Path path) override { observe("make the folder", path).on(of(path)).make_folder(path); }
   void remove(Path path) override { observe("remove", path).on(of(path)).remove(path); }
+  void remove_file(Path path) override { observe("remove", path).on(of(path)).remove_file(path); }
   void remove_folder_if_empty(Path path) override { observe("remove", path).on(of(path)).remove_folder_if_empty(path); }
 
   Disk& disk() override { return *this; }

@@ -136,6 +136,8 @@ class Storage {
   std::vector<FolderEntry> list(const std::string& folder);
   /// The same with the links that lead nowhere.
   virtual std::vector<FolderEntry> list_all(const std::string& folder) = 0;
+  /// While the result lives, what lies at and below `path` may be answered from one listing, which is made now.
+  [[nodiscard]] virtual std::shared_ptr<const void> list_once(const std::string& /*path*/) { return nullptr; }
   /// Makes later calls see what other machines have done to the path and the folders above it.
   virtual void refresh(const std::string& path) = 0;
   /// Where `path`, which exists, leads by any links.
@@ -156,6 +158,8 @@ class Storage {
   virtual void make_folder(const std::string& path) = 0;
   /// Removes a file, or a folder with all that it holds. It is no error if there is none.
   virtual void remove(const std::string& path) = 0;
+  /// The same for what is known not to be a folder, which spares a bucket a request.
+  virtual void remove_file(const std::string& path) { remove(path); }
   virtual void remove_folder_if_empty(const std::string& path) = 0;
 
   /// For paths on a file system, and for URLs.
