@@ -41,6 +41,7 @@ class FileContent {
   [[nodiscard]] int64_t size() const { return parts_.empty() ? 0 : parts_.back().end; }
   /// Sorted and disjoint.
   [[nodiscard]] const std::vector<Range>& seals() const { return seals_; }
+  [[nodiscard]] const std::vector<Region>& regions() const { return regions_; }
   /// The extents that meet `range`.
   [[nodiscard]] std::vector<Extent> extents_in(Range range) const;
 
@@ -64,6 +65,12 @@ class FileContent {
   std::vector<Range> seals_;
 };
 
+/// Files that take different columns of the same matrices.
+struct ColumnSet {
+  size_t first_file = 0;
+  int64_t spread = 0;  ///< The most bytes of the source that lie across one byte of a file.
+};
+
 struct OutputFile {
   std::string name;  ///< Relative to the destination.
   /// Called on demand, from any thread and maybe more than once, since all the descriptions together can be huge.
@@ -71,6 +78,7 @@ struct OutputFile {
   std::optional<int> shard;  ///< The training process that loads it, unless every node needs it.
   bool is_marker = false;    ///< Its presence tells a loader that the checkpoint is whole, so it is published last.
   bool is_side = false;      ///< It is a copy of one of the checkpoint's side files.
+  std::optional<ColumnSet> column_set;  ///< The pipeline finds it from the description.
 };
 
 /// A link or a small text file that names a checkpoint, as `latest` does.

@@ -18,6 +18,7 @@
 #include "pipeline/given_config.hpp"
 #include "pipeline/state_trees.hpp"
 #include "pipeline/steps.hpp"
+#include "plan/column_cuts.hpp"
 #include "pytorch/adapter.hpp"
 #include "pytorch/dropped.hpp"
 #include "pytorch/further_parts.hpp"
@@ -259,20 +260,28 @@ void check_names(const Layout& layout) {
   }
 }
 
-/// Each rank describes a share of the files, and forgets all but their sizes. A lone rank keeps a few descriptions,
-/// since it is about to need them again.
+/// Each rank describes a share of the files, and forgets all but their sizes and column sets. A lone rank keeps a few
+/// descriptions, since it is about to need them again.
 std::vector<int64_t> measure(Workspace& workspace, Layout& layout) {
   const bool keeps = workspace.group.size() == 1 && layout.files.size() <= 4;
   std::vector<int64_t> sizes(layout.files.size());
   const Range mine = chunk_of(std::ssize(sizes), workspace.group.size(), workspace.group.rank());
+  std::vector<ColumnCut> cuts(mine.size());
+  // Made bytes come from streams and from operands that a thread keeps, so they are best taken file by file.
+  const bool may_share_rows = layout.files.size() > 1 && workspace.inputs.catalog.makers.empty();
   parallel_for(mine.size(), workspace.inputs.threads, [&](size_t i, int /*thread*/) {
     OutputFile& file = layout.files[mine.begin + i];
     const auto content = std::make_shared<const FileContent>(file.describe());
     sizes[mine.begin + i] = content->size();
+    if (may_share_rows) cuts[i] = column_cut_of(*content);
     // The first function may own the tensors that the description points to.
     if (keeps) file.describe = [content, owner = file.describe] { return *content; };
   });
   workspace.group.sum(sizes);
+  std::vector<ColumnCut> all_cuts;
+  for (const auto& of_rank : gather(workspace.group, cuts)) std::ranges::copy(of_rank, std::back_inserter(all_cuts));
+  const auto sets = column_sets_of(all_cuts);
+  for (size_t file = 0; file < sets.size(); ++file) layout.files[file].column_set = sets[file];
   return sizes;
 }
 

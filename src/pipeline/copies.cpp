@@ -124,7 +124,7 @@ std::vector<int64_t> count_differences(Workspace& workspace, const Checkpoint& c
                 const std::lock_guard lock(mutex);
                 ++counts[chunk.pair];
               });
-  workspace.executor_for(routing, workspace.block_bytes()).run(job);
+  workspace.executor_for(routing, {.block_bytes = workspace.block_bytes()}).run(job);
   workspace.group.sum(counts);
   return counts;
 }

@@ -29,15 +29,17 @@ void note_overflows(const std::vector<Overflow>& overflows, const Checkpoint& ch
                 names.empty() ? "" : ", in " + list_some(std::vector(names.begin(), names.end())));
 }
 
-/// Whether the piece is one run of its tensor's elements, stored as they are wanted.
+/// Whether the piece holds one run of its tensor's elements, in their order and as they are wanted.
 bool is_plain_run(const Tensor& tensor, const Piece& piece, const Catalog& catalog) {
   if (piece.stored != tensor.dtype || piece.signs != Signs{} || is_made(catalog.records[piece.record].file))
     return false;
-  int64_t stride_bytes = item_bytes(piece.stored);
+  int64_t least_stride_bytes = 0;
   bool is_cut = false;
-  for (size_t axis = piece.axes.size(); axis-- > 0; stride_bytes *= tensor.shape[axis]) {
-    if (piece.axes[axis].size > 1 && (is_cut || piece.axes[axis].stride_bytes != stride_bytes)) return false;
-    is_cut = is_cut || piece.axes[axis].size != tensor.shape[axis];
+  for (size_t axis = piece.axes.size(); axis-- > 0;) {
+    const Piece::Axis& own = piece.axes[axis];
+    if (own.size > 1 && (is_cut || own.stride_bytes < least_stride_bytes)) return false;
+    if (own.size > 1) least_stride_bytes = own.stride_bytes * own.size;
+    is_cut = is_cut || own.size != tensor.shape[axis];
   }
   return true;
 }
@@ -62,8 +64,11 @@ std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, 
   ensure(!workspace.inputs.catalog.has_unseen_records, "every header of the source to have been read");
   workspace.laps.end("prepare");
   const Routing routing = workspace.routing_for({&conversion.checkpoint});
-  const Handling handling = handling_of(conversion, routing, workspace.inputs.catalog);
-  Executor executor = workspace.executor_for(routing, parts.partition.largest_block_bytes(), handling, held_bytes);
+  Executor executor = workspace.executor_for(routing,
+                                             {.block_bytes = parts.partition.largest_block_bytes(),
+                                              .handling = handling_of(conversion, routing, workspace.inputs.catalog),
+                                              .band_bytes = parts.partition.widest_band_bytes()},
+                                             held_bytes);
   if (parts.earlier != nullptr && site.is_leader()) executor.add_readings(parts.earlier->readings);
   WriteJob job(parts, site.group);
   const Progress result = blame(conversion.label(), [&] { return job.run(executor, workspace.inputs.threads); });

@@ -34,7 +34,7 @@ Scan::Scan(Workspace& workspace, std::initializer_list<const Checkpoint*> checkp
   std::mutex mutex;
   std::map<size_t, Tally> by_pair;
   const Routing routing = workspace.routing_for(checkpoints);
-  Executor executor = workspace.executor_for(routing, workspace.block_bytes());
+  Executor executor = workspace.executor_for(routing, {.block_bytes = workspace.block_bytes()});
   ScanJob job(pairs, workspace.block_bytes(), group.rank(), group.size(), [&](const ScanChunk& chunk) {
     const Tally tally = tally_of(chunk, pairs[chunk.pair].a.tensor->dtype, options);
     if (!options.hashes && tally.differing + tally.non_finite_in_a + tally.non_finite_in_b == 0) return;

@@ -145,7 +145,8 @@ Partition Site::partition(const std::vector<bool>& chosen) const {
   std::vector<FileToWrite> files;
   for (size_t file = 0; file < chosen.size(); ++file) {
     const int64_t size = chosen[file] ? conversion.manifest.files[file].size : 0;
-    files.push_back({size, is_bucket ? part_bytes_for(size) : block_bytes, team_of(file), is_sequential});
+    files.push_back({size, is_bucket ? part_bytes_for(size) : block_bytes, team_of(file), is_sequential,
+                     is_sequential ? std::nullopt : conversion.layout.files[file].column_set});
   }
   return {std::move(files), teams};
 }

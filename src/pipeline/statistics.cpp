@@ -75,7 +75,7 @@ std::vector<Statistics> statistics_of(Workspace& workspace, const Checkpoint& ch
   std::map<size_t, Statistics> by_tensor;
   Group& group = workspace.group;
   const Routing routing = workspace.routing_for({&checkpoint});
-  Executor executor = workspace.executor_for(routing, workspace.block_bytes());
+  Executor executor = workspace.executor_for(routing, {.block_bytes = workspace.block_bytes()});
   ScanJob job(regions, workspace.block_bytes(), group.rank(), group.size(), [&](const ScanChunk& chunk) {
     const Sums sums = sums_of(tensors[chunk.pair]->dtype, chunk.a);
     const std::lock_guard lock(mutex);

@@ -118,16 +118,14 @@ int64_t Workspace::block_bytes() const {
   return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes ? bucket_block_bytes : disk_block_bytes;
 }
 
-Executor Workspace::executor_for(const Routing& routing, int64_t block_bytes, Handling handling, int64_t held_bytes) {
-  const RunOptions& options = lasting_->options;
-  std::unique_ptr<BulkChannel> channel =
-      transport() == Transport::nccl ? make_nccl_channel(group, options.stall_timeout.value_or(default_nccl_patience))
-                                     : make_mpi_channel(group);
-  return {inputs,
-          routing,
-          std::move(channel),
-          {memory_bytes() - held_bytes, block_bytes, handling, reads_buckets() && block_bytes > disk_block_bytes,
-           options.progress}};
+Executor Workspace::executor_for(const Routing& routing, ExecutorOptions options, int64_t held_bytes) {
+  const Seconds patience = lasting_->options.stall_timeout.value_or(default_nccl_patience);
+  options.memory_bytes = memory_bytes() - held_bytes;
+  options.reads_buckets = reads_buckets() && options.block_bytes > disk_block_bytes;
+  options.progress = lasting_->options.progress;
+  return {inputs, routing,
+          transport() == Transport::nccl ? make_nccl_channel(group, patience) : make_mpi_channel(group),
+          std::move(options)};
 }
 
 }  // namespace reshard

@@ -57,9 +57,8 @@ class Workspace {
   [[nodiscard]] bool reads_buckets() const;
   /// The size of block that suits the files that are known by now.
   [[nodiscard]] int64_t block_bytes() const;
-  /// `held_bytes` of the memory are needed for something else.
-  [[nodiscard]] Executor executor_for(const Routing& routing, int64_t block_bytes, Handling handling = Handling::any,
-                                      int64_t held_bytes = 0);
+  /// Adds the memory, the storage and the progress report to `options`. `held_bytes` are needed for something else.
+  [[nodiscard]] Executor executor_for(const Routing& routing, ExecutorOptions options, int64_t held_bytes = 0);
 
   Group& group;
   Inputs inputs;

@@ -106,10 +106,12 @@ Outcome write_output(Workspace& workspace, Conversion& conversion, Destination d
     stage_on_disk(site.storage, destination.path, destination.durability)->keep();
 
   // Looking needs no lock, so a finished output may be read-only.
+  std::shared_ptr<const void> listing = site.list_once();
   const Occupancy first = site.look();
   std::vector<bool> left =
       conversion.is_copy() ? files_left_to_copy(site, first, outcome) : files_left_to_convert(site, first, outcome);
   const Clearance clearance = site.clearance(first, left);
+  listing.reset();
   check_may_replace(site.storage, destination, clearance);
   give_work_for(clearance, site, left);
   const bool has_work = std::ranges::find(left, true) != left.end();
@@ -144,6 +146,7 @@ Outcome write_output(Workspace& workspace, Conversion& conversion, Destination d
 Notes check_destination(Workspace& workspace, const Conversion& conversion, Destination destination) {
   settle(workspace.destination_storage(), destination, conversion);
   const Site site(workspace, conversion, destination);
+  const auto listing = site.list_once();
   const Occupancy occupancy = site.look();
   const bool is_done = !destination.overwrite && !occupancy.finished_crcs.empty();
   std::vector<bool> left = is_done ? std::vector<bool>(site.is_here.size()) : site.is_here;
@@ -165,7 +168,11 @@ Estimate estimate(const Workspace& workspace, const Conversion& conversion, int 
   const Routing routing(ranks == workspace.group.size() ? workspace.inputs.access : imagined, workspace.inputs.catalog,
                         workspace.transport(), checkpoints);
   std::vector<FileToWrite> files;
-  for (const int64_t size : conversion.file_sizes()) files.push_back({size, workspace.block_bytes()});
+  for (const int64_t size : conversion.file_sizes()) {
+    files.push_back({.size = size,
+                     .block_bytes = workspace.block_bytes(),
+                     .column_set = conversion.layout.files[files.size()].column_set});
+  }
   Partition::Team everyone(ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   return {routing.transport(),

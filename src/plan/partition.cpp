@@ -1,8 +1,21 @@
 #include "plan/partition.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 namespace reshard {
+namespace {
+
+/// The start of the block that lies as far into the file as `part` does into `whole`.
+int64_t same_part_of(const FileToWrite& file, int64_t part, int64_t whole) {
+  if (part == whole) return file.size;
+  const double blocks = static_cast<double>(file.size) / static_cast<double>(file.block_bytes);
+  const int64_t block = std::llround(blocks * static_cast<double>(part) / static_cast<double>(whole));
+  return std::min(file.size, block * file.block_bytes);
+}
+
+}  // namespace
 
 int64_t part_bytes_for(int64_t file_bytes) {
   constexpr int64_t most_parts = 10'000;
@@ -17,25 +30,49 @@ Partition::Partition(std::vector<FileToWrite> files, const std::vector<Team>& te
 }
 
 void Partition::divide(const std::vector<size_t>& files, const Team& team) {
+  struct Unit {
+    std::vector<size_t> files;
+    int64_t size = 0;
+    int64_t step = 0;  ///< A block of each file.
+  };
+  std::map<size_t, Unit> units;
   int64_t total = 0;
-  for (const size_t file : files) total = checked_add(total, files_[file].size);
+  for (const size_t file : files) {
+    const FileToWrite& one = files_[file];
+    if (one.size == 0) continue;
+    total = checked_add(total, one.size);
+    Unit& unit = units[one.column_set ? one.column_set->first_file : file];
+    unit.files.push_back(file);
+    unit.size += one.size;
+    unit.step += one.block_bytes;
+  }
   const int64_t members = std::ssize(team);
   const auto end_of = [&](int64_t member) {
     return total / members * (member + 1) + total % members * (member + 1) / members;
   };
   int64_t member = 0;
   int64_t before = 0;
-  for (const size_t file : files) {
-    const FileToWrite& one = files_[file];
-    for (int64_t at = 0; at < one.size;) {
-      while (end_of(member) <= before + (one.is_sequential ? one.size / 2 : at)) ++member;
-      const int64_t end =
-          one.is_sequential ? one.size : std::min(one.size, round_up(end_of(member) - before, one.block_bytes));
-      shares_.push_back({file, team[member], {at, end}});
+  for (const auto& [first, unit] : units) {
+    const bool is_sequential = files_[unit.files.front()].is_sequential;
+    for (int64_t at = 0; at < unit.size;) {
+      while (end_of(member) <= before + (is_sequential ? unit.size / 2 : at)) ++member;
+      const int64_t end = is_sequential ? unit.size : std::min(unit.size, round_up(end_of(member) - before, unit.step));
+      for (const size_t file : unit.files) {
+        const Range range{same_part_of(files_[file], at, unit.size), same_part_of(files_[file], end, unit.size)};
+        if (!range.empty()) shares_.push_back({file, team[member], range});
+      }
       at = end;
     }
-    before += one.size;
+    before += unit.size;
   }
+}
+
+int64_t Partition::widest_band_bytes() const {
+  int64_t widest = 0;
+  for (const FileToWrite& file : files_) {
+    if (file.column_set && file.size != 0) widest = std::max(widest, file.column_set->spread * file.block_bytes);
+  }
+  return widest;
 }
 
 int64_t Partition::largest_block_bytes() const {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/arithmetic.hpp"
+#include "model/layout.hpp"
 
 namespace reshard {
 
@@ -19,8 +19,9 @@ inline constexpr int64_t bucket_block_bytes = 8 * mib;
 struct FileToWrite {
   int64_t size = 0;
   int64_t block_bytes = disk_block_bytes;
-  size_t team = 0;             ///< Which ranks may write it.
-  bool is_sequential = false;  ///< One rank writes it, from front to back.
+  size_t team = 0;                      ///< Which ranks may write it.
+  bool is_sequential = false;           ///< One rank writes it, from front to back.
+  std::optional<ColumnSet> column_set;  ///< Not for a sequential file. The files of a set have one team.
 };
 
 /// A range of a file: a run of whole blocks, or one block.
@@ -30,7 +31,8 @@ struct FileRange {
 };
 
 /// Cuts files into blocks, and gives each rank of a team a contiguous run of the team's files, with an equal share of
-/// their bytes to within a block. It stores nothing per block.
+/// their bytes to within a block. The files of a column set count as one, of which a rank takes the same part of each.
+/// It stores nothing per block.
 class Partition {
  public:
   using Team = std::vector<int>;
@@ -44,6 +46,8 @@ class Partition {
 
   [[nodiscard]] const std::vector<FileToWrite>& files() const { return files_; }
   [[nodiscard]] int64_t largest_block_bytes() const;
+  /// The most bytes of the source that lie across one block of a column set, or 0 without such sets.
+  [[nodiscard]] int64_t widest_band_bytes() const;
   /// From front to back. An empty file has none.
   [[nodiscard]] std::span<const Share> shares_of_file(size_t file) const;
   [[nodiscard]] std::vector<FileRange> shares_of_rank(int rank) const;

@@ -23,22 +23,6 @@ void fuse_loops(Transfer& transfer) {
   if (loops.empty()) loops.push_back({1, item_bytes(transfer.stored), item_bytes(transfer.wanted)});
 }
 
-/// The part of `piece` inside `box`, whose elements lie at `target_offset` with `target_strides`.
-std::optional<Transfer> transfer_from(const Piece& piece, const Box& box, const Dims& target_strides,
-                                      int64_t target_offset, DType wanted) {
-  Transfer transfer{piece.record, piece.stored, wanted, piece.signs, piece.offset_bytes, target_offset};
-  for (size_t i = 0; i < box.ndim(); ++i) {
-    const Piece::Axis& axis = piece.axes[i];
-    const Range common = box.along(i).within({axis.begin, axis.begin + axis.size});
-    if (common.empty()) return std::nullopt;
-    transfer.source_offset += (common.begin - axis.begin) * axis.stride_bytes;
-    transfer.target_offset += (common.begin - box.origin[i]) * target_strides[i];
-    if (common.size() > 1) transfer.loops.push_back({common.size(), axis.stride_bytes, target_strides[i]});
-  }
-  fuse_loops(transfer);
-  return transfer;
-}
-
 bool is_one_run(const Transfer& transfer) {
   return transfer.loops.size() == 1 && transfer.loops[0].source_stride == item_bytes(transfer.stored) &&
          transfer.loops[0].target_stride == item_bytes(transfer.wanted);
@@ -60,6 +44,12 @@ bool try_to_extend(Transfer& last, const Transfer& next) {
 int64_t Slice::packed_bytes() const {
   int64_t bytes = run_bytes;
   for (const Loop& loop : loops) bytes *= loop.count;
+  return bytes;
+}
+
+int64_t Slice::span_bytes() const {
+  int64_t bytes = run_bytes;
+  for (const Loop& loop : loops) bytes += (loop.count - 1) * loop.stride_bytes;
   return bytes;
 }
 
@@ -85,6 +75,21 @@ bool Transfer::lands_as_packed() const {
     if (loops[i].target_stride != expected_stride) return false;
   }
   return true;
+}
+
+std::optional<Transfer> transfer_from(const Piece& piece, const Box& box, const Dims& target_strides,
+                                      int64_t target_offset, DType wanted) {
+  Transfer transfer{piece.record, piece.stored, wanted, piece.signs, piece.offset_bytes, target_offset};
+  for (size_t i = 0; i < box.ndim(); ++i) {
+    const Piece::Axis& axis = piece.axes[i];
+    const Range common = box.along(i).within({axis.begin, axis.begin + axis.size});
+    if (common.empty()) return std::nullopt;
+    transfer.source_offset += (common.begin - axis.begin) * axis.stride_bytes;
+    transfer.target_offset += (common.begin - box.origin[i]) * target_strides[i];
+    if (common.size() > 1) transfer.loops.push_back({common.size(), axis.stride_bytes, target_strides[i]});
+  }
+  fuse_loops(transfer);
+  return transfer;
 }
 
 void add_transfers(const Region& region, Range range, int64_t target_offset, std::vector<Transfer>& transfers) {

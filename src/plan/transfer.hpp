@@ -22,6 +22,8 @@ struct Slice {
   boost::container::small_vector<Loop, 1> loops;
 
   [[nodiscard]] int64_t packed_bytes() const;
+  /// From the first byte that it touches to the last.
+  [[nodiscard]] int64_t span_bytes() const;
   auto fields() { return std::tie(record, offset_bytes, run_bytes, loops); }
 };
 
@@ -47,7 +49,12 @@ struct Transfer {
   [[nodiscard]] int64_t packed_bytes() const { return count() * item_bytes(stored); }
   /// Whether the packed bytes are, as they stand, a range of the block. They can then be read straight into it.
   [[nodiscard]] bool lands_as_packed() const;
+  [[nodiscard]] bool is_transposed() const { return loops.back().target_stride != item_bytes(wanted); }
 };
+
+/// The part of `piece` inside `box`, whose elements lie at `target_offset` with `target_strides`.
+[[nodiscard]] std::optional<Transfer> transfer_from(const Piece& piece, const Box& box, const Dims& target_strides,
+                                                    int64_t target_offset, DType wanted);
 
 /// Appends the transfers that put the elements `range` of `region`, in row-major order, at `target_offset`.
 void add_transfers(const Region& region, Range range, int64_t target_offset, std::vector<Transfer>& transfers);

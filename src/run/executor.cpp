@@ -29,8 +29,9 @@ struct Audit {
       int64_t position = 0;
       for (; next < sorted.size() && sorted[next].record == record; ++next) {
         const Range range = sorted[next].range;
-        if (range.empty() || range.begin < position) continue;
-        add_gap({position, range.begin});
+        if (range.empty() || range.end - position <= position - range.begin) continue;
+        // The CRC of an overlap is in the sum twice, which cancels, so those bytes are wanted once more.
+        add_gap({std::min(position, range.begin), std::max(position, range.begin)});
         sums.back().found_crc ^= crc32_share(sorted[next].crc, length - range.end);
         position = range.end;
       }
@@ -69,12 +70,22 @@ Executor::Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<BulkC
                       divide_up(least, mib), format_size(options_.memory_bytes));
   }
   const int64_t for_threads = routing.needs_exchange() ? options_.memory_bytes / 2 : options_.memory_bytes;
-  const int64_t threads = std::clamp<int64_t>(for_threads / each, 1, inputs.threads);
-  spare_bytes_ = options_.memory_bytes - threads * each;
+  int64_t threads = std::clamp<int64_t>(for_threads / each, 1, inputs.threads);
   ReadGrain grain = options_.reads_buckets ? bucket_grain : ReadGrain();
+  // The shared rows are those of the newest blocks, and what each thread is still reading for an older one.
+  const int64_t band = options_.band_bytes;
+  const int64_t beside_rows = options_.memory_bytes - band * 3 / 2;
+  int64_t rows_bytes = 0;
+  if (band != 0 && !routing.needs_exchange() && beside_rows >= each) {
+    threads = std::clamp<int64_t>(beside_rows / (each + grain.window_bytes), 1, threads);
+    rows_bytes = std::min(options_.memory_bytes - threads * each, 2 * (band + threads * options_.block_bytes));
+    shared_rows_.emplace(rows_bytes, band, grain.window_bytes);
+  }
+  spare_bytes_ = options_.memory_bytes - threads * each - rows_bytes;
   // What the exchange does not need serves to read ahead for transposes, and is otherwise never touched.
   if (!routing.needs_exchange()) grain.ahead_bytes = std::min(spare_bytes_ / threads, 256 * mib);
-  for (int64_t i = 0; i < threads; ++i) workers_.emplace_back(inputs.files, inputs.catalog, grain);
+  for (int64_t i = 0; i < threads; ++i)
+    workers_.emplace_back(inputs.files, inputs.catalog, grain, shared_rows_ ? &*shared_rows_ : nullptr);
 }
 
 void Executor::run(Job& job) {
@@ -89,8 +100,10 @@ void Executor::run(Job& job) {
         {job, inputs_, routing_, *channel_, workers_, spare_bytes_, options_.block_bytes, report, traffic_});
     return;
   }
+  std::atomic<size_t> next_side_by_side = 0;
   // One thread takes a task together with all that follow it. Those then cost the loop nothing.
   run_alone(job.task_count(), total_bytes, [&](size_t index, Worker& worker, std::atomic<int64_t>& done_bytes) {
+    if (index < job.tasks_side_by_side()) index = next_side_by_side++;
     if (job.follows(index)) return;
     do {
       inputs_.check_for_stop();

@@ -32,6 +32,7 @@ struct ExecutorOptions {
   int64_t memory_bytes = least_memory_bytes;
   int64_t block_bytes = disk_block_bytes;  ///< No task is larger.
   Handling handling = Handling::any;
+  int64_t band_bytes = 0;  ///< The most of the source that lies across one of the tasks that go side by side.
   bool reads_buckets = false;
   ProgressReport progress;
 };
@@ -82,6 +83,7 @@ class Executor {
   std::unique_ptr<BulkChannel> channel_;
   ExecutorOptions options_;
   int64_t spare_bytes_;  ///< What the threads leave of the memory.
+  std::optional<SharedRows> shared_rows_;
   std::deque<Worker> workers_;
   Traffic traffic_;
 };

@@ -36,6 +36,8 @@ class Job {
   [[nodiscard]] virtual int64_t bytes() const = 0;
   /// Whether the task must not be finished before the one before it is.
   [[nodiscard]] virtual bool follows(size_t /*task*/) const { return false; }
+  /// How many of the first tasks share rows of the source with their neighbours, and so are best begun in their order.
+  [[nodiscard]] virtual size_t tasks_side_by_side() const { return 0; }
   [[nodiscard]] virtual Task expand(size_t task) = 0;
   /// `bytes` holds the targets of the task's transfers, and is undefined between them.
   virtual void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) = 0;

@@ -68,7 +68,7 @@ int64_t place(const Transfer& transfer, char* packed, char* block, Buffer& spare
     cast_elements(transfer.stored, from, transfer.wanted, to, count);
     overflows += count_overflows(transfer.stored, from, transfer.wanted, to, count);
   };
-  if (transfer.loops.back().target_stride == item) {
+  if (!transfer.is_transposed()) {
     const Loops loops = packed_loops(transfer, item_bytes(transfer.stored));
     const int64_t run = loops.back().count;
     run_loops({loops.data(), loops.size() - 1}, packed, target, [&](const char* from, char* to) {

@@ -5,15 +5,13 @@
 
 #include "base/checksums.hpp"
 #include "kernels/plane.hpp"
+#include "plan/column_cuts.hpp"
 #include "run/worker.hpp"
 
 namespace reshard {
 namespace {
 
 using SliceLoops = std::span<const Slice::Loop>;
-
-/// Shorter strided reads are not booked, or the log would grow with the data. The check reads them again.
-constexpr int64_t booked_from_bytes = 32 * kib;
 
 /// The bytes from the first that the loops touch to the last, if no gap between them is worth a separate call.
 std::optional<int64_t> dense_span(SliceLoops loops, int64_t run_bytes, int64_t gap_bytes) {
@@ -37,16 +35,50 @@ void pack_runs(const char* from, SliceLoops loops, int64_t run_bytes, char*& int
   }
 }
 
+/// Packs those bytes of the runs from `offset` on that lie in `held`, which `bytes` has.
+void pack_within(Range held, const char* bytes, int64_t offset, const Slice& runs, char* into) {
+  const Range touched = Range{offset, offset + runs.span_bytes()}.within(held);
+  if (touched.empty()) return;
+  if (runs.loops.empty()) {
+    std::copy_n(bytes + (touched.begin - held.begin), touched.size(), into + (touched.begin - offset));
+    return;
+  }
+  const auto [count, stride] = runs.loops.front();
+  const Slice inner{runs.record, 0, runs.run_bytes, {runs.loops.begin() + 1, runs.loops.end()}};
+  const int64_t span = inner.span_bytes();
+  const int64_t step = std::max<int64_t>(stride, 1);
+  const int64_t first = stride == 0 ? 0 : std::max<int64_t>(touched.begin - offset - span + step, 0) / step;
+  for (int64_t row = first; row < count && offset + row * stride < held.end;) {
+    const int64_t begin = offset + row * stride;
+    char* target = into + row * inner.packed_bytes();
+    if (begin < held.begin || begin + span > held.end) {
+      pack_within(held, bytes, begin, inner, target);
+      ++row;
+      continue;
+    }
+    auto whole = runs.loops;
+    whole[0].count = std::min(count - row, (held.end - begin - span) / step + 1);
+    pack_runs(bytes + (begin - held.begin), {whole.data(), whole.size()}, runs.run_bytes, target);
+    row += whole[0].count;
+  }
+}
+
 }  // namespace
 
-SliceReader::SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
-    : files_(files), catalog_(catalog), grain_(grain), bands_(grain.ahead_bytes), cursors_(catalog) {}
+SliceReader::SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain, SharedRows* shared_rows)
+    : files_(files),
+      catalog_(catalog),
+      grain_(grain),
+      shared_rows_(shared_rows),
+      bands_(grain.ahead_bytes),
+      cursors_(catalog) {}
 
 SliceReader::~SliceReader() = default;
 
 void SliceReader::read(std::span<SliceRead> reads) {
   std::vector<SliceRead*> runs;
   std::vector<SliceRead*> columns;
+  std::map<RecordId, int64_t> shared_row_bytes;
   for (SliceRead& request : reads) {
     const Slice& slice = request.slice;
     const SliceLoops loops(slice.loops.data(), slice.loops.size());
@@ -57,15 +89,39 @@ void SliceReader::read(std::span<SliceRead> reads) {
       runs.push_back(&request);
     } else {
       if (catalog_.records[slice.record].crc != 0) reading_log_.add({slice.record});
-      if (loops.size() == 1) {
+      if (shares_rows(request)) {
+        read_shared(request, shared_row_bytes[slice.record] = loops.front().stride_bytes);
+      } else if (loops.size() == 1) {
         columns.push_back(&request);
       } else {
         read_strided(slice.record, slice.offset_bytes, loops, slice.run_bytes, into);
       }
     }
   }
+  // A block begins and ends with a part of a row.
+  std::erase_if(runs, [&](const SliceRead* run) {
+    const auto rows = shared_row_bytes.find(run->slice.record);
+    if (rows == shared_row_bytes.end() || run->slice.run_bytes >= rows->second) return false;
+    read_shared(*run, 0);
+    return true;
+  });
   read_runs(std::move(runs));
   read_columns(std::move(columns));
+}
+
+bool SliceReader::shares_rows(const SliceRead& request) const {
+  return shared_rows_ != nullptr && !request.is_transposed && request.slice.run_bytes < longest_shared_run_bytes &&
+         request.slice.span_bytes() <= shared_rows_->band_bytes();
+}
+
+/// It reads a row further on each side, which the files that take other columns would otherwise ask for bit by bit.
+void SliceReader::read_shared(const SliceRead& request, int64_t row_bytes) {
+  const Slice& slice = request.slice;
+  const Range rows{slice.offset_bytes - row_bytes, slice.offset_bytes + slice.span_bytes() + row_bytes};
+  shared_rows_->visit(
+      slice.record, rows.within({0, catalog_.records[slice.record].length}),
+      [&](Range range, char* into) { read_range(slice.record, range, into, 0); },
+      [&](Range held, const char* bytes) { pack_within(held, bytes, slice.offset_bytes, slice, request.into); });
 }
 
 bool SliceReader::serve_from_band(const SliceRead& request) const {
@@ -195,7 +251,7 @@ void SliceReader::read_operand(const Region& region, Range elements, char* into)
   for (const Reading& reading : for_operands_->reader.reading_log().take()) reading_log_.add(reading);
 }
 
-void SliceReader::read_range(RecordId record, Range range, char* into) {
+void SliceReader::read_range(RecordId record, Range range, char* into, int64_t booked_from_bytes) {
   const Record& stored = catalog_.records[record];
   const std::span<char> bytes(into, static_cast<size_t>(range.size()));
   read_file(stored.file, stored.base + range.begin, {&bytes, 1});

@@ -10,6 +10,7 @@
 #include "run/bands.hpp"
 #include "run/cursor_cache.hpp"
 #include "run/reading_log.hpp"
+#include "run/shared_rows.hpp"
 #include "storage/input_files.hpp"
 
 namespace reshard {
@@ -38,7 +39,7 @@ class Worker;
 /// One for each thread.
 class SliceReader {
  public:
-  SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain);
+  SliceReader(InputFiles& files, const Catalog& catalog, const ReadGrain& grain, SharedRows* shared_rows = nullptr);
   SliceReader(const SliceReader&) = delete;
   SliceReader& operator=(const SliceReader&) = delete;
   ~SliceReader();
@@ -51,17 +52,22 @@ class SliceReader {
 
  private:
   [[nodiscard]] bool serve_from_band(const SliceRead& request) const;
+  [[nodiscard]] bool shares_rows(const SliceRead& request) const;
+  void read_shared(const SliceRead& request, int64_t row_bytes);
   void read_columns(std::vector<SliceRead*> reads);
   void read_runs(std::vector<SliceRead*> runs);
   void read_strided(RecordId record, int64_t offset, std::span<const Slice::Loop> loops, int64_t run_bytes,
                     char*& into);
   void read_file(FileId file, int64_t offset, std::span<const std::span<char>> buffers);
-  void read_range(RecordId record, Range range, char* into);
+  /// Short reads with gaps between them are not booked, or the log would grow with the data. The check reads them
+  /// again.
+  void read_range(RecordId record, Range range, char* into, int64_t booked_from_bytes = 32 * kib);
   void read_operand(const Region& region, Range elements, char* into);
 
   InputFiles& files_;
   const Catalog& catalog_;
   ReadGrain grain_;
+  SharedRows* shared_rows_;
   Bands bands_;
   CursorCache cursors_;
   bool has_renewed_bands_ = false;

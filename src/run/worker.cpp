@@ -21,8 +21,7 @@ void Worker::fill(std::span<const Transfer> transfers, char* target, BlockChecks
   reads.reserve(transfers.size());
   for (const Transfer& transfer : transfers) {
     const bool straight = transfer.lands_as_packed();
-    reads.push_back({transfer.slice(), straight ? target + transfer.target_offset : staging,
-                     transfer.loops.back().target_stride != item_bytes(transfer.wanted)});
+    reads.push_back({transfer.slice(), straight ? target + transfer.target_offset : staging, transfer.is_transposed()});
     if (!straight) staging += transfer.packed_bytes();
   }
   reader.read(reads);

@@ -19,8 +19,8 @@ struct Overflow {
 
 class Worker {
  public:
-  Worker(InputFiles& files, const Catalog& catalog, const ReadGrain& grain)
-      : reader(files, catalog, grain), catalog_(catalog) {}
+  Worker(InputFiles& files, const Catalog& catalog, const ReadGrain& grain, SharedRows* shared_rows = nullptr)
+      : reader(files, catalog, grain, shared_rows), catalog_(catalog) {}
 
   /// Carries out transfers whose files this rank reads.
   void fill(std::span<const Transfer> transfers, char* target, BlockChecksums& checksums);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/checksums.hpp"
+#include "plan/column_cuts.hpp"
 
 namespace reshard {
 namespace {
@@ -13,8 +14,18 @@ constexpr int64_t hole_gap_bytes = 512;
 
 }  // namespace
 
-WriteJob::WriteJob(const Parts& parts, Group& group)
-    : parts_(parts), group_(group), blocks_(parts.partition, take_over_from(parts.earlier)) {}
+WriteJob::WriteJob(const Parts& parts, Group& group) : parts_(parts), group_(group), blocks_(parts.partition, {}) {
+  set_blocks(take_over_from(parts.earlier));
+}
+
+void WriteJob::set_blocks(std::vector<FileRange> ranges) {
+  std::vector<FileRange> ordered = blocks_side_by_side(parts_.layout, parts_.partition, ranges);
+  side_by_side_ = ordered.size();
+  std::erase_if(ranges,
+                [&](const FileRange& range) { return parts_.partition.files()[range.file].column_set.has_value(); });
+  std::ranges::copy(ranges, std::back_inserter(ordered));
+  blocks_ = Blocks(parts_.partition, std::move(ordered));
+}
 
 /// Returns what is left to do of this rank's shares.
 std::vector<FileRange> WriteJob::take_over_from(const Progress* earlier) {
@@ -124,7 +135,7 @@ void WriteJob::record(Output& output, FileRange block, Progress progress) {
   if (parts_.journal != nullptr && parts_.files.stores_at_once(block.file)) parts_.journal->note(std::move(progress));
 }
 
-/// Only a rank's first and last file can be shared, so few messages have anything in them.
+/// Only a rank's first and last file, or column set, can be shared, so few messages have anything in them.
 void WriteJob::join_seals() {
   std::vector<std::vector<FileProgress>> for_rank(group_.size());
   for (const auto& [file, output] : outputs_) {
@@ -196,7 +207,7 @@ Progress WriteJob::run(Executor& executor, int threads) {
     close_open_blocks(outputs[i]->result.file, *outputs[i]);
   });
   if (!parts_.files.can_amend()) {
-    blocks_ = Blocks(parts_.partition, blocks_to_fill_again());
+    set_blocks(blocks_to_fill_again());
     fills_again_ = true;
     executor.run(*this);
   }

@@ -31,6 +31,7 @@ class WriteJob final : public Job {
   [[nodiscard]] size_t task_count() const override { return blocks_.count(); }
   [[nodiscard]] int64_t bytes() const override { return blocks_.bytes(); }
   [[nodiscard]] bool follows(size_t task) const override;
+  [[nodiscard]] size_t tasks_side_by_side() const override { return side_by_side_; }
   [[nodiscard]] Task expand(size_t task) override;
   void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) override;
 
@@ -48,6 +49,7 @@ class WriteJob final : public Job {
   };
 
   [[nodiscard]] std::vector<FileRange> take_over_from(const Progress* earlier);
+  void set_blocks(std::vector<FileRange> ranges);
   void count_seals(Output& output, std::span<const SealShare> shares);
   void fill_known_holes(const Output& output, OpenBlock& block, std::span<char> bytes) const;
   void record(Output& output, FileRange block, Progress progress);
@@ -59,6 +61,7 @@ class WriteJob final : public Job {
   Group& group_;
   std::map<size_t, Output> outputs_;
   Blocks blocks_;
+  size_t side_by_side_ = 0;
   bool fills_again_ = false;
   std::atomic<int64_t> bytes_written_ = 0;
 };

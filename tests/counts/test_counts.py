@@ -1,12 +1,13 @@
 """What makes it fast, held by counts and never by times."""
 
 import collections
+import json
 import os
 import subprocess
 
 import pytest
 from faults import spoil
-from program import PLUGINS, ROOT, command_for, contents, convert, report, run, sample
+from program import PLUGINS, ROOT, command_for, contents, convert, flip_bit, refusal, report, run, sample
 
 MIB = 2**20
 
@@ -45,6 +46,45 @@ def test_a_transposed_matrix_is_read_once_if_it_fits_and_otherwise_once_for_each
     source = sample(tmp_path / "in", "120M", format, 8, "--only", "model", "--layers", 7)
     words = "--rules", ROOT / "bench/sources/transpose.json", "--memory", memory, "--threads", 1
     assert report("convert", source, tmp_path / "out", "--no-sync", *words)["bytes"]["read"] <= most * 120 * MIB
+
+
+COLUMNS = "--rules", ROOT / "bench/sources/columns.json"
+
+
+@pytest.mark.parametrize(("format", "ranks"), [("torch", None), ("torch", 3), ("dcp", None), ("deepspeed", None)])
+def test_cutting_columns_reads_each_row_once_in_long_reads(format, ranks, tmp_path):
+    root = tmp_path / "root"
+    source = sample(root / "in", "96M", format, 2, "--layers", 2)
+    words = "--to", "per-rank", "--tp", 8, *COLUMNS, "--threads", 2
+    done = report("convert", source, tmp_path / "shared", "--no-sync", *words, ranks=ranks)
+    assert done["bytes"]["read"] <= 1.25 * 96 * MIB
+    assert sum(call.name == "preadv" for call in calls_of(root, *words, ranks=ranks)) <= 96 * 8
+    assert contents(root / "out") == contents(convert(source, tmp_path / "in-turn", *words, "--sequential"))
+
+
+def test_columns_are_shared_although_the_first_file_has_more_than_the_others(tmp_path):
+    source = sample(tmp_path / "in", "96M", "torch", None, "--only", "model", "--layers", 9)
+    rules = [{"match": "embed.*", "split": "first"}, {"match": "*.weight", "split": 1}, {"match": "*", "split": 0}]
+    (tmp_path / "rules.json").write_text(json.dumps({"version": 1, "rules": rules}))
+    words = "--to", "per-rank", "--tp", 7, "--rules", tmp_path / "rules.json", "--threads", 2
+    assert report("convert", source, tmp_path / "out", "--no-sync", *words)["bytes"]["read"] <= 1.25 * 96 * MIB
+    run("verify", source, tmp_path / "out", "--rules", tmp_path / "rules.json")
+
+
+@pytest.mark.parametrize("position", [0.1, 0.5, 0.9])
+def test_damage_in_rows_that_are_shared_is_refused(position, tmp_path):
+    source = sample(tmp_path / "in", "40M", "torch", None, "--only", "model", "--layers", 1)
+    flip_bit(source / "model.pt", int(40 * MIB * position))
+    assert "CRC" in refusal(source, tmp_path / "out", "--to", "per-rank", "--tp", 8, *COLUMNS)
+
+
+def test_a_run_that_cuts_columns_resumes_on_other_ranks(tmp_path):
+    root = tmp_path / "root"
+    source = sample(root / "in", "90M", "torch", None, "--layers", 2)
+    words = "--to", "per-rank", "--tp", 4, *COLUMNS
+    assert spoil(root, f"0 bytes {50 * MIB} kill", "convert", source, root / "out", *words).struck
+    assert report("convert", source, root / "out", *words, ranks=3)["bytes"]["resumed"] > 0
+    assert contents(root / "out") == contents(convert(source, tmp_path / "in-turn", *words, "--sequential"))
 
 
 def test_small_tensors_share_their_reads(tmp_path):

@@ -6,7 +6,7 @@ import threading
 import pytest
 from loopback import Server
 from nodes import files_in
-from program import contents, convert, run, sample
+from program import ROOT, contents, convert, run, sample
 
 
 def requests_of(bucket, *words, **how):
@@ -48,7 +48,7 @@ def test_a_small_file_takes_one_request(ranks, bucket, tmp_path):
     requests = requests_of(bucket, "copy", source, f"{bucket}/out", ranks=ranks)
     assert bucket.contents("out") == files_in(source)
     assert requests.pop("put") == len(files_in(source))
-    assert set(requests) == {"list"} and requests["list"] <= 40
+    assert set(requests) == {"list"} and requests["list"] <= 3
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -67,6 +67,22 @@ def test_small_objects_appear_after_all_parts_and_markers_after_those(ranks, buc
     with Server(answer) as proxy:
         bucket.run("copy", source, f"{bucket}/out", "--endpoint-url", proxy.url, ranks=ranks)
     assert stages == sorted(stages) and set(stages) == {0, 1, 2}
+
+
+def test_a_copy_lists_its_source_once_and_asks_once_for_a_small_file(bucket, tmp_path):
+    source = sample(tmp_path / "in", "200K", "xla-fsdp", 16, "--layers", 1)
+    requests = requests_of(bucket, "copy", bucket.fill("in", source), tmp_path / "out")
+    assert requests == {"list": 1, "get": len(files_in(source))}
+
+
+@pytest.mark.parametrize("into_bucket", [False, True])
+def test_cutting_columns_fetches_each_row_once(into_bucket, bucket, tmp_path):
+    source = sample(tmp_path / "in", "160M", "torch", None, "--only", "model", "--layers", 4)
+    words = "--to", "per-rank", "--tp", 8, "--rules", ROOT / "bench/sources/columns.json"
+    output = f"{bucket}/out" if into_bucket else tmp_path / "out"
+    assert bucket.report("convert", bucket.fill("in", source), output, *words)["bytes"]["read"] <= 1.25 * 160 * 2**20
+    found = bucket.contents("out") if into_bucket else files_in(output)
+    assert found == files_in(convert(source, tmp_path / "in-turn", *words, "--sequential"))
 
 
 @pytest.mark.parametrize("command", ["copy", "convert"])

@@ -126,6 +126,28 @@ TEST(Plan, the_ranks_blocks_tile_the_files_in_equal_shares) {
   });
 }
 
+TEST(Plan, each_rank_takes_the_same_part_of_each_file_of_a_column_set) {
+  check_property([] {
+    constexpr int64_t block = disk_block_bytes;
+    const int64_t size = pick(1, 40 * block);
+    std::vector<FileToWrite> files(pick(2, 8));
+    for (FileToWrite& file : files) file = {.size = size + pick(0, 1000), .column_set = ColumnSet{0, 8}};
+    const Partition partition(files, {first_ranks(static_cast<int>(pick(1, 9)))});
+    for (size_t file = 0; file < files.size(); ++file) {
+      int64_t reached = 0;
+      for (const Partition::Share& share : partition.shares_of_file(file)) {
+        require(share.range.begin == reached && reached % block == 0, "the next block of the grid");
+        const auto others = partition.shares_of_file(0);
+        const auto twin = std::ranges::find(others, share.rank, &Partition::Share::rank);
+        require(twin == others.end() ? share.range.size() <= block : std::abs(twin->range.begin - reached) <= block,
+                "the same part");
+        reached = share.range.end;
+      }
+      require(reached == files[file].size, "all of the file");
+    }
+  });
+}
+
 TEST(Plan, a_file_is_written_by_its_own_team_and_a_sequential_one_by_one_rank) {
   const Partition partition({{.size = 9 * mib, .team = 1}, {.size = 9 * mib, .is_sequential = true}},
                             {{0, 1, 2}, {3, 4}});
