@@ -10,13 +10,14 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-from minio import running_minio
+from minio import Traffic, running_minio
 from rows import FAR, Command, Row
 
 
 class Runs(TypedDict):
     seconds: list[float]
     peak_kib: int
+    traffic: list[int]  # Of the last turn, as the relay tells it.
 
 
 def touch_free_memory(size: int) -> None:
@@ -42,14 +43,16 @@ def set_cache(files: list[Path], is_cold: bool) -> None:
                 pass
 
 
-def run_once(command: Command, folder: Path, runs: Runs, checks: bool) -> None:
+def run_once(command: Command, folder: Path, runs: Runs, checks: bool, traffic: Traffic) -> None:
     """GNU time wraps each rank, so that the memory is the largest rank's and not the launcher's."""
     log = folder / "memory"
     log.write_text("")
     launcher = f"mpirun --bind-to none -n {command.ranks}" if command.ranks > 1 else ""
+    traffic()
     start = time.perf_counter()
     shell(f"{launcher} /usr/bin/time --append --output={log} --format=%M {command.line}", folder)
     runs["seconds"].append(time.perf_counter() - start)
+    runs["traffic"] = traffic()
     runs["peak_kib"] = max(runs["peak_kib"], *map(int, log.read_text().split()))
     if checks and command.check:
         shell(command.check, folder)
@@ -61,9 +64,9 @@ def run_once(command: Command, folder: Path, runs: Runs, checks: bool) -> None:
 def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Runs]]:
     """The first turn warms the programs up and has its output checked. Only the slow peers count it."""
     print(f"{', '.join(row.name for row in rows)} ...", file=sys.stderr)
-    runs = {command: Runs(seconds=[], peak_kib=0) for row in rows for command in row.commands().values()}
+    runs = {command: Runs(seconds=[], peak_kib=0, traffic=[]) for row in rows for command in row.commands().values()}
     milliseconds = 30 if rows[0].section == FAR else 0
-    with running_minio(folder, milliseconds) if "s3://" in rows[0].source else contextlib.nullcontext():
+    with running_minio(folder, milliseconds) if "s3://" in rows[0].source else contextlib.nullcontext(list) as traffic:
         shell(rows[0].source + "; sync", folder)
         files = [path for path in folder.glob("in*/**/*") if path.is_file()]
         size = sum(path.stat().st_size for path in files)
@@ -74,7 +77,7 @@ def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Ru
                 set_cache(files, command.is_cold)
                 if " out" in command.line:
                     touch_free_memory(min(size, 2**31) * 5 // 4)
-                run_once(command, folder, own, checks=turn == 0)
+                run_once(command, folder, own, turn == 0, traffic)
                 if turn == 0 and not command.is_slow:
                     own["seconds"].clear()
     return {row.name: {role: runs[command] for role, command in row.commands().items()} for row in rows}

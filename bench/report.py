@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from measure import Runs
-from rows import COMPUTED, DURABLE, PEERS, PLAIN, REARRANGED, ROWS, Row
+from rows import COMPUTED, DURABLE, FAR, PEERS, PLAIN, REARRANGED, ROWS, Row
 
 
 @dataclass
@@ -49,17 +49,20 @@ class Result:
             "" if self.row.target is None else f"{self.row.target:.3g}{', **missed**' * self.is_missed}",
             " and ".join(f"{self.runs[role]['peak_kib'] / 1024:,.0f}" for role in ("ours", "theirs")),
         ]
+        if self.row.section == FAR:
+            ours, theirs = (self.runs[role]["traffic"] for role in ("ours", "theirs"))
+            cells += [
+                f"{a / unit:,.0f} and {b / unit:,.0f}" for a, b, unit in zip(ours, theirs, (1, 1, 2**20), strict=True)
+            ]
         return f"| {' | '.join(cells)} |"
 
 
 def table_of(results: list[Result]) -> str:
     lines = []
     for section, of_section in itertools.groupby(results, lambda result: result.row.section):
-        lines += [
-            "",
-            f"| {section} | Ours, s | Theirs, s | Ratio | Spread | Target | Peak MiB |",
-            "|---" + "|--:" * 6 + "|",
-        ]
+        heads = ["Ours, s", "Theirs, s", "Ratio", "Spread", "Target", "Peak MiB"]
+        heads += ["Requests", "In flight", "MiB received"] * (section == FAR)
+        lines += ["", f"| {section} | {' | '.join(heads)} |", "|---" + "|--:" * len(heads) + "|"]
         lines += [result.line() for result in of_section]
     return "\n".join(lines[1:]) + "\n"
 

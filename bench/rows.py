@@ -49,11 +49,14 @@ def copy_of(folder: str) -> Command:
 CP = copy_of("in")
 CP_AND_SYNC = Command("sh -c 'cp -r --reflink=never in out && sync --file-system out'")
 TRANSPOSED = "--rules $BENCH/sources/transpose.json"
+COLUMNS = "--rules $BENCH/sources/columns.json"
 
 XLA = sample("--to xla-fsdp --shards 8")
 ZERO = sample("--to deepspeed --shards 8")
 DCP = "python $BENCH/sources/dcp.py in $SIZE"
 EXPERTS = "python $BENCH/sources/experts.py in $SIZE"
+STACKED = "python $BENCH/sources/many.py in experts $SIZE"
+SWAPPED = "--rules $BENCH/sources/swap.json"
 DEEPSEEK = "python $BENCH/sources/deepseek.py"
 ACTOR = "python $BENCH/sources/actor.py in $SIZE"
 WEIGHTS = "python $BENCH/sources/weights.py in $SIZE"
@@ -78,6 +81,18 @@ FAR = "MinIO 30 ms away, beside s5cmd"
 def durable(name: str, options: str, is_cold: bool) -> Row:
     ours, theirs = (replace(command, is_cold=is_cold) for command in (convert(options, sync=""), CP_AND_SYNC))
     return Row(DURABLE, name, XLA, ours, theirs, 1.0)
+
+
+def beyond_memory() -> Row:
+    """The source is a sixth larger than the machine's memory, whatever the size of the other rows."""
+    source = sample("--to xla-fsdp --shards 8", size="$(($(getconf _PHYS_PAGES) * $(getconf PAGESIZE) * 7 / 6))")
+    commands = convert("--shards 4", sync=""), CP_AND_SYNC
+    ours, theirs = (replace(command, is_cold=True, is_slow=True) for command in commands)
+    return Row(DURABLE, "Larger than memory, 8 shards to 4", source, ours, theirs, 1.0)
+
+
+def column_cut(source: str) -> Command:
+    return replace(convert(f"--to per-rank --tp 8 {COLUMNS}", source=source), check=f"reshard verify in out {COLUMNS}")
 
 
 def megatron(name: str, form: str) -> list[Row]:
@@ -173,17 +188,22 @@ def copies(name: str, source: str, target: str) -> list[Row]:
     return [Row(BUCKETS, f"{name}: {tool}", BUCKET, ours, one, 1.25) for tool, one in zip(lines, theirs, strict=False)]
 
 
-def far_away(name: str, source: str, converts: bool = False) -> list[Row]:
-    source, near, far = f"{source}; reshard copy in s3://bench/in", "in", "s3://bench/in"
-
-    def row(verb: str, origin: str, target: str, ours: str, most: float) -> Row:
-        tidy = f"s5cmd rm '{target}/*'" if target.startswith("s3://") else ""
-        lines = f"reshard {ours} {origin} {target} --no-sync", f"s5cmd cp '{origin}/*' {target}/"
-        first, second = (Command(line, f"reshard verify in {target}", tidy) for line in lines)
-        return Row(FAR, f"{verb}: {name}", source, first, second, most)
-
-    rows = [row("Far up", near, "s3://bench/out", "copy", 1.25), row("Far down", far, "out", "copy", 1.25)]
-    return rows + [row("Far convert", far, "out", "convert", 1.5)] * converts
+def far_away(name: str, source: str, verbs: tuple[str, ...] = ("up", "down")) -> list[Row]:
+    source, far = f"{source}; reshard copy in s3://bench/in", "s3://bench/in"
+    stored = "reshard verify in s3://bench/out", "s5cmd rm 's3://bench/out/*'"
+    download = Command(f"s5cmd cp '{far}/*' out/", "reshard verify in out")
+    pairs = {
+        "up": (
+            Command("reshard copy in s3://bench/out", *stored),
+            Command("s5cmd cp 'in/*' s3://bench/out/", *stored),
+            1.25,
+        ),
+        "down": (Command(f"reshard copy {far} out --no-sync", download.check), download, 1.25),
+        "convert": (Command(f"reshard convert {far} out --no-sync", download.check), download, 1.5),
+        "inspect": (Command(f"reshard inspect {far}"), Command(f"s5cmd ls '{far}/*'"), None),
+        "columns for tp 8": (column_cut(far), download, None),
+    }
+    return [Row(FAR, f"Far {verb}: {name}", source, *pairs[verb]) for verb in verbs]
 
 
 def many_tensors() -> list[Row]:
@@ -229,9 +249,12 @@ ROWS = [
     durable("Durable, 8 shards to 4", "--shards 4", is_cold=False),
     durable("Durable and cold, to torch", "--to torch", is_cold=True),
     durable("Durable and cold, 8 shards to 4", "--shards 4", is_cold=True),
+    beyond_memory(),
     Row(REARRANGED, "DCP, 8 column shards to torch", DCP + " 1", convert("--to torch"), CP, 1.25),
     Row(REARRANGED, "Transposed, torch to torch", TORCH, convert("--to torch", TRANSPOSED), CP, 1.25),
     Row(REARRANGED, "Transposed, XLA FSDP to torch", XLA, convert("--to torch", TRANSPOSED), CP, 1.25),
+    Row(REARRANGED, "Transposed stacked experts", STACKED, convert("--to torch", SWAPPED), CP, 1.25),
+    Row(REARRANGED, "Cutting columns for tp 8", TORCH, column_cut("in"), CP, 1.25),
     Row(REARRANGED, "Cast to bfloat16", sample(f"--to torch {MODEL}"), convert("", "--dtype bf16"), CP, 1.25),
     Row(REARRANGED, "Cast to float16", sample(f"--to torch {MODEL}"), convert("", "--dtype fp16"), CP, 1.25),
     *megatron("legacy", "legacy"),
@@ -350,6 +373,11 @@ ROWS = [
     *copies("Up", "in", "s3://bench/out"),
     *copies("Down", "s3://bench/in", "out"),
     *far_away("8 large files", sample(f"--to xla-fsdp --shards 8 {MODEL}", size="$((SIZE / 4))")),
-    *far_away("DCP of 1,600 chunks", sample(f"--to dcp --shards 8 {MODEL} --layers 100", size="64M"), converts=True),
+    *far_away(
+        "DCP of 1,600 chunks",
+        sample(f"--to dcp --shards 8 {MODEL} --layers 100", size="64M"),
+        ("up", "down", "convert", "inspect"),
+    ),
+    *far_away("one file", sample(f"--to torch {MODEL}", size="$((SIZE / 4))"), ("columns for tp 8",)),
     *far_away("256 small files", "python $BENCH/sources/many.py in files 256"),
 ]

@@ -1,4 +1,4 @@
-"""Sources with very many small things: many.py FOLDER files|columns|names COUNT"""
+"""Sources with very many small things: many.py FOLDER files|columns|names COUNT, or experts BYTES"""
 
 import io
 import json
@@ -42,6 +42,14 @@ def names(folder: Path, count: int) -> None:
         save_file(tensors, folder / f"{stem}.safetensors")
 
 
+def experts(folder: Path, size: int) -> None:
+    """Stacked as Qwen3-30B has them."""
+    layer = torch.rand(1536, 2048, dtype=torch.bfloat16).repeat(32, 1, 1)
+    layers = {f"layers.{i}.experts": layer.clone() for i in range(round(size / layer.nbytes))}
+    save_file(layers, folder / "model.safetensors")
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir()
-    {"files": files, "columns": columns, "names": names}[sys.argv[2]](Path(sys.argv[1]), int(sys.argv[3]))
+    makers = {"files": files, "columns": columns, "names": names, "experts": experts}
+    makers[sys.argv[2]](Path(sys.argv[1]), int(sys.argv[3]))
