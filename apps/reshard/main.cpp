@@ -5,6 +5,7 @@
 #include "bucket/bucket.hpp"
 #include "comm/bulk_channel.hpp"
 #include "comm/launch.hpp"
+#include "comm/launcher.hpp"
 #include "formats/hdf5/hdf5.hpp"
 #include "help.hpp"
 #include "signals.hpp"
@@ -25,6 +26,7 @@ std::vector<Command> all_commands() {
                                {{"json", "", "print the result as JSON"},
                                 {"quiet", "", "print no progress, notes or summary"},
                                 {"no-mpi", "", "work alone even under a launcher, as a hook in a training job must"},
+                                {"mpi", "", "start MPI even under a launcher that reshard does not know"},
                                 {"help", "", "show this"}}});
   }
   return commands;
@@ -80,17 +82,25 @@ Exit dispatch(Words words, Group& group, Console& console) {
   return Exit::done;
 }
 
+bool only_asks_for_text(const Words& words) {
+  return words.empty() || matches_glob("@(--version|--man|help)", words.front()) || has_flag(words, "--help") ||
+         has_flag(words, "-h");
+}
+
 Exit run(const Words& words) {
   Terminal::Mode mode{.quiet = has_flag(words, "--quiet"), .json = has_flag(words, "--json")};
   catch_stop_signals();
+  const bool works_alone = has_flag(words, "--no-mpi");
   std::unique_ptr<Group> group;
   try {
-    group = has_flag(words, "--no-mpi") ? make_lone_group() : join_launched_ranks();
+    if (works_alone && has_flag(words, "--mpi")) throw usage_error("expected --mpi or --no-mpi, found both");
+    group =
+        works_alone || only_asks_for_text(words) ? make_lone_group() : join_launched_ranks(has_flag(words, "--mpi"));
   } catch (const Error& error) {
     Terminal(mode).error(error);
     return exit_for(error.kind());
   }
-  mode.speaks = group->rank() == 0;
+  mode.speaks = only_asks_for_text(words) && !works_alone ? find_launcher().rank == 0 : group->rank() == 0;
   Terminal console(mode);
   Exit exit = Exit::done;
   try {

@@ -30,8 +30,9 @@ std::string first_line_of(const std::string& path) {
 }
 
 std::vector<char*> variables_for_child() {
-  constexpr std::array<std::string_view, 7> of_launchers{
-      "OMPI_COMM_", "OMPI_MCA_orte_", "OMPI_MCA_ess", "OMPI_MCA_pmix", "PMIX_", "PMI_", "SLURM_STEP_NUM_TASKS="};
+  constexpr std::array<std::string_view, 8> of_launchers{
+      "OMPI_COMM_", "OMPI_MCA_orte_", "OMPI_MCA_ess", "OMPI_MCA_pmix",
+      "PMIX_",      "PMI_",           "PALS_",        "SLURM_STEP_NUM_TASKS="};
   std::vector<char*> kept;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto is_start = [&](std::string_view prefix) { return std::string_view(*entry).starts_with(prefix); };

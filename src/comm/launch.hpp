@@ -8,10 +8,10 @@
 
 namespace reshard {
 
-/// Under mpirun or srun, initialises MPI and returns all its ranks; MPI is finalised when the group is destroyed.
-/// Otherwise returns a lone group and leaves MPI alone, since a singleton `MPI_Init` is slow and can abort.
-/// Throws if srun has started several copies that cannot find each other.
-[[nodiscard]] std::unique_ptr<Group> join_launched_ranks();
+/// As one of several tasks, or if the caller `insists`, initialises MPI and returns all its ranks; MPI is finalised
+/// when the group is destroyed. Otherwise returns a lone group and leaves MPI alone, since a singleton `MPI_Init` is
+/// slow and can abort. Throws if a launcher has started several copies that cannot find each other.
+[[nodiscard]] std::unique_ptr<Group> join_launched_ranks(bool insists = false);
 
 /// The ranks of a caller's communicator, by its Fortran handle. Throws unless the caller has initialised MPI.
 [[nodiscard]] std::unique_ptr<Group> borrow_ranks(int communicator);

@@ -12,6 +12,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "comm/launch.hpp"
+#include "comm/launcher.hpp"
 
 namespace reshard {
 namespace {
@@ -303,18 +304,23 @@ std::unique_ptr<Group> borrow_ranks(int communicator) {
   return std::make_unique<MpiGroup>(MPI_Comm_f2c(communicator), false);
 }
 
-std::unique_ptr<Group> join_launched_ranks() {
-  // SLURM_PROCID proves nothing: a batch script has it too.
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}) {
-    if (!environment(name).empty()) return start_mpi();
-  }
-  if (const int64_t tasks = parse_count(environment("SLURM_STEP_NUM_TASKS")).value_or(1); tasks > 1) {
+std::unique_ptr<Group> join_launched_ranks(bool insists) {
+  const Launcher launcher = find_launcher();
+  if (!insists && !launcher.offers_mpi && launcher.least_tasks > 1) {
     throw usage_error(
-        "srun started {} tasks without MPI support, and each would write the whole output; use srun --mpi=pmix, or "
-        "--no-mpi if this one process should work alone",
-        tasks);
+        "srun started {} tasks without MPI support, and each would write the whole output; use srun --mpi=pmix or "
+        "your site's type, or --no-mpi if this one process should work alone",
+        launcher.least_tasks);
   }
-  return make_lone_group();
+  if (!insists && (!launcher.offers_mpi || launcher.is_alone)) return make_lone_group();
+  std::unique_ptr<Group> group = start_mpi();
+  if (group->size() < launcher.least_tasks) {
+    throw usage_error(
+        "the launcher started at least {} tasks ({}), but {} finds {}, so several would write the whole output; start "
+        "reshard with the launcher of that MPI, or give --no-mpi if this one process should work alone",
+        launcher.least_tasks, launcher.evidence, mpi_library_version(), counted(group->size(), "rank"));
+  }
+  return group;
 }
 
 std::string mpi_library_version() {

@@ -3,11 +3,12 @@
 import os
 import re
 import shlex
+import subprocess
 
 import pytest
 import torch
 from cases import case
-from program import contents, convert, refusal, report, run
+from program import PROGRAM, contents, convert, refusal, report, run
 
 CASE = case("xla-fsdp/torchacc-flat-adamw-w4")
 SOURCE = CASE.input
@@ -109,6 +110,33 @@ def test_no_mpi_ignores_an_inherited_launcher(tmp_path):
 def test_srun_without_mpi_support_is_refused(tmp_path):
     copies = {**os.environ, "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
     assert "--mpi=pmix" in refusal(SOURCE, tmp_path / "out", env=copies, status=2)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "PMI_RANK=0 PMI_SIZE=3",
+        "PMI_ID=0 MPI_LOCALNRANKS=2",
+        "PMI_ID=1",
+        "PALS_RANKID=0 PALS_LOCAL_SIZE=2",
+        "PALS_RANKID=2",
+    ],
+)
+def test_the_launcher_of_another_mpi_is_refused(variables, tmp_path):
+    given = dict(word.split("=") for word in variables.split()) | {"ASAN_OPTIONS": "detect_leaks=0"}
+    message = refusal(SOURCE, tmp_path / "out", env=os.environ | given, status=2)
+    assert variables.split()[-1] in message and "finds 1 rank" in message
+
+
+def test_help_and_a_lone_task_start_no_mpi(tmp_path):
+    broken = os.environ | {"PMIX_RANK": "0", "OMPI_MCA_pml": "none-of-this-name"}
+    for words in (["--version"], ["--help"], ["convert", "--help"], ["help", "copy"]):
+        assert "reshard" in run(*words, env=broken | {"SLURM_STEP_NUM_TASKS": "4"}).stdout
+    assert run("--version", ranks=3).stdout == run("--version").stdout
+    alone = broken | {"SLURM_STEP_NUM_TASKS": "1"}
+    assert report("convert", SOURCE, tmp_path / "out", env=alone)["ranks"] == 1
+    forced = subprocess.run([PROGRAM, "formats", "--mpi"], env=alone, capture_output=True, check=False, timeout=60)
+    assert forced.returncode != 0 and b"MPI_Init" in forced.stderr.replace(b"MPI_INIT", b"MPI_Init")
 
 
 def test_verify_names_the_tensor_that_differs(tmp_path):

@@ -10,7 +10,7 @@ reshard::Group* launched = nullptr;
 reshard::Group& reshard::test::world() { return *launched; }
 
 int main(int argc, char** argv) {
-  const auto group = reshard::join_launched_ranks();
+  const auto group = reshard::join_launched_ranks(true);
   launched = group.get();
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
