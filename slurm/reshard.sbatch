@@ -17,14 +17,22 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
+# The site's MPI type holds if it has one.
+if [[ -z ${SLURM_MPI_TYPE:-} ]] && scontrol show config | grep -E '^MpiDefault *= (none|\(null\))' >/dev/null; then
+  export SLURM_MPI_TYPE=pmix
+fi
+
 warned=
 trap 'warned=yes; kill -USR1 "${step:-}" 2>/dev/null || true' USR1
-srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" "${RESHARD:-reshard}" "$@" &
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${RESHARD:-reshard}" "$@" &
 step=$!
 
 # A trapped signal ends the wait, but not the step.
 while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
 status=0
 wait "$step" || status=$?
-if [[ $warned && $status != 0 ]]; then scontrol requeue "$SLURM_JOB_ID"; fi
+# One task of an array has the whole array's id as its own.
+job=$SLURM_JOB_ID
+if [[ ${SLURM_ARRAY_TASK_ID:-} ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+if [[ $warned && $status != 0 ]]; then scontrol requeue "$job"; fi
 exit "$status"

@@ -12,7 +12,11 @@
 set -euo pipefail
 run=$1 pattern=$2
 shift 2
-reshard=(srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" "${RESHARD:-reshard}")
+# The site's MPI type holds if it has one.
+if [[ -z ${SLURM_MPI_TYPE:-} ]] && scontrol show config | grep -E '^MpiDefault *= (none|\(null\))' >/dev/null; then
+  export SLURM_MPI_TYPE=pmix
+fi
+reshard=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${RESHARD:-reshard}")
 
 # $RESHARD_STEPS holds the options by which the batch chose its steps, such as --every.
 read -ra choice <<<"${RESHARD_STEPS:-}"

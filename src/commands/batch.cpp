@@ -22,8 +22,8 @@ std::string destination_for(const std::string& pattern, const Step& step) {
   }
 }
 
-/// The command of `--exec`. A file beside the output says that it is still owed, so that it runs once for each step
-/// even if the batch is killed in between, or the command fails.
+/// The command of `--exec`. An empty file beside the output says that it is still owed, so that it runs once for each
+/// step even if the batch is killed in between, or the command fails.
 class FollowUp {
  public:
   FollowUp(const Call& call, Workspace& workspace, const Step& step, const std::string& source,
@@ -51,7 +51,7 @@ class FollowUp {
   void run_if_owed() {
     if (words_.empty()) return;
     std::future<ProgramResult> running;
-    if (group_.rank() == 0 && storage_.look_up(note_))
+    if (const auto note = group_.rank() == 0 ? storage_.look_up(note_) : std::nullopt; note && note->size == 0)
       running = std::async(std::launch::async, run_program, words_, ProgramOutput::to_stderr);
     while (from_rank(group_, 0,
                      [&] { return running.valid() && running.wait_for(Seconds(0.2)) != std::future_status::ready; })) {
@@ -60,7 +60,11 @@ class FollowUp {
     if (const int status = running.get().status; status != 0)
       throw file_error(words_.front(), "exited with {}; the output is whole, and the next batch runs the command again",
                        status);
-    storage_.remove(note_);
+    try {
+      storage_.remove(note_);
+    } catch (const AccessDenied&) {
+      storage_.put(note_, "done\n", Durability::unsynced);
+    }
   }
 
  private:
@@ -170,6 +174,7 @@ Exit run_batch(const Call& call) {
   };
   return work_through_run(call, workspace_of(call), arguments.operands().front(),
                           {.watches = arguments.has("watch"),
+                           .share = TaskShare(arguments).description(),
                            .choose = std::bind_front(choose, std::cref(arguments)),
                            .destination_of = std::bind_front(destination_for, pattern),
                            .reason_to_skip = std::bind_front(reason_to_skip, arguments.operands().front(), pattern),

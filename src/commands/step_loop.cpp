@@ -162,7 +162,7 @@ class StepLoop {
       parts.push_back(fmt::format("{} {}", steps.size(), state));
       if (state == "failed" && !steps.empty()) parts.back() += fmt::format(" ({})", join(steps, ", "));
     }
-    return join(parts, ", ");
+    return join(parts, ", ") + (work_.share.empty() ? "" : "; " + work_.share);
   }
 
   [[nodiscard]] Exit report() const {

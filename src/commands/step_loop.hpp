@@ -13,6 +13,8 @@ struct StepWork {
   bool drains_on_signal = false;
   /// Steps that are at rest are taken too, although they are not known to be complete.
   bool takes_resting = false;
+  /// What the summary says of the steps that are left to others.
+  std::string share;
   /// The positions of the steps to take, in their order.
   std::function<std::vector<size_t>(const std::vector<Step>&)> choose;
   std::function<std::string(const Step&)> destination_of;

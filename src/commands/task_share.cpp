@@ -21,12 +21,19 @@ TaskShare::TaskShare(const Arguments& arguments) : every_(arguments.whole_number
   };
   const std::optional<int64_t> id = slurm("ID");
   if (!id) return;
+  is_of_array_ = true;
   const int64_t least = std::min(slurm("MIN").value_or(*id), *id);
   const int64_t span = std::max(slurm("MAX").value_or(*id), *id) - least;
   const int64_t stride = std::max<int64_t>(slurm("STEP").value_or(1), 1);
   count_ = std::clamp<int64_t>(slurm("COUNT").value_or(1), 1, INT32_MAX);
   is_sparse_ = span != (count_ - 1) * stride;
   index_ = is_sparse_ ? (*id - least) * count_ / (span + 1) : (*id - least) / stride;
+}
+
+std::string TaskShare::description() const {
+  if (count_ == 1 || is_sparse_) return "";
+  return fmt::format("this is only the share {}/{} of the steps{}", index_, count_,
+                     is_of_array_ ? ", by the Slurm job array; --task 0/1 takes them all" : "");
 }
 
 bool TaskShare::is_mine(int64_t step) const {

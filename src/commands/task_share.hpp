@@ -17,11 +17,15 @@ class TaskShare {
   /// destinations' locks see to it that each is converted once.
   [[nodiscard]] bool helps_others() const { return is_sparse_; }
 
+  /// For the summary, unless this task takes all the steps.
+  [[nodiscard]] std::string description() const;
+
  private:
   int64_t index_ = 0;
   int64_t count_ = 1;
   std::optional<int64_t> every_;
   bool is_sparse_ = false;
+  bool is_of_array_ = false;
 };
 
 }  // namespace reshard::cli

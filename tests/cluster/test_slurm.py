@@ -82,3 +82,38 @@ def test_a_warning_requeues_the_job_and_scancel_does_not(slurm, how, tmp_path):
     assert slurm.finish(job) == {"COMPLETED"}, slurm.output(job)
     assert "stopped on request" in slurm.output(job) and "resumed after" in slurm.output(job)
     assert files_in(tmp_path / "out") == files_in(convert(source, tmp_path / "alone", "--shards", 3))
+
+
+def test_one_task_of_an_array_is_requeued_while_the_other_runs_on(slurm, tmp_path):
+    for step in (100, 200):
+        sample(tmp_path / f"run/step{step}", "40M", "xla-fsdp", 4)
+    words = "batch", tmp_path / "run", tmp_path / "{step}", "--every", 100, "--bwlimit", "4M"
+    job = slurm.submit("--array=0-1", JOB, *words)
+    wait_until(lambda: all(len(list(tmp_path.glob(f".{n}.reshard-partial/run-*/journal/*"))) > 2 for n in (100, 200)))
+    assert slurm.fields(f"{job}_1", "JobId") == [job], "the last task has the array's own id"
+    slurm.call("scancel", "--batch", "--signal=USR1", f"{job}_1")
+    wait_until(lambda: slurm.fields(f"{job}_1", "Restarts") == ["1"])
+    assert slurm.finish(job) == {"COMPLETED"}, slurm.output(job)
+    assert slurm.fields(f"{job}_0", "Restarts") == ["0"]
+    assert slurm.output(job).count("stopped on request") == slurm.output(job).count("resumed after") == 1
+    assert "only the share 0/2" in slurm.output(job) and "only the share 1/2" in slurm.output(job)
+    for step in (100, 200):
+        assert files_in(tmp_path / f"{step}") == files_in(
+            convert(tmp_path / f"run/step{step}", tmp_path / f"own{step}")
+        )
+
+
+def test_the_scripts_keep_the_sites_mpi_type(slurm, tmp_path):
+    (tmp_path / "tell").write_text('#!/bin/sh\necho "PMI:${PMI_SIZE:-}:PMIX:${PMIX_RANK:+yes}"\n')
+    (tmp_path / "tell").chmod(0o755)
+    for variables, expected in (({}, "PMI::PMIX:yes"), ({"SLURM_MPI_TYPE": "pmi2"}, "PMI:2:PMIX:\n")):
+        job = slurm.call("sbatch", "--parsable", JOB, RESHARD=str(tmp_path / "tell"), **variables).stdout.strip()
+        assert slurm.finish(job) == {"COMPLETED"} and expected in slurm.output(job), slurm.output(job)
+
+
+def test_a_shell_under_srun_runs_one_command_after_another(slurm, run_folder, tmp_path):
+    script = '"$0" --version && "$0" convert "$1" "$2" && "$0" verify "$1" "$2"'
+    done = slurm.call(
+        "srun", "--mpi=pmix", "-n1", "sh", "-c", script, PROGRAM, run_folder / "step100", tmp_path / "out"
+    )
+    assert "equal" in done.stdout
