@@ -10,30 +10,44 @@ namespace {
 
 /// The descriptions of a set's files are in memory together.
 constexpr size_t most_files_in_a_set = 64;
-/// The largest piece among the first few tells how a region is stored. A flat buffer may begin with part of a row.
-constexpr size_t telling_pieces = 3;
-
-std::optional<Transfer> typical_transfer(const Region& region) {
-  if (region.box.ndim() < 2) return std::nullopt;
-  const Dims strides = dense_strides(region.box.shape, item_bytes(region.tensor->dtype));
-  const std::span<const Piece> pieces = region.tensor->pieces_near(region.box);
-  std::optional<Transfer> largest;
-  for (const Piece& piece : pieces.first(std::min(pieces.size(), telling_pieces))) {
-    std::optional<Transfer> transfer = transfer_from(piece, region.box, strides, 0, region.tensor->dtype);
-    if (transfer && (!largest || transfer->count() > largest->count())) largest = std::move(transfer);
-  }
-  return largest;
-}
+/// The first few pieces tell how a region is stored. A flat buffer may begin with a part of a row.
+constexpr size_t telling_pieces = 4;
 
 bool takes_columns(const Slice& slice) { return !slice.loops.empty() && slice.run_bytes < longest_shared_run_bytes; }
+
+/// Those of the region's first pieces that are read in short runs.
+std::vector<Transfer> column_transfers(const Region& region) {
+  std::vector<Transfer> transfers;
+  if (region.box.ndim() < 2) return transfers;
+  const Dims strides = dense_strides(region.box.shape, item_bytes(region.tensor->dtype));
+  const std::span<const Piece> pieces = region.tensor->pieces_near(region.box);
+  for (const Piece& piece : pieces.first(std::min(pieces.size(), telling_pieces))) {
+    std::optional<Transfer> transfer = transfer_from(piece, region.box, strides, 0, region.tensor->dtype);
+    if (transfer && takes_columns(transfer->slice())) transfers.push_back(std::move(*transfer));
+  }
+  return transfers;
+}
+
+/// Fused parts lie side by side in the file. They share the source's rows if they come from one record.
+int64_t spread_of(std::span<const Transfer> transfers) {
+  std::map<RecordId, int64_t> by_record;
+  for (const Transfer& transfer : transfers) {
+    const Transfer::Loop rows = transfer.loops.front();
+    if (std::abs(transfer.target_offset - transfers.front().target_offset) >= rows.target_stride) continue;
+    int64_t& spread = by_record[transfer.record];
+    spread = std::max(spread, divide_up(rows.source_stride, rows.target_stride));
+  }
+  int64_t sum = 0;
+  for (const auto& [record, spread] : by_record) sum += spread;
+  return std::max<int64_t>(sum, 1);
+}
 
 /// The ranges of a file that hold columns.
 std::vector<Range> column_ranges(const FileContent& content) {
   std::vector<Range> ranges;
   for (const Extent& extent : content.extents_in({0, content.size()})) {
     const auto* region = std::get_if<const Region*>(&extent.content);
-    const std::optional<Transfer> transfer = region != nullptr ? typical_transfer(**region) : std::nullopt;
-    if (transfer && takes_columns(transfer->slice())) ranges.push_back(extent.range);
+    if (region != nullptr && !column_transfers(**region).empty()) ranges.push_back(extent.range);
   }
   return ranges;
 }
@@ -43,14 +57,13 @@ std::vector<Range> column_ranges(const FileContent& content) {
 ColumnCut column_cut_of(const FileContent& content) {
   ColumnCut cut;
   for (const Region& region : content.regions()) {
-    const std::optional<Transfer> transfer = typical_transfer(region);
-    if (!transfer) continue;
-    const Slice slice = transfer->slice();
-    if (!takes_columns(slice)) continue;
+    const std::vector<Transfer> transfers = column_transfers(region);
+    if (transfers.empty()) continue;
     // A thread keeps a band of such a matrix for its next block, which has to be of the same file.
-    if (transfer->is_transposed()) return {};
-    if (cut.spread == 0) cut = {slice.record, slice.offset_bytes, slice.loops.front().stride_bytes};
-    cut.spread = std::max(cut.spread, divide_up(slice.span_bytes(), transfer->count() * item_bytes(transfer->wanted)));
+    if (std::ranges::any_of(transfers, &Transfer::is_transposed)) return {};
+    const Transfer& first = transfers.front();
+    if (cut.spread == 0) cut = {first.record, first.source_offset, first.slice().loops.front().stride_bytes};
+    cut.spread = std::max(cut.spread, spread_of(transfers));
   }
   return cut;
 }

@@ -6,6 +6,7 @@
 #include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "run/exchange_rounds.hpp"
+#include "run/turns.hpp"
 
 namespace reshard {
 namespace {
@@ -80,6 +81,7 @@ Executor::Executor(Inputs& inputs, const Routing& routing, std::unique_ptr<BulkC
     threads = std::clamp<int64_t>(beside_rows / (each + grain.window_bytes), 1, threads);
     rows_bytes = std::min(options_.memory_bytes - threads * each, 2 * (band + threads * options_.block_bytes));
     shared_rows_.emplace(rows_bytes, band, grain.window_bytes);
+    most_ahead_ = static_cast<size_t>((rows_bytes - band) / options_.block_bytes);
   }
   spare_bytes_ = options_.memory_bytes - threads * each - rows_bytes;
   // What the exchange does not need serves to read ahead for transposes, and is otherwise never touched.
@@ -100,10 +102,11 @@ void Executor::run(Job& job) {
         {job, inputs_, routing_, *channel_, workers_, spare_bytes_, options_.block_bytes, report, traffic_});
     return;
   }
-  std::atomic<size_t> next_side_by_side = 0;
+  Turns turns(most_ahead_);
   // One thread takes a task together with all that follow it. Those then cost the loop nothing.
   run_alone(job.task_count(), total_bytes, [&](size_t index, Worker& worker, std::atomic<int64_t>& done_bytes) {
-    if (index < job.tasks_side_by_side()) index = next_side_by_side++;
+    std::shared_ptr<const size_t> turn = index < job.tasks_side_by_side() ? turns.take() : nullptr;
+    if (turn) index = *turn;
     if (job.follows(index)) return;
     do {
       inputs_.check_for_stop();
@@ -111,6 +114,7 @@ void Executor::run(Job& job) {
       char* bytes = worker.block.at_least(task.size_bytes);
       BlockChecksums checksums;
       worker.fill(task.transfers, bytes, checksums);
+      turn.reset();
       worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(checksums));
       done_bytes += task.size_bytes;
       ++index;

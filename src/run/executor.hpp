@@ -84,6 +84,7 @@ class Executor {
   ExecutorOptions options_;
   int64_t spare_bytes_;  ///< What the threads leave of the memory.
   std::optional<SharedRows> shared_rows_;
+  size_t most_ahead_ = SIZE_MAX;  ///< Tasks beyond the oldest would push its rows out.
   std::deque<Worker> workers_;
   Traffic traffic_;
 };

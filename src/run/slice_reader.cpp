@@ -111,7 +111,7 @@ void SliceReader::read(std::span<SliceRead> reads) {
 
 bool SliceReader::shares_rows(const SliceRead& request) const {
   return shared_rows_ != nullptr && !request.is_transposed && request.slice.run_bytes < longest_shared_run_bytes &&
-         request.slice.span_bytes() <= shared_rows_->band_bytes();
+         request.slice.span_bytes() <= shared_rows_->band_bytes() * 5 / 4;
 }
 
 /// It reads a row further on each side, which the files that take other columns would otherwise ask for bit by bit.
