@@ -38,7 +38,8 @@ target_compile_options(api_tests PRIVATE -O0)
 add_test(NAME api COMMAND api_tests --gtest_brief=1)
 set_tests_properties(api PROPERTIES LABELS api)
 
-# Preloaded into the program: to count its allocations, and to fail or kill it at a chosen call.
+# Preloaded into the program: to count its allocations, to show it stripes, and to fail or kill it at a chosen call.
+add_library(stripe_shim MODULE support/shim/stripes.cpp)
 add_library(allocation_shim MODULE support/shim/allocations.cpp)
 add_library(fault_shim MODULE support/shim/faults.cpp)
 target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})

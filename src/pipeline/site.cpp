@@ -80,6 +80,7 @@ Site::Site(Workspace& run, const Conversion& output, const Destination& place)
       destination(place),
       sites(find_sites(group, storage, place.path)),
       is_sequential(place.is_sequential) {
+  if (storage.traits(place.path).can_amend) workspace.fit_to_stripe(storage.disk().mount_of(place.path).stripe_bytes);
   Scattering scattering = place.scattering;
   scattering.gathers = scattering.gathers || !output.is_sharded;
   // On a mounted bucket, each writer uploads its own copy of a whole file, and the last to close wins.

@@ -16,6 +16,7 @@ constexpr int64_t default_memory_bytes = 44 * mib;
 /// As many as the default memory has buffers for.
 constexpr int most_default_threads = 11;
 constexpr int64_t memory_bytes_for_buckets = 416 * mib;
+constexpr int64_t most_default_memory_bytes = gib;
 constexpr int64_t largest_block_bytes = 64 * mib;
 constexpr int requests_in_flight = 32;
 constexpr Seconds default_nccl_patience{600};
@@ -101,7 +102,20 @@ Storage& Workspace::destination_storage() const { return *lasting_->destination;
 Transport Workspace::transport() const { return lasting_->options.transport; }
 
 int64_t Workspace::memory_bytes() const {
-  return inputs.is_far ? lasting_->memory_bytes_if_far : lasting_->memory_bytes;
+  return std::max(inputs.is_far ? lasting_->memory_bytes_if_far : lasting_->memory_bytes, memory_bytes_for_stripes_);
+}
+
+void Workspace::fit_to_stripe(int64_t stripe_bytes) {
+  stripe_bytes = from_rank(group, 0, [&] { return stripe_bytes; });
+  const RunOptions& options = lasting_->options;
+  if (options.block_bytes || stripe_bytes <= disk_block_bytes || stripe_bytes % mib != 0 ||
+      stripe_bytes > largest_block_bytes)
+    return;
+  const int64_t memory =
+      options.memory_bytes.value_or(default_memory(group, allowance_of_this_process(), 16 * stripe_bytes));
+  if (memory < 8 * stripe_bytes) return;
+  stripe_bytes_ = stripe_bytes;
+  memory_bytes_for_stripes_ = memory;
 }
 
 int64_t Workspace::bytes_to_hold() const { return std::max<int64_t>(memory_bytes() - 8 * bucket_block_bytes, 0) / 3; }
@@ -115,12 +129,22 @@ bool Workspace::reads_buckets() const {
 
 int64_t Workspace::block_bytes() const {
   if (lasting_->options.block_bytes) return *lasting_->options.block_bytes;
-  return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes ? bucket_block_bytes : disk_block_bytes;
+  return reads_buckets() && lasting_->memory_bytes >= 8 * bucket_block_bytes
+             ? round_up(bucket_block_bytes, stripe_bytes_)
+             : stripe_bytes_;
 }
 
 Executor Workspace::executor_for(const Routing& routing, ExecutorOptions options, int64_t held_bytes) {
   const Seconds patience = lasting_->options.stall_timeout.value_or(default_nccl_patience);
   options.memory_bytes = memory_bytes() - held_bytes;
+  if (!lasting_->options.memory_bytes && !routing.needs_exchange()) {
+    // Ranks at other sites may have other files, and all have to take part.
+    const int64_t band = std::ranges::max(gather(group, options.band_bytes));
+    const int64_t wanted =
+        std::clamp(2 * band + 16 * options.block_bytes, least_memory_bytes, most_default_memory_bytes);
+    if (band != 0)
+      options.memory_bytes = std::max(options.memory_bytes, default_memory(group, allowance_of_this_process(), wanted));
+  }
   options.reads_buckets = reads_buckets() && options.block_bytes > disk_block_bytes;
   options.progress = lasting_->options.progress;
   return {inputs, routing,

@@ -55,6 +55,8 @@ class Workspace {
   /// The part of that in which small objects may wait. Enough remains for the parts of the others.
   [[nodiscard]] int64_t bytes_to_hold() const;
   [[nodiscard]] bool reads_buckets() const;
+  /// Collective. Takes the destination's stripe as the size of blocks, if none was given and the memory allows it.
+  void fit_to_stripe(int64_t stripe_bytes);
   /// The size of block that suits the files that are known by now.
   [[nodiscard]] int64_t block_bytes() const;
   /// Adds the memory, the storage and the progress report to `options`. `held_bytes` are needed for something else.
@@ -66,6 +68,9 @@ class Workspace {
 
  private:
   Workspace(Group& ranks, std::shared_ptr<Lasting> lasting);
+
+  int64_t stripe_bytes_ = disk_block_bytes;
+  int64_t memory_bytes_for_stripes_ = 0;
 };
 
 }  // namespace reshard

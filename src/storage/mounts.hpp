@@ -15,6 +15,7 @@ struct Mount {
 
   Kind kind = Kind::other;
   std::uint64_t device = 0;
+  std::int64_t stripe_bytes = 0;  ///< Of new files there, if a shared file system tells it.
 };
 
 /// Of the path, or of the nearest folder above it that exists.

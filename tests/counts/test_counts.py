@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import struct
 import subprocess
 
 import pytest
@@ -60,6 +61,16 @@ def test_cutting_columns_reads_each_row_once_in_long_reads(format, ranks, tmp_pa
     assert done["bytes"]["read"] <= 1.25 * 96 * MIB
     assert sum(call.name == "preadv" for call in calls_of(root, *words, ranks=ranks)) <= 96 * 8
     assert contents(root / "out") == contents(convert(source, tmp_path / "in-turn", *words, "--sequential"))
+
+
+@pytest.mark.parametrize(("parts", "tp", "threads"), [([2, 1, 1], 16, 2), ([1], 64, 2), ([1], 8, 16)])
+def test_columns_are_shared_by_fused_parts_many_files_and_many_threads(parts, tp, threads, tmp_path):
+    source = sample(tmp_path / "in", "160M", "safetensors", None, "--only", "model", "--layers", 1)
+    rules = [{"match": "*.weight", "split": 1, "parts": parts}, {"match": "*", "split": 0}]
+    (tmp_path / "rules.json").write_text(json.dumps({"version": 1, "rules": rules}))
+    words = "--to", "per-rank", "--tp", tp, "--rules", tmp_path / "rules.json", "--threads", threads
+    assert report("convert", source, tmp_path / "out", "--no-sync", *words)["bytes"]["read"] <= 1.25 * 160 * MIB
+    run("verify", source, tmp_path / "out", "--rules", tmp_path / "rules.json")
 
 
 def test_columns_are_shared_although_the_first_file_has_more_than_the_others(tmp_path):
@@ -123,6 +134,42 @@ def test_blocks_are_aligned_to_the_stripe_and_a_run_resumes_with_another(tmp_pat
         assert spoil(root, f"0 bytes {50 * MIB} kill", *words, first, "--bwlimit", "200M").struck
         assert report(*words, second, ranks=2)["bytes"]["resumed"] > 0
         assert contents(root / first) == contents(convert(source, tmp_path / "alone", "--to", "torch"))
+
+
+def plain_layout(stripe):
+    return struct.pack("<II16xIHH", 0x0BD10BD0, 1, stripe, 8, 0)
+
+
+PROGRESSIVE = (
+    struct.pack("<IIIHH16x", 0x0BD60BD0, 192, 0, 0, 2)
+    + b"".join(struct.pack("<IIQQII16x", 0, 0, 0, 0, offset, 32) for offset in (128, 160))
+    + plain_layout(MIB)
+    + plain_layout(8 * MIB)
+)
+LUSTRE, GPFS = "0bd00bd0", "47504653"
+
+
+@pytest.mark.parametrize(
+    ("magic", "layout", "words", "block_mib"),
+    [
+        (LUSTRE, plain_layout(4 * MIB), (), 4),
+        (LUSTRE, PROGRESSIVE, (), 8),
+        (LUSTRE, PROGRESSIVE[:100], (), 1),
+        (LUSTRE, plain_layout(4 * MIB), ("--block-size", "2M"), 2),
+        (GPFS, b"", (), 16),
+        (GPFS, b"", ("--memory", "16M"), 1),
+    ],
+    ids=["plain", "progressive", "cut short", "given", "gpfs", "little memory"],
+)
+def test_the_stripe_that_a_stand_in_tells_becomes_the_block(magic, layout, words, block_mib, tmp_path):
+    root = tmp_path / "root"
+    source = sample(root / "in", "70M", "xla-fsdp", 2, "--only", "model")
+    (tmp_path / "layout").write_bytes(layout)
+    told = {"STRIPES_MAGIC": magic, "STRIPES_BLOCK": str(16 * MIB), "STRIPES_LAYOUT": str(tmp_path / "layout")}
+    calls = calls_of(root, *words, ranks=2, shims=("fault", "stripe"), **told)
+    offsets = [call.offset for call in calls if call.name == "pwrite" and call.path.endswith(".safetensors")]
+    assert sorted(offsets) == list(range(0, max(offsets) + 1, block_mib * MIB))
+    assert contents(root / "out") == contents(convert(source, tmp_path / "plain"))
 
 
 def allocations_and_peak(source, destination):

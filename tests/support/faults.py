@@ -35,18 +35,19 @@ class Outcome:
         return sum(call.size for call in self.calls if call.name == "written" and "/journal/" not in call.path)
 
 
-def under_shim(root, fault="", log=""):
+def under_shim(root, fault="", log="", shims=("fault",)):
     """A prefix for the command, so that the launcher itself is spared."""
     options = "verify_asan_link_order=0:detect_leaks=0"
-    variables = {"LD_PRELOAD": PLUGINS / "libfault_shim.so", "FAULT_ROOT": root, "FAULT": fault, "FAULT_LOG": log}
+    preloaded = ":".join(str(PLUGINS / f"lib{name}_shim.so") for name in shims)
+    variables = {"LD_PRELOAD": preloaded, "FAULT_ROOT": root, "FAULT": fault, "FAULT_LOG": log}
     return ["env", f"ASAN_OPTIONS={options}", *(f"{name}={value}" for name, value in variables.items())]
 
 
-def spoil(root, fault, *words, ranks=None, **variables):
+def spoil(root, fault, *words, ranks=None, shims=("fault",), **variables):
     """Calls on files under `root` count."""
     log = root.parent / f"{root.name}.log"
     log.write_text("")
-    command = command_for(words, ranks=ranks, wrapper=under_shim(root, fault, log))
+    command = command_for(words, ranks=ranks, wrapper=under_shim(root, fault, log, shims))
     options = {"capture_output": True, "text": True, "timeout": 120, "stdin": subprocess.DEVNULL}
     result = subprocess.run(command, env=os.environ | variables, check=False, **options)
     rows = [line.split(" ", 5) for line in log.read_text().splitlines()]
