@@ -9,7 +9,6 @@ from pathlib import Path
 
 from buckets import Bucket, Minio
 
-
 # Returns the relay's figures since the last call, or none without a relay.
 Traffic = Callable[[], list[int]]
 

@@ -24,6 +24,18 @@ def minio(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    from buckets import TOOLS, SeaweedFs
+
+    if not (TOOLS / "bin/weed").exists() and not os.environ.get("CI"):
+        pytest.skip("SeaweedFS is missing; scripts/install-dependencies gets it where there is micromamba")
+    with SeaweedFs(tmp_path_factory.mktemp("weed")) as server:
+        yield server
+
+
 @pytest.fixture
-def bucket(minio):
-    return minio.new_bucket()
+def bucket(request):
+    """$RESHARD_TEST_SERVER chooses the server, but for the tests of MinIO's own users and roles."""
+    name = "minio" if "minio" in request.fixturenames else os.environ.get("RESHARD_TEST_SERVER", "minio")
+    return request.getfixturevalue(name).new_bucket()

@@ -15,6 +15,12 @@ struct BucketOptions {
   std::string profile;
   std::string region;
   std::string ca_bundle;
+  std::string addressing_style;  ///< "auto", "path" or "virtual".
+  std::string token_command;     ///< It prints a bearer token for `gs://`.
+  std::string encryption;        ///< Of new objects, as are the next two.
+  std::string encryption_key;
+  std::string storage_class;
+  bool requester_pays = false;
   bool is_anonymous = false;
   Seconds timeout{60};  ///< For a connection on which nothing moves.
 };

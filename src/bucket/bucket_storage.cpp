@@ -1,11 +1,13 @@
 /// A folder is a prefix that some key has. So folders need no making, and vanish with their last object.
+///
+/// Where a policy allows no deleting, the objects of a staging folder are emptied instead, and then count as gone.
 #include <algorithm>
-#include <atomic>
 
 #include "base/parallel.hpp"
-#include "base/process.hpp"
+#include "base/text.hpp"
 #include "bucket/listing.hpp"
 #include "bucket/object_reader.hpp"
+#include "bucket/uploads.hpp"
 #include "bucket/xml.hpp"
 #include "storage/lease.hpp"
 #include "storage/path.hpp"
@@ -16,13 +18,12 @@ namespace {
 using namespace bucket;
 using Path = const std::string&;
 
-constexpr const char* mark_header = "x-amz-meta-reshard-run";
-
-std::string key_of(Path path) { return path_under(root_of(path), path).value_or(""); }
 std::string prefix_of(Path folder) { return key_of(folder).empty() ? "" : key_of(folder) + "/"; }
 
-auto has_root(const char* name) {
-  return [name](const HttpResponse& response) { return root_in(response.body) == name; };
+bool lies_in_staging(const std::string& key) { return contains(key, fmt::format("{}/", staging_suffix)); }
+
+bool is_emptied(const FolderEntry& object) {
+  return !object.is_folder && object.size == 0 && lies_in_staging(object.name);
 }
 
 Request listing_request(std::map<std::string, std::string> query) {
@@ -30,29 +31,39 @@ Request listing_request(std::map<std::string, std::string> query) {
   return {.query = std::move(query), .is_whole = has_root("ListBucketResult")};
 }
 
-Headers headers_for_new_object() {
-  Headers headers{{"content-type", "application/octet-stream"}};
-  if (std::string acl = environment("S3_CANNED_ACL"); !acl.empty()) headers["x-amz-acl"] = std::move(acl);
-  return headers;
-}
-
-class BucketStorage final : public Storage, Uploads {
+class BucketStorage final : public Storage {
  public:
-  explicit BucketStorage(BucketOptions options) : options_(std::move(options)) {}
+  explicit BucketStorage(BucketOptions options)
+      : service_(std::move(options)), uploads_(make_uploads(service_, *this)) {}
 
-  /// By listing, since the answer to a HEAD request cannot tell why it was refused.
+  /// By listing if that is allowed, since one request then tells of an object and mostly of a folder too.
   std::optional<FolderEntry> look_up(Path path) override {
     const std::string key = key_of(path);
     if (const auto listing = listing_for(path)) return listing->look_up(key);
-    std::vector<FolderEntry> found = objects(path, {{"prefix", key}, {"max-keys", "1"}}, 1);
-    if (!key.empty() && found.empty()) return std::nullopt;
-    if (!key.empty() && found.front().name == key) {
-      found.front().name = base_name(path);
-      return found.front();
+    const FolderEntry folder{base_name(path), 0, true};
+    const auto is_folder = [&] { return !objects(path, {{"prefix", prefix_of(path)}}, 1).empty() || key.empty(); };
+    std::optional<ObjectPage> page = key.empty() ? std::nullopt : first_page(path, "1");
+    if (page && page->entries.empty() && page->next.empty()) return std::nullopt;
+    if (page && !page->entries.empty() && page->entries.front().name == key && !is_emptied(page->entries.front())) {
+      page->entries.front().name = base_name(path);
+      return page->entries.front();
     }
-    const bool is_folder = key.empty() || found.front().name.starts_with(key + "/") ||
-                           !objects(path, {{"prefix", key + "/"}, {"max-keys", "1"}}, 1).empty();
-    return is_folder ? std::optional(FolderEntry{base_name(path), 0, true}) : std::nullopt;
+    if (page || key.empty()) {
+      const auto is_inside = [&](const FolderEntry& first) {
+        return first.name.starts_with(key + "/") && !is_emptied(first);
+      };
+      return (page && std::ranges::any_of(page->entries, is_inside)) || is_folder() ? std::optional(folder)
+                                                                                    : std::nullopt;
+    }
+    // A policy for `team/*` denies the prefix `team`, and one for released weights often denies all listing.
+    const std::optional<bool> has_inner = unless_denied(is_folder);
+    if (has_inner == true) return folder;
+    std::optional<FolderEntry> object = unless_denied([&] { return look_up_by_reading(path); }).value_or(std::nullopt);
+    if (object || has_inner) return object;
+    throw AccessDenied(
+        path,
+        "cannot look up: access is denied, or there is no such object; an object needs s3:GetObject, a folder needs "
+        "s3:ListBucket too, and the bucket may need credentials or --requester-pays");
   }
 
   std::vector<FolderEntry> list_all(Path folder) override {
@@ -71,13 +82,10 @@ class BucketStorage final : public Storage, Uploads {
   std::shared_ptr<const void> list_once(Path path) override {
     const std::string start = without_trailing_slashes(path);
     if (auto known = listing_for(start); known || key_of(start).empty()) return known;
-    Request request = listing_request({{"prefix", key_of(start)}});
-    request.expected = {"AccessDenied", "InvalidArgument"};
-    const HttpResponse response = client(path).send(request, path, "list");
-    if (!response.is_success()) return nullptr;
-    ObjectPage page = blame(path, [&] { return parse_object_page(response.body); });
-    if (!page.next.empty()) return nullptr;
-    const auto listing = std::make_shared<const Listing>(start, std::move(page.entries));
+    std::optional<ObjectPage> page = first_page(start, "1000");
+    if (!page || !page->next.empty()) return nullptr;
+    std::erase_if(page->entries, is_emptied);
+    const auto listing = std::make_shared<const Listing>(start, std::move(page->entries));
     const std::lock_guard lock(mutex_);
     std::erase_if(listings_, std::mem_fn(&std::weak_ptr<const Listing>::expired));
     listings_.push_back(listing);
@@ -96,14 +104,13 @@ class BucketStorage final : public Storage, Uploads {
   std::unique_ptr<FileReader> open_to_read(Path path, const std::string& version) override {
     // A pointer that has moved since the listing would name files that the listing lacks.
     const auto listing = version.empty() ? listing_for(path) : nullptr;
-    return open_object(client(path), kept_, path, key_of(path),
+    return open_object(service_.client(path), kept_, path, key_of(path),
                        listing ? listing->look_up(key_of(path)).value_or(FolderEntry()).version : version);
   }
 
   void put(Path path, std::string_view bytes, Durability /*durability*/) override {
-    kept_.keep(
-        path, send(path, "write", {.method = "PUT", .headers = headers_for_new_object(), .body = bytes}).header("etag"),
-        bytes);
+    const Request request{.method = "PUT", .headers = service_.headers_for_new_object(""), .body = bytes};
+    kept_.keep(path, service_.send(path, "write", request).header("etag"), bytes);
   }
 
   std::unique_ptr<Lock> try_lock(Path folder) override { return try_lease(*this, folder); }
@@ -119,87 +126,19 @@ class BucketStorage final : public Storage, Uploads {
     if (inside.empty()) remove_file(path);
   }
 
-  void remove_file(Path path) override { send(path, "remove", {.method = "DELETE", .expected = {"404"}}); }
+  void remove_file(Path path) override {
+    try {
+      service_.send(path, "remove", {.method = "DELETE", .expected = {"404"}});
+    } catch (const AccessDenied&) {
+      if (!look_up(path)) return;
+      if (!lies_in_staging(key_of(path))) throw;
+      put(path, "", Durability::unsynced);
+    }
+  }
 
-  Uploads& uploads() override { return *this; }
+  Uploads& uploads() override { return *uploads_; }
 
  private:
-  std::string begin_upload(Path path, const std::string& mark) override {
-    Request request{.method = "POST", .query = {{"uploads", ""}}, .headers = headers_for_new_object()};
-    request.headers[mark_header] = mark;
-    request.is_whole = [](const HttpResponse& response) { return !text_in(response.body, "UploadId").empty(); };
-    // An attempt whose answer was lost has begun one too, which would be billed for ever. Some services spell an id
-    // anew in each answer, so the one that we hold cannot be found among them. All are therefore given up.
-    for (int round = 1;; ++round) {
-      const std::time_t start = std::time(nullptr);
-      const HttpResponse response = send(path, "begin an upload", request);
-      std::vector<ListedUpload> recent;
-      if (response.may_be_repeated && round < most_attempts()) attempt([&] { recent = listed_uploads(path); });
-      const std::time_t since = time_of(response).value_or(start) - (std::time(nullptr) - start) - 1;
-      std::erase_if(recent, [&](const ListedUpload& upload) { return upload.begun < since; });
-      if (recent.size() <= 1) return text_in(response.body, "UploadId");
-      for (const ListedUpload& upload : recent) abort_upload({path, upload.id});
-    }
-  }
-
-  std::string put_part(const Upload& upload, int64_t part, std::string_view bytes) override {
-    const auto has_receipt = [](const HttpResponse& response) { return !response.header("etag").empty(); };
-    return send(upload.path, "upload a part",
-                {.method = "PUT",
-                 .query = {{"partNumber", std::to_string(part + 1)}, {"uploadId", upload.id}},
-                 .body = bytes,
-                 .is_whole = has_receipt})
-        .header("etag");
-  }
-
-  bool complete_upload(const Upload& upload, std::span<const std::string> receipts) override {
-    const std::string body = completion_of(receipts);
-    return send_if_absent(upload.path, "complete the upload",
-                          {.method = "POST",
-                           .query = {{"uploadId", upload.id}},
-                           .headers = {{"content-type", "application/xml"}},
-                           .body = body,
-                           .is_whole = has_root("CompleteMultipartUploadResult"),
-                           .expected = {"NoSuchUpload", "404"}});
-  }
-
-  bool put_new(Path path, std::string_view bytes, const std::string& mark) override {
-    Request request{.method = "PUT", .headers = headers_for_new_object(), .body = bytes};
-    if (!mark.empty()) request.headers[mark_header] = mark;
-    return send_if_absent(path, "write", request);
-  }
-
-  void abort_upload(const Upload& upload) override {
-    send(upload.path, "abort the upload",
-         {.method = "DELETE", .query = {{"uploadId", upload.id}}, .expected = {"404"}});
-  }
-
-  std::vector<std::string> uploads_to(Path path) override {
-    std::vector<std::string> ids;
-    for (ListedUpload& upload : listed_uploads(path)) ids.push_back(std::move(upload.id));
-    return ids;
-  }
-
-  std::vector<ListedUpload> listed_uploads(Path path) {
-    std::vector<ListedUpload> found;
-    Request request{.query = {{"uploads", ""}, {"prefix", key_of(path)}, {"encoding-type", "url"}},
-                    .is_whole = has_root("ListMultipartUploadsResult")};
-    for (bool has_more = true; has_more;) {
-      const UploadPage page = parse_upload_page(client(path).send(request, path, "list its uploads").body);
-      for (const ListedUpload& upload : page.uploads) {
-        if (upload.key == key_of(path)) found.push_back(upload);
-        request.query["key-marker"] = upload.key;
-        request.query["upload-id-marker"] = upload.id;
-      }
-      has_more = page.has_more && page.uploads.back().key == key_of(path);  // Longer keys come after it.
-    }
-    return found;
-  }
-
-  std::string mark_of(Path path) override {
-    return send(path, "look up", {.method = "HEAD", .expected = {"404"}}).header(mark_header);
-  }
-
   std::shared_ptr<const Listing> listing_for(Path path) {
     const std::lock_guard lock(mutex_);
     for (const auto& known : listings_) {
@@ -208,12 +147,24 @@ class BucketStorage final : public Storage, Uploads {
     return nullptr;
   }
 
+  /// Of the keys that start with this one. Nothing if the policy or the service allows no such prefix.
+  std::optional<ObjectPage> first_page(Path path, const std::string& most_keys) {
+    Request request = listing_request({{"prefix", key_of(path)}, {"max-keys", most_keys}});
+    request.expected = {"InvalidArgument"};
+    const auto response = unless_denied([&] { return service_.client(path).send(request, path, "list"); });
+    if (!response || !response->is_success()) return std::nullopt;
+    return blame(path, [&] { return parse_object_page(response->body); });
+  }
+
   /// Stops once it has `enough`.
   std::vector<FolderEntry> objects(Path path, std::map<std::string, std::string> query, size_t enough = SIZE_MAX) {
     Request request = listing_request(std::move(query));
     std::vector<FolderEntry> entries;
-    for (;;) {
-      ObjectPage page = blame(path, [&] { return parse_object_page(client(path).send(request, path, "list").body); });
+    if (enough != SIZE_MAX) request.query["max-keys"] = std::to_string(enough);
+    for (;; request.query.erase("max-keys")) {
+      ObjectPage page =
+          blame(path, [&] { return parse_object_page(service_.client(path).send(request, path, "list").body); });
+      std::erase_if(page.entries, is_emptied);
       std::ranges::move(page.entries, std::back_inserter(entries));
       if (page.next.empty() || entries.size() >= enough) return entries;
       if (std::exchange(request.query["continuation-token"], page.next) == page.next)
@@ -221,35 +172,28 @@ class BucketStorage final : public Storage, Uploads {
     }
   }
 
-  HttpResponse send(Path path, std::string_view action, Request request) {
-    request.key = key_of(path);
-    return client(path).send(request, path, action);
+  /// With GET, since the answer to a HEAD request cannot tell why it was refused.
+  std::optional<FolderEntry> look_up_by_reading(Path path) {
+    char first = 0;
+    const std::span<char> room(&first, 1);
+    const HttpResponse response =
+        service_.send(path, "read",
+                      {.headers = {{"range", "bytes=0-0"}},
+                       .into = {&room, 1},
+                       .is_whole = [](const HttpResponse& answer) { return !answer.header("etag").empty(); },
+                       .expected = {"404", "416"}});
+    const std::string range = response.header("content-range");
+    const int64_t size =
+        response.status == 200 ? std::ssize(response.body) : parse_count(split(range, '/').back()).value_or(0);
+    if (response.status == 404 || is_emptied({key_of(path), size})) return std::nullopt;
+    return FolderEntry{base_name(path), size, false, response.header("etag")};
   }
 
-  /// Tells whether it succeeded. A service that knows no such condition gets the request again without it.
-  bool send_if_absent(Path path, std::string_view action, const Request& plain) {
-    if (takes_conditions_) {
-      Request request = plain;
-      request.headers["if-none-match"] = "*";
-      request.expected.insert(request.expected.end(), {"412", "501", "NotImplemented"});
-      const HttpResponse response = send(path, action, request);
-      if (response.status != 501 && text_in(response.body, "Code") != "NotImplemented") return response.is_success();
-      takes_conditions_ = false;
-    }
-    return send(path, action, plain).is_success();
-  }
-
-  Client& client(Path path) {
-    const std::lock_guard lock(mutex_);
-    return clients_.try_emplace(root_of(path), root_of(path), options_).first->second;
-  }
-
-  BucketOptions options_;
-  std::atomic<bool> takes_conditions_ = true;
-  std::mutex mutex_;
-  std::map<std::string, Client> clients_;
-  std::vector<std::weak_ptr<const Listing>> listings_;
+  Service service_;
+  std::unique_ptr<Uploads> uploads_;
   KeptObjects kept_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const Listing>> listings_;
 };
 
 }  // namespace

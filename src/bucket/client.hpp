@@ -1,4 +1,4 @@
-/// Sends the requests for one bucket: signs them, repeats them, and puts their failures into words.
+/// Sends the requests for one bucket: signs them, and repeats them.
 #pragma once
 
 #include "bucket/credentials.hpp"
@@ -17,6 +17,7 @@ struct Request {
   std::function<bool(const HttpResponse&)> is_whole;
   /// Error codes, or statuses as text, that the caller deals with.
   std::vector<std::string_view> expected;
+  int patience = 1;  ///< As in `HttpRequest`.
 };
 
 class Client {
@@ -28,7 +29,7 @@ class Client {
 
  private:
   [[nodiscard]] Endpoint endpoint();
-  bool adopt_region(const HttpResponse& response, const Endpoint& used);
+  bool adopt_region(const std::string& region, const Endpoint& used);
 
   std::string root_;
   BucketOptions options_;

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/process.hpp"
+#include "base/text.hpp"
 #include "bucket/roles.hpp"
 
 namespace reshard::bucket {
@@ -25,9 +26,25 @@ std::optional<Credentials> from_environment() {
                    first_of({environment("AWS_SESSION_TOKEN"), environment("AWS_SECURITY_TOKEN")}), "the environment");
 }
 
-std::optional<Credentials> from_own_keys(const Profile& profile) {
-  return from_keys(profile["aws_access_key_id"], profile["aws_secret_access_key"], profile["aws_session_token"],
-                   fmt::format("the profile '{}'", profile.name()));
+std::optional<Credentials> from_file(const Profile& profile, const Settings& of_one_file) {
+  const auto setting = std::bind_front(setting_in, std::cref(of_one_file));
+  if (setting("aws_access_key_id").empty()) return std::nullopt;
+  return from_keys(setting("aws_access_key_id"), setting("aws_secret_access_key"),
+                   first_of({setting("aws_security_token"), setting("aws_session_token")}),
+                   fmt::format("the profile '{}' of one file", profile.name()));
+}
+
+/// It does not tell when the token expires, so it is run again now and then, and whenever the token is turned away.
+Credentials from_token_command(const std::string& command) {
+  constexpr std::time_t assumed_life = 1800;
+  const ProgramResult result = run_program(split_command(command), ProgramOutput::captured);
+  if (result.status != 0)
+    throw Error(ErrorKind::system, "", fmt::format("the --gcs-token-command exited with {}", result.status));
+  const std::string token(trimmed(result.output));
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (token.empty() || !std::ranges::all_of(token, is_visible))
+    throw Error(ErrorKind::system, "", "expected the --gcs-token-command to print one token, and nothing else");
+  return {.token = token, .expires = std::time(nullptr) + assumed_life};
 }
 
 Credentials from_process(const Profile& profile) {
@@ -46,19 +63,23 @@ std::optional<Credentials> source_of_role(const Profile& profile, const Roles& r
   if (source == "Ec2InstanceMetadata") return roles.of_instance();
   if (profile["source_profile"].empty() || depth == longest_chain) return std::nullopt;
   const Profile other(profile["source_profile"]);
-  if (auto keys = from_own_keys(other)) return keys;
+  if (auto keys = from_file(other, other.in_credentials_file())) return keys;
+  if (auto keys = from_file(other, other.in_config_file())) return keys;
   return from_profile(other, roles, depth + 1);
 }
 
 std::optional<Credentials> from_profile(const Profile& profile, const Roles& roles, int depth) {
-  if (const Role role{profile["role_arn"], profile["role_session_name"], profile["external_id"]}; !role.arn.empty()) {
+  if (const Role role{profile["role_arn"], profile["role_session_name"], profile["external_id"],
+                      profile["duration_seconds"]};
+      !role.arn.empty()) {
     if (!profile["web_identity_token_file"].empty())
       return roles.assume_with_token(role, profile["web_identity_token_file"]);
     if (const auto source = source_of_role(profile, roles, depth)) return roles.assume(role, *source);
     throw usage_error("the profile '{}' names a role, but leads to no credentials to assume it with", profile.name());
   }
-  if (auto keys = from_own_keys(profile)) return keys;
+  if (auto keys = from_file(profile, profile.in_credentials_file())) return keys;
   if (!profile["credential_process"].empty()) return from_process(profile);
+  if (auto keys = from_file(profile, profile.in_config_file())) return keys;
   if (profile["sso_session"].empty() && profile["sso_start_url"].empty()) return std::nullopt;
   throw usage_error(
       "the profile '{0}' uses single sign-on; make one with 'credential_process = aws configure export-credentials "
@@ -70,6 +91,7 @@ std::optional<Credentials> from_profile(const Profile& profile, const Roles& rol
 
 Credentials CredentialSource::find() const {
   if (options_.is_anonymous) return {};
+  if (scheme_ == "gs" && !options_.token_command.empty()) return from_token_command(options_.token_command);
   std::optional<Credentials> found;
   const bool is_named = !options_.profile.empty();
   if (!is_named && scheme_ == "gs")
@@ -79,7 +101,8 @@ Credentials CredentialSource::find() const {
 
   const Profile profile(options_.profile);
   const Roles roles(http_, profile, options_.region);
-  if (const std::string file = environment("AWS_WEB_IDENTITY_TOKEN_FILE"); !is_named && !file.empty())
+  if (const std::string file = environment("AWS_WEB_IDENTITY_TOKEN_FILE");
+      !is_named && !file.empty() && profile["role_arn"].empty())
     return roles.assume_with_token({environment("AWS_ROLE_ARN"), environment("AWS_ROLE_SESSION_NAME")}, file);
   found = from_profile(profile, roles);
   // A machine's AWS role means nothing to another provider, and should not be shown to one.
@@ -90,7 +113,8 @@ Credentials CredentialSource::find() const {
               fmt::format("found no credentials in the environment, the profile '{}' or a role; set {}, or use "
                           "--anonymous for a public bucket",
                           profile.name(),
-                          scheme_ == "gs" ? "GCS_KEY and GCS_SECRET" : "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
+                          scheme_ == "gs" ? "GCS_TOKEN_COMMAND to 'gcloud auth print-access-token'"
+                                          : "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
 }
 
 Credentials CredentialSource::get() {

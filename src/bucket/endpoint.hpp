@@ -10,7 +10,7 @@ struct Endpoint {
   std::string origin;  ///< "https://host:port"
   std::string path;    ///< What comes before the key, with a slash at each end.
   std::string region;
-  bool is_region_guessed = false;  ///< Nobody named it, so the service may correct it.
+  bool is_region_guessed = false;  ///< Only --region is an order, so the service may correct it.
 };
 
 /// `root` is "s3://bucket", "gs://bucket" or "oci://bucket@namespace". A `region` goes before any other.

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <thread>
+#include <utility>
 
 #include <curl/curl.h>
 
@@ -23,6 +24,18 @@ struct Dialogue {
   std::span<const std::span<char>> buffers;
   size_t filled = 0;  ///< Of the first buffer.
   HttpResponse response;
+  Seconds patience{};
+  curl_off_t moved = 0;
+  std::chrono::steady_clock::time_point last_move = std::chrono::steady_clock::now();
+
+  /// libcurl's own limit is on the speed, and would cut off a completion that sends a space now and then.
+  static int is_silent_too_long(void* data, curl_off_t /*to_get*/, curl_off_t got, curl_off_t /*to_send*/,
+                                curl_off_t sent) {
+    auto& self = *static_cast<Dialogue*>(data);
+    const auto now = std::chrono::steady_clock::now();
+    if (std::exchange(self.moved, got + sent) != got + sent) self.last_move = now;
+    return now - self.last_move > self.patience ? 1 : 0;
+  }
 
   static size_t send(char* into, size_t /*one*/, size_t room, void* data) {
     auto& self = *static_cast<Dialogue*>(data);
@@ -101,8 +114,9 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   set(CURLOPT_USERAGENT, "reshard/" RESHARD_VERSION);
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_CONNECTTIMEOUT, request.is_link_local ? 1L : std::min(seconds, 15L));
-  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_LOW_SPEED_TIME, seconds);
+  dialogue.patience = timeout_ * request.patience;
+  set(CURLOPT_XFERINFOFUNCTION, Dialogue::is_silent_too_long);
+  set(CURLOPT_NOPROGRESS, 0L);
   set(CURLOPT_BUFFERSIZE, 256 * kib);
   set(CURLOPT_UPLOAD_BUFFERSIZE, 256 * kib);
   if (request.is_link_local) set(CURLOPT_NOPROXY, "*");
@@ -111,7 +125,8 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   set(CURLOPT_HEADERFUNCTION, Dialogue::take_header);
   set(CURLOPT_WRITEFUNCTION, Dialogue::take_body);
   set(CURLOPT_READFUNCTION, Dialogue::send);
-  for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA}) set(data, &dialogue);
+  for (const CURLoption data : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA})
+    set(data, &dialogue);
   set(CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
   if (request.method == "PUT" || request.method == "POST") {
     set(CURLOPT_UPLOAD, 1L);
@@ -126,7 +141,8 @@ HttpResponse Http::exchange(const HttpRequest& request) {
   ::curl_easy_getinfo(handle.get(), CURLINFO_NUM_CONNECTS, &connections);
   HttpResponse& response = dialogue.response;
   if (code == CURLE_OK) ::curl_easy_getinfo(handle.get(), CURLINFO_RESPONSE_CODE, &response.status);
-  if (code != CURLE_OK) response.failure = ::curl_easy_strerror(code);
+  if (code != CURLE_OK)
+    response.failure = ::curl_easy_strerror(code == CURLE_ABORTED_BY_CALLBACK ? CURLE_OPERATION_TIMEDOUT : code);
   // libcurl repeats a request whose reused connection dies.
   response.may_be_repeated = reused != CURL_SOCKET_BAD && connections != 0;
   response.is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;

@@ -24,6 +24,7 @@ struct HttpRequest {
   std::string_view body;
   /// Takes the body of a 206 answer, in place of `HttpResponse::body`.
   std::span<const std::span<char>> into;
+  int patience = 1;            ///< How many timeouts the connection may be silent.
   bool is_link_local = false;  ///< To a machine's own metadata service: no proxy, and little patience.
 };
 

@@ -78,10 +78,19 @@ class ObjectReader final : public FileReader {
                     .expected = {"404", "412", "416"}};
     if (const std::lock_guard lock(mutex_); !version_.empty()) request.headers["if-match"] = version_;
     request.is_whole = [&](const HttpResponse& response) {
+      // A range that covers all of the object may be answered with all of it. An error in a 200 has no ETag.
+      if (response.status == 200 && !response.header("etag").empty()) {
+        if (range.begin == 0 && std::ssize(response.body) <= range.end) return true;
+        throw Error(ErrorKind::system, path_,
+                    "cannot read: the service sends the whole object for a part of it; download it with another tool");
+      }
       const std::string span = fmt::format("bytes {}-{}/", range.begin, range.begin + response.bytes_taken - 1);
       return response.status == 206 && response.header("content-range").starts_with(span);
     };
-    const HttpResponse response = client_.send(request, path_, "read");
+    HttpResponse response = client_.send(request, path_, "read");
+    for (size_t i = 0; response.status == 200 && i < buffers.size(); ++i)
+      response.bytes_taken +=
+          static_cast<int64_t>(response.body.copy(buffers[i].data(), buffers[i].size(), response.bytes_taken));
     if (response.status == 404) throw file_error(path_, "has disappeared during the run");
 
     const std::lock_guard lock(mutex_);
@@ -90,7 +99,9 @@ class ObjectReader final : public FileReader {
     const bool is_other = !version.empty() && unquoted(version) != unquoted(version_);
     if (!response.is_success() || is_other || range.begin + response.bytes_taken < needed_end)
       throw changed_during_run(path_);
-    if (buffers.size() == 1 && response.header("content-range").ends_with(fmt::format("/{}", response.bytes_taken)))
+    const bool is_all =
+        response.status == 200 || response.header("content-range").ends_with(fmt::format("/{}", response.bytes_taken));
+    if (is_all && buffers.size() == 1)
       kept_.keep(path_, version_, {buffers.front().data(), static_cast<size_t>(response.bytes_taken)});
     return response.bytes_taken;
   }

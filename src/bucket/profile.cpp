@@ -2,46 +2,51 @@
 
 #include <algorithm>
 
+#include "base/errors.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "storage/storage.hpp"
 
 namespace reshard::bucket {
 
-std::map<std::string, Settings> parse_ini(std::string_view text) {
-  std::map<std::string, Settings> sections;
-  Settings* section = nullptr;
-  std::string parent;
-  for (const std::string& raw : split(replace_all(text, "\r", "\n"), '\n')) {
-    const std::string_view line = trimmed(raw);
-    const size_t equals = line.find('=');
-    if (line.starts_with('[') && contains(line, "]")) {
-      section = &sections[std::string(trimmed(line.substr(1, line.find(']') - 1)))];
-      parent.clear();
-    } else if (section != nullptr && equals != std::string_view::npos && !contains("#;", line.substr(0, 1))) {
-      const std::string name(trimmed(line.substr(0, equals)));
-      const std::string_view value = trimmed(line.substr(equals + 1));
-      if (!contains(" \t", raw.substr(0, 1))) parent.clear();
-      (*section)[parent + name] = value;
-      if (parent.empty() && value.empty()) parent = name + ".";
-    }
+Profile::Profile(const std::string& name)
+    : name_(first_of({name, environment("AWS_DEFAULT_PROFILE"), environment("AWS_PROFILE"), "default"})) {
+  bool is_known = name_ == "default";
+  for (auto& [section, settings] :
+       read_ini(first_of({environment("AWS_SHARED_CREDENTIALS_FILE"), "~/.aws/credentials"}))) {
+    if (section != name_) continue;
+    in_credentials_file_ = std::move(settings);
+    is_known = true;
   }
-  return sections;
-}
-
-Profile::Profile(const std::string& name) : name_(first_of({name, environment("AWS_PROFILE"), "default"})) {
-  auto config = parse_ini(text_of_file(first_of({environment("AWS_CONFIG_FILE"), "~/.aws/config"})));
-  auto credentials =
-      parse_ini(text_of_file(first_of({environment("AWS_SHARED_CREDENTIALS_FILE"), "~/.aws/credentials"})));
-  if (name_ != "default" && !credentials.contains(name_) && !config.contains("profile " + name_))
-    throw usage_error("there is no profile '{}' in the AWS config or credentials file", name_);
-  settings_ = std::move(credentials[name_]);
-  settings_.merge(config["profile " + name_]);
-  if (name_ == "default") settings_.merge(config[name_]);
+  for (auto& [section, settings] : read_ini(first_of({environment("AWS_CONFIG_FILE"), "~/.aws/config"}))) {
+    std::vector<std::string> words;
+    attempt([&] { words = split_command(section == "default" ? "profile default" : section); });
+    if (words.size() == 2 && words[0] == "services") services_[words[1]] = settings;
+    if (words.size() != 2 || words[0] != "profile" || words[1] != name_) continue;
+    in_config_file_ = std::move(settings);
+    is_known = true;
+  }
+  if (!is_known) throw usage_error("there is no profile '{}' in the AWS config or credentials file", name_);
 }
 
 std::string Profile::operator[](const std::string& setting) const {
-  return settings_.contains(setting) ? settings_.at(setting) : "";
+  return first_of({setting_in(in_credentials_file_, setting), setting_in(in_config_file_, setting)});
+}
+
+bool Profile::is_on(const char* variable, const std::string& setting) const {
+  return matches_glob("[Tt][Rr][Uu][Ee]", first_of({environment(variable), (*this)[setting]}));
+}
+
+std::string Profile::endpoint_of(const std::string& service) const {
+  const std::string section = (*this)["services"];
+  if (!section.empty() && !services_.contains(section))
+    throw usage_error("the profile '{}' names the services '{}', but the AWS config file has no such section", name_,
+                      section);
+  return first_of({section.empty() ? "" : setting_in(services_.at(section), service + ".endpoint_url"),
+                   (*this)["endpoint_url"], (*this)[service + ".endpoint_url"]});
+}
+
+std::string Profile::region() const {
+  return first_of({environment("AWS_REGION"), environment("AWS_DEFAULT_REGION"), (*this)["region"]});
 }
 
 std::string first_of(std::initializer_list<std::string> choices) {
@@ -49,9 +54,8 @@ std::string first_of(std::initializer_list<std::string> choices) {
   return found == choices.end() ? "" : *found;
 }
 
-std::string text_of_file(const std::string& path) {
-  return read_if_there(local_storage(), path.starts_with("~/") ? environment("HOME") + path.substr(1) : path)
-      .value_or("");
+std::string setting_in(const Settings& settings, const std::string& name) {
+  return settings.contains(name) ? settings.at(name) : "";
 }
 
 }  // namespace reshard::bucket

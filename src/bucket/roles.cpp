@@ -41,14 +41,16 @@ Credentials credentials_in_json(std::string_view json, std::string_view what) {
 }
 
 Roles::Roles(Http& http, const Profile& profile, const std::string& region)
-    : http_(http),
-      region_(first_of(
-          {region, environment("AWS_REGION"), environment("AWS_DEFAULT_REGION"), profile["region"], "us-east-1"})),
-      sts_(first_of({environment("AWS_ENDPOINT_URL_STS"), environment("AWS_ENDPOINT_URL"), profile["endpoint_url"],
-                     fmt::format("https://sts.{}.amazonaws.com{}", region_, region_.starts_with("cn-") ? ".cn" : "")})),
-      instance_service_(
-          without_trailing_slashes(first_of({environment("AWS_EC2_METADATA_SERVICE_ENDPOINT"),
-                                             profile["ec2_metadata_service_endpoint"], "http://169.254.169.254"}))) {}
+    : http_(http), profile_(profile), region_(first_of({region, profile.region(), "us-east-1"})) {}
+
+std::string Roles::url_of_sts() const {
+  std::string url;
+  if (profile_.allows_endpoints())
+    url = first_of({environment("AWS_ENDPOINT_URL_STS"), environment("AWS_ENDPOINT_URL")});
+  if (profile_.allows_endpoints() && url.empty()) url = profile_.endpoint_of("sts");
+  return first_of(
+      {url, fmt::format("https://sts.{}.amazonaws.com{}", region_, region_.starts_with("cn-") ? ".cn" : "")});
+}
 
 HttpResponse Roles::ask(const HttpRequest& request, int attempts) const {
   for (int attempt = 1;; back_off(attempt++)) {
@@ -62,8 +64,9 @@ Credentials Roles::ask_sts(const Role& role, const std::string& action, const Cr
   std::string form = fmt::format("Version=2011-06-15&RoleArn={}&RoleSessionName={}&Action={}", uri_encode(role.arn),
                                  uri_encode(first_of({role.session_name, "reshard"})), action);
   if (!role.external_id.empty()) form += "&ExternalId=" + uri_encode(role.external_id);
+  if (!role.duration_seconds.empty()) form += "&DurationSeconds=" + uri_encode(role.duration_seconds);
   const Call call{.method = "POST",
-                  .origin = root_of(sts_),
+                  .origin = root_of(url_of_sts()),
                   .headers = {{"content-type", "application/x-www-form-urlencoded"}},
                   .body = form};
   const HttpResponse response = ask(signed_request(call, source, region_, "sts", std::time(nullptr)), most_attempts());
@@ -104,17 +107,21 @@ std::optional<Credentials> Roles::of_container() const {
 
 std::optional<Credentials> Roles::of_instance() const {
   if (matches_glob("[Tt][Rr][Uu][Ee]", environment("AWS_EC2_METADATA_DISABLED"))) return std::nullopt;
+  const std::string service =
+      without_trailing_slashes(first_of({environment("AWS_EC2_METADATA_SERVICE_ENDPOINT"),
+                                         profile_["ec2_metadata_service_endpoint"], "http://169.254.169.254"}));
   const HttpResponse session = ask({.method = "PUT",
-                                    .url = instance_service_ + "/latest/api/token",
+                                    .url = service + "/latest/api/token",
                                     .headers = {{"x-aws-ec2-metadata-token-ttl-seconds", "300"}},
                                     .is_link_local = true},
                                    2);
-  if (!session.is_success()) return std::nullopt;
-  HttpRequest request{.url = instance_service_ + "/latest/meta-data/iam/security-credentials/",
-                      .headers = {{"x-aws-ec2-metadata-token", std::string(trimmed(session.body))}},
-                      .is_link_local = true};
-  HttpResponse response = ask(request, most_attempts());
-  if (response.status == 404) return std::nullopt;
+  if (!session.is_success() && profile_.is_on("AWS_EC2_METADATA_V1_DISABLED", "ec2_metadata_v1_disabled"))
+    return std::nullopt;
+  HttpRequest request{.url = service + "/latest/meta-data/iam/security-credentials/", .is_link_local = true};
+  // The session's answer does not reach a container if the instance limits it to one hop. The older way needs none.
+  if (session.is_success()) request.headers["x-aws-ec2-metadata-token"] = trimmed(session.body);
+  HttpResponse response = ask(request, session.is_success() ? most_attempts() : 1);
+  if (response.status == 404 || (!session.is_success() && !response.is_success())) return std::nullopt;
   request.url += uri_encode(trimmed(response.body), "@+=,");
   if (response.is_success()) response = ask(request, most_attempts());
   if (!response.is_success()) throw refusal("the instance's metadata service", response);

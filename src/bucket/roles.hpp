@@ -10,6 +10,7 @@ struct Role {
   std::string arn;
   std::string session_name;
   std::string external_id;
+  std::string duration_seconds;
 };
 
 class Roles {
@@ -24,13 +25,13 @@ class Roles {
   [[nodiscard]] std::optional<Credentials> of_instance() const;
 
  private:
+  [[nodiscard]] std::string url_of_sts() const;
   [[nodiscard]] HttpResponse ask(const HttpRequest& request, int attempts) const;
   [[nodiscard]] Credentials ask_sts(const Role& role, const std::string& action, const Credentials& source) const;
 
   Http& http_;
+  const Profile& profile_;
   std::string region_;
-  std::string sts_;
-  std::string instance_service_;
 };
 
 /// As `credential_process` and the metadata services give them. `what` names the giver.

@@ -19,8 +19,7 @@ using Digest = std::array<unsigned char, EVP_MAX_MD_SIZE>;
 std::string digest(const EVP_MD* kind, std::string_view bytes) {
   Digest out{};
   unsigned length = 0;
-  ensure(::EVP_Digest(bytes.data(), bytes.size(), out.data(), &length, kind, nullptr) == 1,
-         "OpenSSL to offer MD5 and SHA-256");
+  if (::EVP_Digest(bytes.data(), bytes.size(), out.data(), &length, kind, nullptr) != 1) return "";
   return {out.begin(), out.begin() + length};
 }
 
@@ -37,6 +36,12 @@ std::string hex(std::string_view bytes) {
   return digits;
 }
 
+std::string sha256_hex(std::string_view bytes) {
+  const std::string sum = digest(::EVP_sha256(), bytes);
+  ensure(!sum.empty(), "OpenSSL to offer SHA-256");
+  return hex(sum);
+}
+
 }  // namespace
 
 HttpRequest signed_request(const Call& call, const Credentials& credentials, const std::string& region,
@@ -46,11 +51,14 @@ HttpRequest signed_request(const Call& call, const Credentials& credentials, con
   for (const auto& [name, value] : call.query) pairs.push_back(uri_encode(name) + "=" + uri_encode(value));
   const std::string query = join(pairs, "&");
   HttpRequest request{call.method, call.origin + path + (query.empty() ? "" : "?") + query, call.headers, call.body};
+  if (credentials.is_bearer()) {
+    request.headers = {{"authorization", "Bearer " + credentials.token}};
+    for (const auto& [name, value] : call.headers) request.headers[replace_all(name, "x-amz-", "x-goog-")] = value;
+  }
   if (credentials.key_id.empty()) return request;
 
   const std::string time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(now));
-  const std::string payload =
-      call.headers.contains("content-md5") ? "UNSIGNED-PAYLOAD" : hex(digest(::EVP_sha256(), call.body));
+  const std::string payload = call.headers.contains("content-md5") ? "UNSIGNED-PAYLOAD" : sha256_hex(call.body);
   Headers& headers = request.headers;
   headers["host"] = call.origin.substr(call.origin.find("://") + 3);
   headers["x-amz-date"] = time;
@@ -65,8 +73,7 @@ HttpRequest signed_request(const Call& call, const Credentials& credentials, con
   const std::string scope = fmt::format("{}/{}/{}/aws4_request", time.substr(0, 8), region, service);
   std::string key = "AWS4" + credentials.secret;
   for (const std::string& part : split(scope, '/')) key = hmac(key, part);
-  const std::string to_sign =
-      fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, hex(digest(::EVP_sha256(), canonical)));
+  const std::string to_sign = fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256_hex(canonical));
   headers["authorization"] = fmt::format("AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
                                          credentials.key_id, scope, join(names, ";"), hex(hmac(key, to_sign)));
   return request;

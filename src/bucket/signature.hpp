@@ -13,8 +13,10 @@ namespace reshard::bucket {
 struct Credentials {
   std::string key_id;  ///< Empty for none: requests go unsigned.
   std::string secret;
-  std::string token;
+  std::string token;  ///< Without a key it is a bearer token of Google's.
   std::optional<std::time_t> expires;
+
+  [[nodiscard]] bool is_bearer() const { return key_id.empty() && !token.empty(); }
 };
 
 /// A request whose parts are still apart. The path and the query are not yet encoded.
@@ -31,7 +33,7 @@ struct Call {
 [[nodiscard]] HttpRequest signed_request(const Call& call, const Credentials& credentials, const std::string& region,
                                          std::string_view service, std::time_t now);
 
-/// For the `content-md5` header.
+/// For the `content-md5` header. Empty where OpenSSL has no MD5, as in FIPS mode.
 [[nodiscard]] std::string md5_base64(std::string_view bytes);
 
 }  // namespace reshard::bucket

@@ -59,8 +59,17 @@ UploadPage parse_upload_page(std::string_view xml) {
   UploadPage page;
   for (const pugi::xml_node& upload : root.children("Upload"))
     page.uploads.push_back({key_in(root, upload.child_value("Key")), upload.child_value("UploadId"),
-                            parse_time(upload.child_value("Initiated")).value_or(0)});
+                            parse_time(upload.child_value("Initiated"))});
   page.has_more = root.child("IsTruncated").text().as_bool() && !page.uploads.empty();
+  return page;
+}
+
+PartPage parse_part_page(std::string_view xml) {
+  pugi::xml_document document;
+  const pugi::xml_node root = load(document, xml);
+  PartPage page{.has_more = root.child("IsTruncated").text().as_bool()};
+  for (const pugi::xml_node& part : root.children("Part"))
+    page.receipts[part.child("PartNumber").text().as_uint()] = part.child_value("ETag");
   return page;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ctime>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,13 +26,19 @@ struct ObjectPage {
 struct ListedUpload {
   std::string key;
   std::string id;
-  std::time_t begun = 0;
+  std::optional<std::time_t> begun;  ///< Not every service tells.
 };
 struct UploadPage {
   std::vector<ListedUpload> uploads;
   bool has_more = false;
 };
 [[nodiscard]] UploadPage parse_upload_page(std::string_view xml);
+
+struct PartPage {
+  std::map<size_t, std::string> receipts;  ///< By the numbers of their parts, from 1.
+  bool has_more = false;
+};
+[[nodiscard]] PartPage parse_part_page(std::string_view xml);
 
 [[nodiscard]] std::string completion_of(std::span<const std::string> receipts);
 

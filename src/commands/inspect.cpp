@@ -206,8 +206,10 @@ Exit run_inspect(const Call& call) {
     if (!is_bad_input(error) || request.paths.size() != 1) throw;
     refusal = std::current_exception();
   }
-  if (request.paths.size() == 1 &&
-      from_rank(call.group, 0, [&] { return !workspace.inputs.storage.list(request.paths.front()).empty(); }))
+  if (request.paths.size() == 1 && from_rank(call.group, 0, [&] {
+        Storage& storage = workspace.inputs.storage;
+        return is_folder(storage, request.paths.front()) && !storage.list(request.paths.front()).empty();
+      }))
     run.emplace(workspace, request);
   if (run && run->steps().size() > (refusal ? 0 : 1)) {
     Answer steps = describe_run(call, workspace, *run);

@@ -112,7 +112,10 @@ void make_files(const Site& site, Beginning& start) {
     return chunk_of(std::ssize(start.head.files), std::ssize(ranks), static_cast<int64_t>(member));
   };
   const Range mine = share_of(std::ranges::find(ranks, site.group.rank()) - ranks.begin());
-  const std::vector<bool> is_small = choose_small_objects(start.head.files, site.workspace.bytes_to_hold());
+  std::vector<bool> is_small = choose_small_objects(start.head.files, site.workspace.bytes_to_hold());
+  // A run that resumes has to make a small object again, so only those are small that are copied as they are.
+  for (size_t i = 0; i < is_small.size(); ++i)
+    is_small[i] = is_small[i] && (site.conversion.is_copy() || site.conversion.layout.files[start.numbers[i]].is_side);
   std::vector<std::string> ids(mine.size());
   parallel_for(ids.size(), site.workspace.inputs.threads, [&](size_t i, int /*thread*/) {
     site.workspace.inputs.check_for_stop();

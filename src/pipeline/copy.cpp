@@ -162,7 +162,7 @@ void describe_copy(Workspace& workspace, const SourceRequest& request, const std
   conversion.source = std::make_unique<Source>(workspace.inputs, request.paths);
   Source& source = *conversion.source;
   if (!request.run.empty()) source.add_run(request.run);
-  source.hide(names_of_destination(workspace, source, destination));
+  source.hide(names_of_destination(workspace, source, without_trailing_slashes(destination)));
   Walk walk(workspace.inputs, source);
   blame(source.label(), [&] { walk.visit("", 0); });
   for (const Unreadable& one : source.unreadable()) {

@@ -14,6 +14,7 @@
 #include "pytorch/names.hpp"
 #include "pytorch/side_files.hpp"
 #include "pytorch/training_step.hpp"
+#include "run/staging.hpp"
 #include "source/archived_folder.hpp"
 #include "storage/path.hpp"
 #include "trainer/names.hpp"
@@ -125,6 +126,9 @@ void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const Read
   if (!checkpoint.step) checkpoint.step = training_step(checkpoint, source.catalog());
   check_unreadable_folders(source);
   if (source.is_folder()) note_unreadable(source, checkpoint.notes);
+  if (source.has_hidden_neighbours())
+    checkpoint.notes.unchecked(
+        "the source's folder may not be listed (s3:ListBucket), so no manifest was looked for there");
 }
 
 /// A step in each file, or a parameter that all have, would show a file of another step.
@@ -152,6 +156,22 @@ void read_into(Opened& opened, const Format& format, Inputs& inputs, const ReadO
   note_unless_of_one_step(opened, format, options.parts);
 }
 
+/// In a bucket the files of an output appear one by one, and the first few may read as a checkpoint of their own.
+void check_not_half_published(Source& source, Inputs& inputs) {
+  if (source.roots().size() != 1 || inputs.storage.traits(source.roots().front()).can_rename) return;
+  std::vector<std::string> missing;
+  bool uses_any = false;
+  for (const std::string& name :
+       from_rank(inputs.group, 0, [&] { return files_of_unfinished_run(inputs.storage, source.roots().front()); })) {
+    const SourceFile* file = source.find(name);
+    if (file == nullptr) missing.push_back(name);
+    uses_any = uses_any || (file != nullptr && source.is_used(*file));
+  }
+  if (uses_any && !missing.empty())
+    throw input_error("is the output of a run that has not finished, and lacks {}; wait for that run, or run it again",
+                      list_some(missing));
+}
+
 std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool must_know) {
   if (!request.format.empty()) std::ignore = format_named(request.format);
   Storage& storage = request.storage != nullptr ? *request.storage : inputs.storage;
@@ -173,6 +193,7 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
     if (wants_step) return;
     if (format != nullptr) {
       read_into(opened, *format, inputs, request.read);
+      if (request.storage == nullptr) check_not_half_published(*source, inputs);
     } else if (must_know) {
       refuse_unknown(*source, request.format);
     }

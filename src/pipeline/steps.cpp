@@ -56,6 +56,7 @@ std::vector<Step> steps_in(Source& source) {
 /// The names that the run's pointers give, as this rank sees them.
 std::vector<std::string> pointed_at(Storage& storage, const std::string& run) {
   std::vector<std::string> names;
+  if (!is_folder(storage, run)) return names;
   for (const FolderEntry& entry : storage.list(run)) {
     if (!entry.name.starts_with("latest") || is_known_as(&Trainer::copy_pointers, entry.name)) continue;
     const std::string path = join_path(run, entry.name);

@@ -67,8 +67,7 @@ class BucketStaging final : public Staging {
   bool can_resume(const JournalHead& head, const std::vector<bool>& /*is_begun*/) override {
     std::atomic<bool> all_are_there = true;
     for_each_file(head, [&](const JournalHead::File& file, const Upload& upload) {
-      if (!file.upload.empty() && std::ranges::count(bucket_.uploads_to(upload.path), file.upload) == 0 &&
-          bucket_.mark_of(upload.path) != head.mark)
+      if (!file.upload.empty() && !bucket_.has_upload(upload) && bucket_.mark_of(upload.path) != head.mark)
         all_are_there = false;
     });
     return all_are_there;
@@ -145,7 +144,7 @@ class BucketStaging final : public Staging {
     // It may be complete already, by an earlier run or by a request whose answer was lost.
     if (bucket_.complete_upload(upload, receipts) || bucket_.mark_of(upload.path) == mark) return;
     if (storage_.look_up(upload.path)) throw written_by_another(upload.path);
-    throw Error(ErrorKind::system, upload.path, "its upload was aborted, by another run or the bucket's rules");
+    throw upload_was_aborted(upload.path);
   }
 
   Storage& storage_;
@@ -161,6 +160,13 @@ class BucketStaging final : public Staging {
 
 std::unique_ptr<Staging> stage_in_bucket(Storage& storage, const std::string& destination, int threads) {
   return std::make_unique<BucketStaging>(storage, destination, threads);
+}
+
+std::vector<std::string> files_of_unfinished_run(Storage& storage, const std::string& destination) {
+  const JournalHead head = read_journal_head(storage, journal_folder_of(destination)).value_or(JournalHead());
+  std::vector<std::string> names;
+  for (const JournalHead::File& file : head.files) names.push_back(file.name);
+  return names;
 }
 
 std::vector<std::string> objects_of_unfinished_run(Storage& storage, const std::string& destination, int threads) {

@@ -1,4 +1,4 @@
-/// An upload in parts costs five requests, and a small object needs one. But that one shows the object at once, so its
+/// An upload in parts costs three requests, and a small object needs one. But that one shows the object at once, so its
 /// bytes wait in the memory of the rank that made them until all the output is stored and checked.
 #pragma once
 

@@ -74,6 +74,9 @@ void remove_from_disk(Storage& storage, const std::string& root);
 [[nodiscard]] std::vector<std::string> objects_of_unfinished_run(Storage& storage, const std::string& destination,
                                                                  int threads);
 
+/// All the files that a run is writing, or has been, into a folder of a bucket. Empty if there is no such run.
+[[nodiscard]] std::vector<std::string> files_of_unfinished_run(Storage& storage, const std::string& destination);
+
 [[nodiscard]] std::unique_ptr<Lock> lock_or_refuse(Storage& storage, const std::string& root,
                                                    const std::string& destination);
 [[nodiscard]] Error taken_over(const std::string& destination);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "storage/path.hpp"
 #include "storage/storage.hpp"
 
 namespace reshard {
@@ -14,8 +15,5 @@ namespace reshard {
 /// Litter that is no part of any checkpoint: what macOS leaves behind, removed files that a network file system keeps
 /// while they are open, and our own staging folders.
 [[nodiscard]] bool is_litter(std::string_view name);
-
-/// The end of the name of a folder in which an output grows.
-inline constexpr std::string_view staging_suffix = ".reshard-partial";
 
 }  // namespace reshard

@@ -183,7 +183,11 @@ const SourceFile* Source::find(const std::string& name) {
 
 SourceFiles Source::neighbours() {
   SourceFiles found = files();
-  if (!named_.empty()) append_new(found, listing(folder_of_named_, "").files);
+  try {
+    if (!named_.empty()) append_new(found, listing(folder_of_named_, "").files);
+  } catch (const AccessDenied&) {  // Every rank gets the same answer from a bucket.
+    has_hidden_neighbours_ = true;
+  }
   return found;
 }
 

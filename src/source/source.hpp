@@ -73,6 +73,8 @@ class Source {
   const SourceFile* find(const std::string& name);
   /// All the files at the top, and those that merely lie beside a file named by itself.
   SourceFiles neighbours();
+  /// Whether the folder of the named files may not be listed.
+  [[nodiscard]] bool has_hidden_neighbours() const { return has_hidden_neighbours_; }
 
   /// The source's `reshard.json`, if we wrote it.
   const std::optional<Manifest>& manifest();
@@ -187,6 +189,7 @@ class Source {
   std::vector<std::string> runs_;
   SourceFiles named_;
   std::string folder_of_named_;
+  bool has_hidden_neighbours_ = false;
   std::map<std::pair<std::string, int64_t>, SourceFile> known_;
   std::map<std::string, Listing> listings_;
   std::map<std::string, std::unordered_map<std::string, const SourceFile*>> by_name_;  ///< For each folder.

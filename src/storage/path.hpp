@@ -7,6 +7,9 @@
 
 namespace reshard {
 
+/// The end of the name of a folder in which an output grows.
+inline constexpr std::string_view staging_suffix = ".reshard-partial";
+
 /// Whether it starts as `s3://` does, with any scheme.
 [[nodiscard]] bool is_url(std::string_view path);
 /// "s3://bucket", "/", or empty for a relative path.

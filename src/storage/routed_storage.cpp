@@ -130,6 +130,9 @@ class RoutedStorage final : public Storage, Disk, Uploads {
   void abort_upload(const Upload& upload) override {
     observe("abort the upload", upload.path).on(of(upload.path).uploads()).abort_upload(upload);
   }
+  bool has_upload(const Upload& upload) override {
+    return observe("list parts", upload.path).on(of(upload.path).uploads()).has_upload(upload);
+  }
   std::vector<std::string> uploads_to(Path path) override {
     return observe("list uploads", path).on(of(path).uploads()).uploads_to(path);
   }

@@ -33,6 +33,10 @@ std::vector<std::string> files_under(Storage& storage, const std::string& folder
   return names;
 }
 
+bool is_folder(Storage& storage, const std::string& path) {
+  return storage.look_up(without_trailing_slashes(path)).value_or(FolderEntry()).is_folder;
+}
+
 std::string read_whole(Storage& storage, const std::string& path, int64_t size) {
   std::string bytes(static_cast<size_t>(size), '\0');
   const std::span<char> buffer(bytes);
@@ -45,6 +49,11 @@ std::optional<std::string> read_if_there(Storage& storage, const std::string& pa
   if (!entry || entry->is_folder) return std::nullopt;
   if (entry->size > gib) throw file_error(path, "expected a small file, found one of {} bytes", entry->size);
   return read_whole(storage, path, entry->size);
+}
+
+Error upload_was_aborted(const std::string& path) {
+  return {ErrorKind::busy, path,
+          "its upload was aborted, by another run or the bucket's rules; run again to start afresh"};
 }
 
 Error changed_during_run(const std::string& path) {

@@ -15,6 +15,12 @@
 
 namespace reshard {
 
+/// A bucket's policy forbids a request.
+class AccessDenied : public Error {
+ public:
+  AccessDenied(std::string path, std::string problem) : Error(ErrorKind::system, std::move(path), std::move(problem)) {}
+};
+
 /// An open file. Reads and writes are whole or throw, and may come from several threads at once.
 class FileReader {
  public:
@@ -103,7 +109,10 @@ class Uploads {
   /// tells.
   [[nodiscard]] virtual bool put_new(const std::string& path, std::string_view bytes, const std::string& mark) = 0;
   virtual void abort_upload(const Upload& upload) = 0;
-  /// The ids of the unfinished uploads to exactly this path.
+  /// False only if the service says that it is gone.
+  virtual bool has_upload(const Upload& upload) = 0;
+  /// The ids of the unfinished uploads to exactly this path, or none if they may not be listed. Some services spell an
+  /// id anew in each answer, so ids must never be compared.
   virtual std::vector<std::string> uploads_to(const std::string& path) = 0;
   /// Empty if there is no such object, or it bears none.
   virtual std::string mark_of(const std::string& path) = 0;
@@ -173,10 +182,15 @@ class Storage {
 /// The files at any depth under `folder`, by their names relative to it, in sorted order. Links count as files.
 [[nodiscard]] std::vector<std::string> files_under(Storage& storage, const std::string& folder);
 
+[[nodiscard]] bool is_folder(Storage& storage, const std::string& path);
+
 /// All of a small file.
 [[nodiscard]] std::string read_whole(Storage& storage, const std::string& path, int64_t size);
 /// The same, or nothing if there is no such file.
 [[nodiscard]] std::optional<std::string> read_if_there(Storage& storage, const std::string& path);
+
+/// A run that has lost an upload cannot be resumed.
+[[nodiscard]] Error upload_was_aborted(const std::string& path);
 
 /// What a reader throws for a file that is not the one that was listed.
 [[nodiscard]] Error changed_during_run(const std::string& path);

@@ -107,9 +107,10 @@ def test_a_role_that_a_profile_assumes_with_a_signature_like_botocores(bucket, s
         again.context["timestamp"] = headers["x-amz-date"]
         signer = SigV4Auth(Credentials("base", "base-secret"), "sts", "eu-west-3")
         signature = signer.signature(signer.string_to_sign(again, signer.canonical_request(again)), again)
-        return sts_answer(temporary) if given.endswith(signature) else error(403, "SignatureDoesNotMatch")
+        is_right = given.endswith(signature) and b"&DurationSeconds=1000" in request.body
+        return sts_answer(temporary) if is_right else error(403, "SignatureDoesNotMatch")
 
-    config = f"[default]\nrole_arn = {ARN}\nsource_profile = base\nregion = eu-west-3\n"
+    config = f"[default]\nrole_arn = {ARN}\nsource_profile = base\nduration_seconds = 1000\nregion = eu-west-3\n"
     variables = files(tmp_path, config, "[base]\naws_access_key_id = base\naws_secret_access_key = base-secret\n")
     with Server(sts) as mock:
         bucket.run("inspect", source, env=variables | {"AWS_ENDPOINT_URL_STS": mock.url})
@@ -166,7 +167,18 @@ def test_an_instance_role_unless_that_is_disabled(bucket, source, temporary):
     assert len(asked) == 3
 
 
-def test_anonymous_reads_a_public_bucket_and_is_denied_another(bucket, source):
+def test_an_instance_role_without_a_session_unless_that_is_disabled(bucket, source, temporary):
+    def service(request):
+        body = json.dumps(temporary) if request.path.endswith("/reader") else "reader"
+        return None if request.command == "PUT" else Answer(body=body.encode())
+
+    with Server(service) as mock:
+        variables = NO_KEYS | {"AWS_EC2_METADATA_SERVICE_ENDPOINT": mock.url, "AWS_EC2_METADATA_DISABLED": "false"}
+        bucket.run("inspect", source, env=variables)
+        bucket.run("inspect", source, env=variables | {"AWS_EC2_METADATA_V1_DISABLED": "true"}, status=4)
+
+
+def test_anonymous_reads_a_public_bucket_and_is_denied_another(minio, bucket, source):
     assert "access is denied" in bucket.run("inspect", source, "--anonymous", status=4).stderr
     resources = [f"arn:aws:s3:::{bucket.name}", f"arn:aws:s3:::{bucket.name}/*"]
     rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": resources}
@@ -231,14 +243,16 @@ def test_a_second_server_with_its_own_keys_region_and_private_certificate(bucket
             "in the region eu-north-9, not us-west-1"
             in bucket.run(*words, "--dst-region", "us-west-1", env=variables, status=4).stderr
         )
-        bucket.run(*words, env=variables)
+        bucket.run(*words, env=variables | {"AWS_DEFAULT_REGION": "us-east-1"})
         bucket.run("verify", source, f"{other}/out", *sides, env=variables)
         assert other.contents("out") == files_in(tmp_path / "in")
 
 
-def test_what_is_missing_and_a_skewed_clock_have_their_own_messages(bucket):
+def test_what_is_missing_and_a_skewed_clock_have_their_own_messages(minio, bucket):
     assert "no such bucket" in bucket.run("inspect", "s3://nowhere/x", status=3).stderr
     assert "no file or folder" in bucket.run("inspect", f"{bucket}/x", status=3).stderr
+    assert "no keys" in bucket.run("inspect", f"s3://{KEY}:{SECRET}@bucket/x", status=2).stderr
+    assert "--sse" in bucket.run("sample", f"{bucket}/x", "--size", "1M", "--sse", "AES256", status=4).stderr
     assert "s3://, gs:// or oci://" in bucket.run("inspect", "azure://a/x", status=2).stderr
     assert (
         "password"

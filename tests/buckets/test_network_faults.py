@@ -210,6 +210,22 @@ def test_other_options_start_afresh_and_clean_aborts_only_our_uploads(made, buck
     assert (sorted(bucket.uploads()), bucket.contents("evals/out")) == (theirs, made[1])
 
 
+def test_a_half_published_output_is_no_source(made, bucket, tmp_path):
+    def answer(request):
+        is_last = request.kind == "complete" and "model.pt" in request.path
+        return error(503, "ServiceUnavailable") if is_last else request.forward(bucket.server.port)
+
+    words = "convert", made[0], f"{bucket}/out", "--to", "torch"
+    with Server(answer) as proxy:
+        bucket.run(*words, "--endpoint-url", proxy.url, status=4, env={"AWS_MAX_ATTEMPTS": "1"})
+    assert bucket.get("out/optimizer.pt")
+    for command in (("inspect",), ("convert", tmp_path / "a"), ("copy", tmp_path / "b")):
+        result = bucket.run(command[0], f"{bucket}/out", *command[1:], status=3)
+        assert "has not finished" in result.stderr and "model.pt" in result.stderr
+    bucket.run(*words)
+    bucket.run("verify", made[0], f"{bucket}/out")
+
+
 def test_two_runs_cannot_mix(made, bucket):
     words = "convert", made[0], f"{bucket}/out"
     second = []

@@ -1,6 +1,7 @@
-"""A real MinIO on loopback. boto3 is the independent eye on it."""
+"""A real MinIO or SeaweedFS on loopback. boto3 is the independent eye on it."""
 
 import itertools
+import json
 import os
 import socket
 import subprocess
@@ -30,38 +31,18 @@ def free_port():
         return listener.getsockname()[1]
 
 
-class Minio:
-    """It speaks TLS if `folder` has certs/public.crt and certs/private.key."""
-
-    def __init__(self, folder, secret=SECRET, **variables):
-        certificate = folder / "certs/public.crt"
+class RealServer:
+    def __init__(self, secret, scheme="http"):
         self.port, self.secret, self.numbers = free_port(), secret, itertools.count()
-        self.endpoint = f"{'https' if certificate.exists() else 'http'}://127.0.0.1:{self.port}"
-        quiet = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-        variables |= sealed_environment() | quiet | {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": secret}
-        words = (
-            "server",
-            "--quiet",
-            "--address",
-            f"127.0.0.1:{self.port}",
-            "--certs-dir",
-            folder / "certs",
-            folder / "data",
-        )
-        self.process = subprocess.Popen([TOOLS / "bin/minio", *words], env=variables, stdout=subprocess.DEVNULL)
-        region = variables.get("MINIO_SITE_REGION", "us-east-1")
-        options = {
-            "endpoint_url": self.endpoint,
-            "aws_access_key_id": KEY,
-            "aws_secret_access_key": secret,
-            "region_name": region,
-        }
-        self.s3 = boto3.client("s3", verify=str(certificate) if certificate.exists() else None, **options)
-        self.sts = boto3.client("sts", **options)
+        self.endpoint = f"{scheme}://127.0.0.1:{self.port}"
+
+    def client(self, service, region="us-east-1", **more):
+        keys = {"aws_access_key_id": KEY, "aws_secret_access_key": self.secret}
+        return boto3.client(service, endpoint_url=self.endpoint, region_name=region, **keys, **more)
 
     def __enter__(self):
         def is_up():
-            assert self.process.poll() is None, "MinIO has ended"
+            assert self.process.poll() is None, "the server has ended"
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
@@ -84,6 +65,55 @@ class Minio:
         name = f"bucket-{next(self.numbers)}"
         self.s3.create_bucket(Bucket=name)
         return Bucket(self, name)
+
+
+class Minio(RealServer):
+    """It speaks TLS if `folder` has certs/public.crt and certs/private.key."""
+
+    def __init__(self, folder, secret=SECRET, **variables):
+        certificate = folder / "certs/public.crt"
+        super().__init__(secret, "https" if certificate.exists() else "http")
+        self.folder = folder
+        quiet = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+        variables |= sealed_environment() | quiet | {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": secret}
+        words = "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "--certs-dir", folder / "certs"
+        command = [TOOLS / "bin/minio", *words, folder / "data"]
+        self.process = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
+        region = variables.get("MINIO_SITE_REGION", "us-east-1")
+        self.s3 = self.client("s3", region, verify=str(certificate) if certificate.exists() else None)
+        self.sts = self.client("sts", region)
+
+    def new_user(self, statements):
+        """Returns the variables with the keys of a real user who has only this policy."""
+        name, policy = f"user-{next(self.numbers)}", self.folder / "policy.json"
+        policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
+        alias = {"MC_HOST_own": self.endpoint.replace("://", f"://{KEY}:{self.secret}@"), "MC_UPDATE": "off"}
+        for words in (
+            ("user", "add", "own", name, f"{name}-secret"),
+            ("policy", "create", "own", name, policy),
+            ("policy", "attach", "own", name, "--user", name),
+        ):
+            command = [TOOLS / "bin/mc", "--config-dir", self.folder / "mc", "admin", *words]
+            subprocess.run(command, env=sealed_environment() | alias, check=True, stdout=subprocess.DEVNULL)
+        return {"AWS_ACCESS_KEY_ID": name, "AWS_SECRET_ACCESS_KEY": f"{name}-secret"}
+
+
+class SeaweedFs(RealServer):
+    def __init__(self, folder):
+        super().__init__(SECRET)
+        keys = [{"accessKey": KEY, "secretKey": SECRET}]
+        user = {"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+        names = "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc"
+        options = {name: free_port() for name in (*names, "s3.port.grpc")} | {"s3.port": self.port}
+        options |= dict.fromkeys(["ip", "ip.bind", "s3.ip.bind"], "127.0.0.1")
+        options |= {f"{part}.localSocket": folder / f"{part}.sock" for part in ("filer", "s3")}
+        options |= {"dir": folder, "s3": "true", "s3.config": folder / "users.json", "s3.port.iceberg": 0}
+        options |= {"master.telemetry": "false", "volume.max": 4000, "master.volumeSizeLimitMB": 1024}
+        command = [TOOLS / "bin/weed", "server", *(f"-{name}={value}" for name, value in options.items())]
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(command, cwd=folder, env=sealed_environment(), stdout=log, stderr=log)
+        self.s3 = self.client("s3")
 
 
 class Bucket:

@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
     def kind(self):
         """What an S3 request is for."""
         if "uploadId=" in self.path:
-            return {"PUT": "part", "POST": "complete", "DELETE": "abort"}[self.command]
+            return {"GET": "list", "PUT": "part", "POST": "complete", "DELETE": "abort"}[self.command]
         if "uploads=" in self.path:
             return "begin" if self.command == "POST" else "list"
         return "list" if "list-type=" in self.path else self.command.lower()
@@ -78,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(answer.body[: len(answer.body) // 2] if answer.cut else answer.body)
 
-    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = serve
+    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = do_CONNECT = serve
 
     def log_message(self, *_):
         pass
