@@ -38,17 +38,17 @@ std::string in_plain_ini(std::string_view text) {
 
 }  // namespace
 
-std::vector<std::pair<std::string, Settings>> read_ini(const std::string& path) {
-  std::istringstream text(in_plain_ini(text_of_file(path)));
+Sections parse_ini(std::string_view text, const std::string& path) {
+  std::istringstream plain(in_plain_ini(text));
   boost::property_tree::ptree tree;
   try {
-    boost::property_tree::read_ini(text, tree);
+    boost::property_tree::read_ini(plain, tree);
   } catch (const boost::property_tree::ini_parser_error& error) {
     throw Error(ErrorKind::usage, path,
                 fmt::format("expected a new '[section]' or 'name = value' in line {} ({}); mend that line",
                             (error.line() + 1) / 2, error.message()));
   }
-  std::vector<std::pair<std::string, Settings>> sections;
+  Sections sections;
   Settings defaults;
   for (const auto& [section, settings] : tree) {
     if (settings.empty())
@@ -61,6 +61,8 @@ std::vector<std::pair<std::string, Settings>> read_ini(const std::string& path) 
   for (auto& entry : sections) entry.second.insert(defaults.begin(), defaults.end());
   return sections;
 }
+
+Sections read_ini(const std::string& path) { return parse_ini(text_of_file(path), path); }
 
 std::string text_of_file(const std::string& path) {
   return read_if_there(local_storage(), path.starts_with("~/") ? environment("HOME") + path.substr(1) : path)

@@ -1,7 +1,7 @@
 # It takes the layers up to the codecs, and the parsers above them singly, which spares CI two thirds of an instrumented
 # build.
 set(layers base model storage codec)
-set(parsers bucket/http bucket/profile bucket/xml formats/hdf5/description run/journal_codec run/reading_log run/progress
+set(parsers bucket/http bucket/ini bucket/xml formats/hdf5/description run/journal_codec run/reading_log run/progress
             kernels/cast kernels/isa transform/computed transform/naming transform/reshape transform/rules/pattern
             transform/rules/rules transform/rules/sizes transform/rules/step_parser transform/rules/steps)
 list(TRANSFORM layers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")

@@ -5,7 +5,7 @@
 
 #include "base/checksums.hpp"
 #include "base/text.hpp"
-#include "bucket/profile.hpp"
+#include "bucket/ini.hpp"
 #include "bucket/xml.hpp"
 #include "codec/base64.hpp"
 #include "codec/digest.hpp"
@@ -75,8 +75,11 @@ void text_target(std::string_view bytes) {
       [&] { std::ignore = parse_digest(text); },
       [&] { std::ignore = std::pair(decode_head(with_crc), decode_entry(with_crc)); },
       [&] { Rules(Value()).add(parse_json(text)); },
-      [&] { std::ignore = std::pair(bucket::parse_ini(text), bucket::parse_time(text)); },
-      [&] { std::ignore = std::pair(bucket::parse_object_page(text), bucket::parse_upload_page(text)); },
+      [&] { std::ignore = std::pair(bucket::parse_time(text), bucket::parse_ini(text, "")); },
+      [&] {
+        std::ignore =
+            std::tuple(bucket::parse_object_page(text), bucket::parse_upload_page(text), bucket::parse_part_page(text));
+      },
       [&] { std::ignore = std::tuple(parse_size(text), from_base64_url(text)); },
       [&] { ensure(is_utf8(printable(text)) && !contains(printable(text), "\x1b"), "text that is safe to print"); }};
   for (const auto& parse : parsers) allow_refusal(parse);
