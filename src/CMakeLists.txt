@@ -34,7 +34,7 @@ reshard_unit(foundation base model storage comm source trainer)
 reshard_unit(engine plan kernels run bucket)
 reshard_unit(models transform family)
 reshard_unit(megatron formats/megatron formats/meta formats/hf)
-reshard_unit(ranks formats/verl formats/per_rank compute)
+reshard_unit(ranks formats/verl formats/per_rank formats/orbax compute)
 reshard_unit(deepspeed formats/shared formats/deepspeed formats/dcp formats/composer)
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)

@@ -1,10 +1,13 @@
 #include "base/checksums.hpp"
 
 #include <array>
+#include <utility>
 
 #include <isa-l/crc.h>
 #include <xxhash.h>
 #include <zlib.h>
+
+#include "base/errors.hpp"
 
 namespace reshard {
 
@@ -18,6 +21,13 @@ uint32_t crc32_share(uint32_t crc, int64_t bytes_after) {
   // Running over so few zeros is quicker than zlib's powers.
   if (bytes_after <= std::ssize(zeros)) return ~crc32_of({zeros.data(), static_cast<size_t>(bytes_after)}, ~crc);
   return static_cast<uint32_t>(::crc32_combine(crc, 0, bytes_after));
+}
+
+uint32_t crc32c_of(std::string_view bytes) {
+  ensure(std::in_range<int>(bytes.size()), "less than 2 GiB for a CRC-32C");
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): ISA-L only reads them
+  auto* data = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
+  return ~::crc32_iscsi(data, static_cast<int>(bytes.size()), ~0U);
 }
 
 uint64_t hash_of(std::string_view bytes, uint64_t seed) {

@@ -13,6 +13,9 @@ namespace reshard {
 /// The CRC of a whole is the XOR of the contributions of its parts, so parts may be summed in any order, anywhere.
 [[nodiscard]] std::uint32_t crc32_share(std::uint32_t crc, std::int64_t bytes_after);
 
+/// CRC-32C, which TensorStore uses.
+[[nodiscard]] std::uint32_t crc32c_of(std::string_view bytes);
+
 /// XXH3. Chain calls through `seed` to hash several things.
 [[nodiscard]] std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed = 0);
 [[nodiscard]] std::uint64_t hash_of(std::int64_t number, std::uint64_t seed);

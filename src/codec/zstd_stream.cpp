@@ -59,40 +59,52 @@ class ZstdDecoder {
 
 class ZstdCursor final : public Maker::Cursor {
  public:
-  ZstdCursor(RecordId packed, int64_t packed_bytes, int64_t size)
-      : packed_(packed), size_(size), decoder_(packed_bytes, size) {}
+  ZstdCursor(RecordId packed, int64_t packed_bytes, int64_t size, const ChunkedArray* array)
+      : packed_(packed), size_(size), array_(array), decoder_(packed_bytes, size) {}
 
   [[nodiscard]] Range reach() const override { return {is_spent_ ? size_ : decoder_.range().begin, size_}; }
 
   void make(int64_t offset, std::span<char> into, const Maker::Read& read) override {
+    try {
+      unpack(offset, into, [&](int64_t at, std::span<char> buffer) { read.bytes(packed_, at, buffer); });
+    } catch (const Error& error) {
+      if (array_ == nullptr || !error.path().empty() || !is_bad_input(error)) throw;
+      throw input_error("in a chunk of '{}', {}", array_->name, error.problem());
+    }
+  }
+
+ private:
+  void unpack(int64_t offset, std::span<char> into, const ZstdDecoder::Fetch& fetch) {
     while (!into.empty()) {
       while (offset >= decoder_.range().end) {
-        if (!decoder_.advance([&](int64_t at, std::span<char> buffer) { read.bytes(packed_, at, buffer); }))
-          throw decoder_.damaged();
+        if (!decoder_.advance(fetch)) throw decoder_.damaged();
       }
       const size_t count = decoder_.tile().copy(into.data(), into.size(), offset - decoder_.range().begin);
       into = into.subspan(count);
       offset += static_cast<int64_t>(count);
     }
     is_spent_ = offset == size_;
+    if (is_spent_ && array_ != nullptr && (decoder_.range().end != size_ || decoder_.advance(fetch)))
+      throw input_error("zstd data unpacks to more than the {} bytes that the array's metadata allows", size_);
   }
 
- private:
   RecordId packed_;
   int64_t size_;
+  const ChunkedArray* array_;
   ZstdDecoder decoder_;
   bool is_spent_ = false;
 };
 
 class ZstdMaker final : public Maker {
  public:
-  ZstdMaker(RecordId packed, int64_t packed_bytes, int64_t size)
-      : packed_(packed), packed_bytes_(packed_bytes), size_(size) {}
+  ZstdMaker(RecordId packed, int64_t packed_bytes, int64_t size, std::shared_ptr<const ChunkedArray> array)
+      : packed_(packed), packed_bytes_(packed_bytes), size_(size), array_(std::move(array)) {}
 
   [[nodiscard]] std::vector<RecordId> inputs() const override { return {packed_}; }
   [[nodiscard]] std::unique_ptr<Cursor> start() const override {
-    return std::make_unique<ZstdCursor>(packed_, packed_bytes_, size_);
+    return std::make_unique<ZstdCursor>(packed_, packed_bytes_, size_, array_.get());
   }
+  [[nodiscard]] int64_t read_side_by_side() const override { return array_ ? array_->chunks_across : 1; }
   /// The decoder touches no more of its window than it has made.
   [[nodiscard]] int64_t cursor_bytes() const override {
     return std::min(size_ + tile_bytes, decoder_bytes) + 2 * std::min(size_, tile_bytes);
@@ -102,6 +114,7 @@ class ZstdMaker final : public Maker {
   RecordId packed_;
   int64_t packed_bytes_;
   int64_t size_;
+  std::shared_ptr<const ChunkedArray> array_;
 };
 
 }  // namespace
@@ -122,7 +135,22 @@ StreamEnds unpack_zstd_ends(const Window& packed, int64_t kept_bytes, int64_t mo
 }
 
 std::shared_ptr<const Maker> zstd_maker(RecordId packed, int64_t packed_bytes, int64_t size) {
-  return std::make_shared<ZstdMaker>(packed, packed_bytes, size);
+  return std::make_shared<ZstdMaker>(packed, packed_bytes, size, nullptr);
+}
+
+std::shared_ptr<const Maker> zstd_chunk_maker(RecordId packed, int64_t packed_bytes, int64_t size,
+                                              std::shared_ptr<const ChunkedArray> array) {
+  return std::make_shared<ZstdMaker>(packed, packed_bytes, size, std::move(array));
+}
+
+std::string unpack_zstd(std::string_view packed, int64_t most_bytes) {
+  const auto fetch = [&](int64_t at, std::span<char> into) { packed.copy(into.data(), into.size(), at); };
+  std::string bytes;
+  for (ZstdDecoder decoder(std::ssize(packed), most_bytes); decoder.advance(fetch);) {
+    if (decoder.range().end > most_bytes) throw input_error("zstd data unpacks to more than {} bytes", most_bytes);
+    bytes += decoder.tile();
+  }
+  return bytes;
 }
 
 }  // namespace reshard

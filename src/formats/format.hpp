@@ -85,7 +85,7 @@ struct Format {
   /// Given a `native` that has this format's name.
   NativeFacts (*facts_of)(const Value&) = nullptr;
   Writer writer;
-  /// For a format that is only read: the one to write when its job is to go on at another size.
+  /// For a format that is only read: the one to write when its job is to go on at another size, if any.
   std::string_view nearest;
 
   /// For a format of models: what writes the output for a template that has an optimizer beside its model.

@@ -11,6 +11,7 @@
 #include "formats/megatron/megatron.hpp"
 #include "formats/meta/meta.hpp"
 #include "formats/olmo/olmo.hpp"
+#include "formats/orbax/orbax.hpp"
 #include "formats/peft/peft.hpp"
 #include "formats/per_rank/per_rank.hpp"
 #include "formats/safetensors/safetensors.hpp"
@@ -23,11 +24,11 @@
 namespace reshard {
 namespace {
 
-constexpr std::array table{&verl::format,     &deepspeed::format,   &megatron::format,   &composer::format,
-                           &dcp::format,      &olmo::legacy_format, &olmo::local_format, &olmo::core_format,
-                           &xla_fsdp::format, &smp::format,         &hdf5::format,       &olmo::unsharded_format,
-                           &hf::format,       &peft::format,        &meta::format,       &safetensors::format,
-                           &per_rank::format, &torch_save::format};
+constexpr std::array table{
+    &verl::format,        &deepspeed::format,   &megatron::format,       &composer::format,  &dcp::format,
+    &olmo::legacy_format, &olmo::local_format,  &olmo::core_format,      &xla_fsdp::format,  &smp::format,
+    &hdf5::format,        &orbax::format,       &olmo::unsharded_format, &hf::format,        &peft::format,
+    &meta::format,        &safetensors::format, &per_rank::format,       &torch_save::format};
 
 constexpr std::array outputs_of_tools{&dcp::torch_save_output, &deepspeed::fp32_output, &olmo::unshard_output,
                                       &xla_fsdp::torchacc_output, &xla_fsdp::consolidated_output};

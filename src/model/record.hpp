@@ -83,6 +83,8 @@ class Maker {
   [[nodiscard]] virtual std::unique_ptr<Cursor> start() const = 0;
   /// The most memory that a cursor takes.
   [[nodiscard]] virtual int64_t cursor_bytes() const = 0;
+  /// How many like it take turns, if that is known. A thread that kept fewer cursors would start each again and again.
+  [[nodiscard]] virtual int64_t read_side_by_side() const { return 1; }
 };
 
 /// What becomes of a record of the source.

@@ -58,6 +58,9 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
   const bool goes_on = !request.like.empty() && request.selection.parts == Parts::all && inner == format.name;
   if (goes_on && format.for_resuming != nullptr) return *format.for_resuming;
   if (format.is_written()) return format;
+  if (format.nearest.empty())
+    throw usage_error("{} can be read but not written; give --to with another format, such as safetensors",
+                      format.name);
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }

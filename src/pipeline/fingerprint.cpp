@@ -50,6 +50,11 @@ Fingerprint fingerprint_of(const Checkpoint& checkpoint, const Catalog& catalog)
       if (record.crc == 0 && is_made(record.file) && !catalog.files_of(piece.record).empty()) {
         for (const RecordId input : catalog.maker_of(record.file).inputs()) mix(int64_t{catalog.records[input].crc});
       }
+      if (is_made(record.file) && catalog.files_of(piece.record).empty()) {
+        for (const RecordId input : catalog.maker_of(record.file).inputs()) {
+          if (const auto packed = catalog.bytes_of(input)) mix(*packed);
+        }
+      }
       const bool is_checked = has_checksum(piece.record, catalog) && !is_unhashed;
       if (is_checked || !tensor.tied_to.empty()) continue;
       fingerprint.is_partial = true;

@@ -21,7 +21,8 @@ void CursorCache::make(FileId file, int64_t offset, std::span<char> into, const 
     entries_.erase(nearest);
     held_bytes_ -= maker.cursor_bytes();
   }
-  for (; !entries_.empty() && held_bytes_ + maker.cursor_bytes() > cursors_budget_bytes; entries_.pop_back())
+  const int64_t budget = std::max(cursors_budget_bytes, maker.read_side_by_side() * maker.cursor_bytes());
+  for (; !entries_.empty() && held_bytes_ + maker.cursor_bytes() > budget; entries_.pop_back())
     held_bytes_ -= catalog_.maker_of(entries_.back().file).cursor_bytes();
   cursor->make(offset, into, read);
   if (cursor->reach().empty()) return;

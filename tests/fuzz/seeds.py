@@ -28,6 +28,10 @@ def from_test_data():
         data = path.read_bytes()
         if path.suffix == ".safetensors":
             yield "safetensors", data
+        elif path.name == ".zarray":
+            yield "text", data
+        elif data.startswith(b"\x0c\xdb") and int.from_bytes(data[4:12], "little") == len(data):
+            yield "ocdbt", data
         elif path.name == ".metadata":
             yield from (("pickle", data), ("pickle-scan", data))
         elif path.suffix in (".pt", ".pth", ".bin", ".ckpt"):
@@ -50,8 +54,16 @@ def from_outputs(program):
                 yield "hdf5-description", file["description"][:].tobytes()
 
 
+OCDBT_BODIES = [
+    b"\0\1\3\0d/a\2\1\3\1a/00\2\x09\0\1\0\4xy",
+    b"\1\1\3\0d/a\1\2\1a/\0\0\x20\1\1\1",
+    bytes(16) + b"\0\1\1\4\0\1\3\0d/a\1\1\0\0\0\x20\1\1\1",
+]
+
+
 def main(folder, program):
-    for target, data in [*from_test_data(), *from_outputs(program), *(("text", text) for text in TEXTS)]:
+    bodies = (("ocdbt", body) for body in OCDBT_BODIES)
+    for target, data in [*from_test_data(), *bodies, *from_outputs(program), *(("text", text) for text in TEXTS)]:
         if len(data) <= LARGEST:
             Path(folder, target).mkdir(parents=True, exist_ok=True)
             Path(folder, target, hashlib.sha1(data).hexdigest()).write_bytes(data)

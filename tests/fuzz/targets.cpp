@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/checksums.hpp"
+#include "base/endian.hpp"
 #include "base/text.hpp"
 #include "bucket/ini.hpp"
 #include "bucket/xml.hpp"
@@ -11,9 +12,11 @@
 #include "codec/digest.hpp"
 #include "codec/json.hpp"
 #include "codec/manifest.hpp"
+#include "codec/ocdbt.hpp"
 #include "codec/pickle_scan.hpp"
 #include "codec/safetensors.hpp"
 #include "codec/torch_tensors.hpp"
+#include "codec/zarr.hpp"
 #include "codec/zip.hpp"
 #include "formats/hdf5/description.hpp"
 #include "model/value_walk.hpp"
@@ -73,6 +76,7 @@ void text_target(std::string_view bytes) {
   const std::initializer_list<std::function<void()>> parsers{
       [&] { std::ignore = parse_manifest(to_json(to_value(parse_manifest(to_json(parse_python_json(text)))))); },
       [&] { std::ignore = parse_digest(text); },
+      [&] { std::ignore = zarr::parse_array(text, contains(text, "codecs")).grid(); },
       [&] { std::ignore = std::pair(decode_head(with_crc), decode_entry(with_crc)); },
       [&] { Rules(Value()).add(parse_json(text)); },
       [&] { std::ignore = std::pair(bucket::parse_time(text), bucket::parse_ini(text, "")); },
@@ -93,6 +97,20 @@ void hdf5_description_target(std::string_view bytes) {
   std::ignore = hdf5::datasets_of(checkpoint);
 }
 
+/// The input is the body, since the fuzzer would never get past a CRC.
+void ocdbt_target(std::string_view bytes) {
+  const auto wrapped = [&](std::string whole) {
+    append(whole, uint64_t{bytes.size() + 18});
+    whole.append(2, '\0').append(bytes);
+    append(whole, crc32c_of(whole));
+    return whole;
+  };
+  allow_refusal([&] { std::ignore = ocdbt::parse_manifest(wrapped("\x0c\xdb\x3a\x2a")); });
+  for (const int height : {0, 1})
+    allow_refusal([&] { std::ignore = ocdbt::parse_node(wrapped("\x0c\xdb\x20\xde"), {.height = height}); });
+  std::ignore = ocdbt::parse_node(bytes, {});
+}
+
 using Target = void (*)(std::string_view);
 
 Target chosen_target() {
@@ -101,6 +119,7 @@ Target chosen_target() {
                                                    {"torch-archive", torch_archive_target},
                                                    {"safetensors", safetensors_target},
                                                    {"hdf5-description", hdf5_description_target},
+                                                   {"ocdbt", ocdbt_target},
                                                    {"text", text_target}};
   const char* name = std::getenv("RESHARD_FUZZ_TARGET");
   return targets.at(name == nullptr ? "" : name);

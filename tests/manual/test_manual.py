@@ -117,6 +117,7 @@ SETTINGS = {
     "docs/formats/megatron.md": lambda folder: put("megatron/legacy-tp2-pp2", folder / "run"),
     "docs/formats/meta.md": lambda folder: put("meta/tp2", folder / "llama"),
     "docs/formats/olmo.md": lambda folder: put("olmo-legacy/w2-untied-torch21", folder / "step1000"),
+    "docs/formats/orbax.md": lambda folder: shutil.copytree(ROOT / "tests/data/orbax/adam-run/input", folder / "run"),
     "docs/formats/peft.md": models_and_adapters,
     "docs/guides/compute.md": models_and_adapters,
     "docs/formats/per-rank.md": dtensors,

@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "codec/json.hpp"
+#include "formats/orbax/optax.hpp"
+#include "formats/orbax/orbax.hpp"
+#include "pytorch/side_files.hpp"
+#include "storage/path.hpp"
+#include "trainer/names.hpp"
+
+namespace reshard::orbax {
+namespace {
+
+constexpr const char* step_metadata_name = "_CHECKPOINT_METADATA";
+constexpr const char* commit_mark = "commit_success.txt";
+constexpr std::string_view temporary_mark = ".orbax-checkpoint-tmp";
+
+/// On a disk Orbax saves under a temporary name, and in a bucket it records the time of the commit last.
+void check_finished(Source& source, const Value& metadata) {
+  const auto is_temporary = [](const std::string& path) { return contains(path, temporary_mark); };
+  const bool lacks_commit = metadata.has("commit_timestamp_nsecs") && metadata.at("commit_timestamp_nsecs").is_none();
+  if (lacks_commit || std::ranges::any_of(source.roots(), is_temporary) ||
+      std::ranges::any_of(source.folders(), is_temporary))
+    throw input_error("is a save that Orbax has not finished; take an earlier step, as with --step newest-complete");
+}
+
+/// Returns the folders that hold trees. The files of an item in JSON travel as they are.
+std::vector<std::string> take_items(Source& source, const Value& handlers, Checkpoint& checkpoint) {
+  std::vector<std::string> trees;
+  if (source.find(tree_metadata_name) != nullptr) return {""};
+  for (const std::string& folder : source.folders()) {
+    if (source.find(join_path(folder, tree_metadata_name)) != nullptr) trees.push_back(folder);
+  }
+  for (const auto& [item, handler] : handlers.is_dict() ? handlers.entries() : std::vector<Value::Entry>()) {
+    const std::string& folder = item.as_text();
+    if (std::ranges::count(trees, folder) != 0) continue;
+    if (std::ranges::count(source.folders(), folder) == 0)
+      throw input_error("lacks its item '{}'; did the copy finish?", folder);
+    const std::string kind = handler.is_text() ? handler.as_text() : "";
+    if (matches_glob("*@(Standard|PyTree)*", kind))
+      throw input_error("lacks '{}'; did the copy finish?", join_path(folder, tree_metadata_name));
+    for (const SourceFile* file : contains(kind, "Json") ? source.files(folder) : SourceFiles()) {
+      source.use(*file);
+      if (base_name(file->name) != commit_mark) add_side_file(checkpoint, source, *file, file->name);
+    }
+  }
+  if (trees.empty())
+    throw input_error(
+        "expected an Orbax tree with its {}, found none; a save of an old release has to be saved again with a current "
+        "one",
+        tree_metadata_name);
+  return trees;
+}
+
+bool detect(Source& source, const ReadOptions& /*options*/) {
+  return source.find(step_metadata_name) != nullptr || source.find(tree_metadata_name) != nullptr;
+}
+
+Checkpoint read(Source& source, const ReadOptions& options) {
+  const SourceFile* file = source.find(step_metadata_name);
+  const Value metadata =
+      file == nullptr ? Value::dict() : blame(file->path, [&] { return parse_python_json(source.read(*file)); });
+  check_finished(source, metadata);
+  for (const char* name : {commit_mark, "orbax.checkpoint"}) {
+    if (const SourceFile* mark = source.find(name)) source.use(*mark);
+  }
+
+  Checkpoint checkpoint;
+  const std::vector<std::string> trees = take_items(source, metadata.get("item_handlers"), checkpoint);
+  const auto is_wanted = [&](const Leaf& leaf) { return options.parts != Parts::model || !is_of_optimizer(leaf); };
+  std::vector<Leaf> leaves;
+  for (const std::string& folder : trees) {
+    const std::vector<std::string> prefix(trees.size() > 1 ? 1 : 0, folder);
+    std::ranges::move(read_leaves(source, folder, prefix, is_wanted, checkpoint.notes), std::back_inserter(leaves));
+  }
+  sort_leaves(leaves, checkpoint);
+  for (const char* key : {"custom_metadata", "metrics"}) {
+    if (!metadata.get(key).empty())
+      checkpoint.state.set(fmt::format("{}.{}", step_metadata_name, key), metadata.at(key));
+  }
+  if (source.roots().size() == 1) checkpoint.step = step_in_name(base_name(source.roots().front()));
+  return checkpoint;
+}
+
+}  // namespace
+
+const Format format{
+    .name = "orbax", .summary = "the checkpoints of JAX, Flax and MaxText", .detect = detect, .read = read};
+
+}  // namespace reshard::orbax
