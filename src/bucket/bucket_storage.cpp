@@ -40,7 +40,7 @@ class BucketStorage final : public Storage {
   std::optional<FolderEntry> look_up(Path path) override {
     const std::string key = key_of(path);
     if (const auto listing = listing_for(path)) return listing->look_up(key);
-    const FolderEntry folder{base_name(path), 0, true};
+    FolderEntry folder{base_name(path), 0, true};
     const auto is_folder = [&] { return !objects(path, {{"prefix", prefix_of(path)}}, 1).empty() || key.empty(); };
     std::optional<ObjectPage> page = key.empty() ? std::nullopt : first_page(path, "1");
     if (page && page->entries.empty() && page->next.empty()) return std::nullopt;
