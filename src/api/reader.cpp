@@ -88,8 +88,8 @@ void Reader::read(const std::string& key, const std::vector<int64_t>& origin, co
   const Region region{state_->tensors[state_->positions.at(key)],
                       {{origin.begin(), origin.end()}, {shape.begin(), shape.end()}}};
   if (!lies_inside(region.box, region.tensor->shape)) {
-    throw usage_error("'{}' has the shape {}, which has no box of shape {} at {}", key, to_string(region.tensor->shape),
-                      to_string(region.box.shape), to_string(region.box.origin));
+    throw usage_error("'{}' has the shape {}, so a part of shape {} at {} does not lie inside it", key,
+                      to_string(region.tensor->shape), to_string(region.box.shape), to_string(region.box.origin));
   }
   if (std::ssize(into) != region.size_bytes())
     throw usage_error("expected room for {} bytes of '{}', found {}", region.size_bytes(), key, into.size());

@@ -55,7 +55,7 @@ Tensor tensor_of(const Contents::Entry& entry, MemoryFile& memory, FileId file, 
 Tensor alias_of(const TensorInfo& info, const std::vector<Tensor>& model) {
   const auto first = std::ranges::find(model, info.tied_to, &Tensor::name);
   if (first == model.end() || !info.slot.empty())
-    throw usage_error("'{}' is tied to '{}', which is no earlier tensor of the model", info.key(), info.tied_to);
+    throw usage_error("'{}' is tied to '{}', which is not an earlier tensor of the model", info.key(), info.tied_to);
   Tensor alias = *first;
   alias.tied_to = first->first_name();
   alias.name = info.name;

@@ -31,7 +31,7 @@ std::optional<Credentials> from_file(const Profile& profile, const Settings& of_
   if (setting("aws_access_key_id").empty()) return std::nullopt;
   return from_keys(setting("aws_access_key_id"), setting("aws_secret_access_key"),
                    first_of({setting("aws_security_token"), setting("aws_session_token")}),
-                   fmt::format("the profile '{}' of one file", profile.name()));
+                   fmt::format("the same file for the profile '{}'", profile.name()));
 }
 
 /// It does not tell when the token expires, so it is run again now and then, and whenever the token is turned away.

@@ -28,7 +28,7 @@ std::string_view right_for(const Call& call) {
 
 std::string remedy_for_denial(const Call& call, const Credentials& credentials) {
   if (credentials.is_bearer())
-    return fmt::format("the token's account needs the role that stands for {}", right_for(call));
+    return fmt::format("the token's account needs a role that grants the equivalent of {}", right_for(call));
   if (credentials.key_id.empty()) return fmt::format("the bucket needs credentials for {}", right_for(call));
   const bool begins_object = right_for(call) == "s3:PutObject" && !call.query.contains("uploadId");
   std::string remedy = fmt::format("the policies of the key and the bucket must allow {}", right_for(call));

@@ -44,8 +44,8 @@ void PickleLimits::check_key(const Value& key) {
 void PickleLimits::count_copy(const Value& value) {
   copied_ += width_of(value);
   if (copied_ > spare_values + values_per_byte * bytes_)
-    throw input_error("the pickle of {} bytes copies its own values past the limit of {} times", bytes_,
-                      values_per_byte);
+    throw input_error("the pickle of {} bytes repeats its own values too often; the limit is {} values for each byte",
+                      bytes_, values_per_byte);
 }
 
 void PickleLimits::count_reuse(const Value& value) {

@@ -119,7 +119,7 @@ class Unpickler {
       case Op::additems: {
         std::vector<Value> items = pop_to_mark();
         Value members = top().as_object().arguments.item(0);
-        if (members.kind() != Value::Kind::list) throw malformed("it adds to something that is no set");
+        if (members.kind() != Value::Kind::list) throw malformed("it adds to something that is not a set");
         for (Value& item : items) members.push_back(std::move(item));
         return true;
       }

@@ -98,7 +98,8 @@ Value TensorCollector::rebuild_view(const Value& arguments, std::optional<DType>
     const Value& flags = arguments.item(flags_position);
     view.signs = {.negate = flags.get("neg") == true, .conjugate = flags.get("conj") == true && is_complex(view.dtype)};
     if (view.signs.negate && !is_castable(view.dtype) && !is_complex(view.dtype)) {
-      throw input_error("a {} tensor is stored lazily negated; call resolve_neg() before saving", name_of(view.dtype));
+      throw input_error("a tensor of {} is stored lazily negated; call resolve_neg() before saving",
+                        name_of(view.dtype));
     }
   }
   // A pickler never memoises a storage, so the view that stood for it has no other use.
@@ -147,8 +148,8 @@ StoredViews TensorCollector::finish() && {
   for (const View& view : stored_.views) {
     const int64_t length = stored_.catalog.records[view.record].length;
     if (view.end_bytes() <= length) continue;
-    throw input_error("a {} tensor of shape {} reaches byte {} of its storage, which has only {}", name_of(view.dtype),
-                      to_string(view.shape), view.end_bytes(), length);
+    throw input_error("a tensor of {} with the shape {} reaches byte {} of its storage, which has only {}",
+                      name_of(view.dtype), to_string(view.shape), view.end_bytes(), length);
   }
   return std::move(stored_);
 }

@@ -22,7 +22,7 @@ std::vector<double> weights_of(const Arguments& arguments, size_t sources) {
       throw usage_error("--weights expects numbers with commas between them, as in 1,2,0.5, found '{}'", word);
   }
   if (weights.size() != sources)
-    throw usage_error("--weights expects one number for each of the {} sources, found {}", sources, weights.size());
+    throw usage_error("--weights expects one number for each source ({} in all), found {}", sources, weights.size());
   const auto add_size = [](double sum, double weight) { return sum + std::abs(weight); };
   const double size = std::accumulate(weights.begin(), weights.end(), 0.0, add_size);
   if (!std::isfinite(size)) throw usage_error("--weights are too large to be added up");

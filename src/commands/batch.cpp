@@ -115,8 +115,9 @@ std::string reason_to_skip(const std::string& run, const std::string& pattern, c
   const Step& first =
       *std::ranges::find_if(steps, [&](const Step& other) { return other.number == step.number && !is_output(other); });
   if (&first == &step || destination_for(pattern, first) != destination_for(pattern, step)) return "";
-  return fmt::format("'{}' is left out, since '{}' has its number and its destination; put {{name}} there to get both",
-                     step.name, first.name);
+  return fmt::format(
+      "'{}' is left out, since '{}' has the same number and destination; put {{name}} in the destination to get both",
+      step.name, first.name);
 }
 
 Exit list_steps(const Call& call, const std::string& pattern) {

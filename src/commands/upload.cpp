@@ -13,7 +13,7 @@ void name_files_beside_steps(Workspace& workspace, const std::string& run, Notes
   std::vector<std::string> names = names_of(Source(workspace.inputs, {run}).files());
   std::erase_if(names, std::not_fn(is_side_file));
   if (!names.empty())
-    notes.dropped("{}, which lie beside the steps; 'reshard copy' takes a whole folder", list_some(names, 6));
+    notes.dropped("{}, found beside the steps; 'reshard copy' takes a whole folder", list_some(names, 6));
 }
 
 Exit run_upload(const Call& call) {

@@ -59,7 +59,7 @@ void check_usage(const Arguments& arguments) {
   if (count != 1 && count != 2)
     throw usage_error("verify expects one checkpoint or two; quote a glob, so that it stays one word");
   if (count + (arguments.has("digest") ? 1 : 0) + (arguments.has("like") ? 1 : 0) > 2)
-    throw usage_error("verify takes one of a second checkpoint, --digest and --like");
+    throw usage_error("verify takes only one of these: a second checkpoint, --digest or --like");
   if (count == 1 && options_of(arguments).tolerance)
     throw usage_error("--atol and --rtol apply only between two checkpoints");
 }

@@ -106,8 +106,9 @@ void average_into_last(std::span<const Averaged> sources, double divisor, const 
   }
   renew_ties(last.main().tensors = std::move(result));
   if (!differing.empty())
-    last.notes.remark("these are not floating and differ between the sources, so they are the last one's: {}",
-                      list_some(differing));
+    last.notes.remark(
+        "tensors that are not floating-point and differ between the sources are taken from the last source: {}",
+        list_some(differing));
 }
 
 }  // namespace reshard

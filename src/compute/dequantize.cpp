@@ -174,7 +174,7 @@ bool dequantize(Checkpoint& checkpoint, const Value& quantization, const Compute
       throw input_error("has '{}', which belongs to no weight that --dequantize knows; is a file missing?",
                         tensor.name);
   }
-  refuse_if_quantised(part, fmt::format("that is not of the method {}, which config.json names", describe(method)));
+  refuse_if_quantised(part, fmt::format("that does not fit the method {}, which config.json names", describe(method)));
   if (!unused.empty()) checkpoint.notes.dropped("the scales for activations: {}", list_some(unused, 2));
   if (!plain.empty())
     checkpoint.notes.remark("{} dequantised from {}", counted(std::ssize(plain), "tensor"), method.as_text());

@@ -175,8 +175,9 @@ class Merge {
       }
     }
     if (!untouched.empty())
-      base_.notes.unchecked("the adapter's config targets {} too, but it has nothing for them; is it the right base?",
-                            list_some(untouched, 2));
+      base_.notes.unchecked(
+          "the adapter's config targets {} too, but the adapter has no such weights; is it the right base?",
+          list_some(untouched, 2));
   }
 
   void finish() {
@@ -184,7 +185,8 @@ class Merge {
       for (Tensor& tensor : base_.main().tensors) std::tie(tensor.tied_to, tensor.is_implied) = std::tuple("", false);
       base_.notes.remark("the adapter changes a weight that the base ties to another, so the output has both, untied");
     }
-    if (tokens_) base_.notes.remark("the adapter's vocabulary has {} tokens, and so has the output's", *tokens_);
+    if (tokens_)
+      base_.notes.remark("the adapter's vocabulary has {} tokens, so the output's has that size too", *tokens_);
     if (!is_untied_ && !tokens_) return;
     family::edit_config(base_, computer_.catalog, [&](Value config) {
       for (Value one : {config, family::text_config_of(config)}) {
@@ -309,7 +311,7 @@ void merge_into(Checkpoint& base, const Adapter& adapter, const Computer& comput
   if (!fit) return;
   const std::optional<family::Fit> after = family::Fit::of(family::config_of(base, catalog), model);
   if (fit->misshapen.empty() && after && !after->misshapen.empty())
-    throw input_error("has another vocabulary than the base, but does not replace '{}'; resize the base first",
+    throw input_error("has a different vocabulary size from the base, but does not replace '{}'; resize the base first",
                       model[after->misshapen.front()].name);
   const family::Architecture& architecture = *fit->architecture;
   if (const family::Reading now(architecture, model); now.form.in_pieces != fit->reading.form.in_pieces)

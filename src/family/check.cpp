@@ -28,7 +28,9 @@ struct Differences {
   [[nodiscard]] Misfit in_words(std::string_view judge) const {
     constexpr size_t most = 2;
     Misfit misfit{{shapes.begin(), shapes.begin() + static_cast<int64_t>(std::min(shapes.size(), most))}};
-    if (shapes.size() > most) misfit.faults.push_back(fmt::format("{} more have other shapes", shapes.size() - most));
+    if (shapes.size() > most)
+      misfit.faults.push_back(
+          fmt::format("the shape is also wrong in {}", counted(std::ssize(shapes) - int64_t{most}, "more tensor")));
     if (!missing.empty()) misfit.faults.push_back(fmt::format("the model lacks {}", list_some(missing, 2)));
     if (!extra.empty()) misfit.faults.push_back(fmt::format("{} has no place for {}", judge, list_some(extra, 2)));
     if (const std::string rename = suggest_rename(missing, extra); !rename.empty()) misfit.remedy = "try " + rename;
@@ -42,7 +44,7 @@ std::optional<Misfit> common_mistake(const std::vector<Tensor>& model, const Val
     return matches_glob(usual.at("adapters").as_text(), tensor.name);
   };
   if (const auto adapter = std::ranges::find_if(model, is_of_adapter); adapter != model.end()) {
-    return Misfit{{fmt::format("'{}' belongs to a LoRA or another adapter, which is no model", adapter->name)},
+    return Misfit{{fmt::format("'{}' belongs to a LoRA or another adapter, which is not a whole model", adapter->name)},
                   "merge it with --base MODEL or --merge, or write it alone with --to peft"};
   }
   const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Dims{0}; };
@@ -66,7 +68,7 @@ void excuse_other_heads(const Fit& fit, const std::vector<Fit>& all, std::vector
       return is_head;
     });
     if (!heads.empty())
-      notes.remark("a {} does not use {}, which a {} has", fit.architecture->name, list_some(heads, 2),
+      notes.remark("{} does not use {}, which {} has", fit.architecture->name, list_some(heads, 2),
                    other.architecture->name);
   }
 }
@@ -98,7 +100,8 @@ Misfit misfit_by_table(const Fit& fit, const Value& config, const std::vector<Te
   const bool has_quantiser = is_quantised(config, fit, model);
   if (has_quantiser) notes.unchecked("the model is quantised, so its matrices cannot be checked against its config");
   for (const auto& tower : fit.architecture->unknown_towers)
-    notes.unchecked("reshard does not know the model's part of the type '{}', so it cannot check that", tower.first);
+    notes.unchecked("reshard does not know the model's part of the type '{}', so it cannot check that part",
+                    tower.first);
   if (has_quantiser && fit.extra.empty() && fit.misshapen.empty())
     notes.unchecked("the model has matrices of 8 bits, but no scales for them");
   Differences found = differences_in(fit, model, has_quantiser);
@@ -119,7 +122,7 @@ Misfit misfit_by_table(const Fit& fit, const Value& config, const std::vector<Te
         fmt::format("'{}' starts with '{}', the name of a wrapper", model[model.size() / 2].name, wrapper)};
     misfit.remedy = fmt::format("try --rename '{}*=*'", wrapper);
   } else if (all.front().missing.empty() && all.front().extra.empty() && !found.extra.empty()) {
-    misfit.remedy = fmt::format("the names fit a {}, so give the config that such a model has saved",
+    misfit.remedy = fmt::format("the names fit the class {}, so give the config that such a model has saved",
                                 all.front().architecture->name);
   }
   return misfit;

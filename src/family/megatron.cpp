@@ -30,8 +30,8 @@ void note_differences(const Family& family, const Value& args, Notes& notes) {
   if (own && counted.is_integer() && counted != *own &&
       args.get("moe_router_group_topk") != args.get("moe_router_num_groups"))
     notes.unchecked(
-        "Megatron scores a group of experts by its best {}, and transformers by its best {}, so the two may choose "
-        "other experts",
+        "Megatron scores a group of experts by its top {}, and transformers by its top {}, so the two may choose other "
+        "experts",
         *own, counted.as_integer());
   const Value factor = args.get("rope_scaling_factor");
   if (is_set(args.get("use_rope_scaling")) && factor.is_number() && factor.as_number() != 8)
@@ -111,7 +111,7 @@ Value config_for_job(const Checkpoint& checkpoint, Value given, bool is_lenient,
   }
   std::optional<std::string> fault = disagreement(dialect, given, made);
   if (const auto setting = unmet_need(dialect.at("config_needs"), stated_facts(given)))
-    fault = fmt::format("it has '{}', which the job had not", *setting);
+    fault = fmt::format("it has '{}', which the job did not have", *setting);
   if (const Value size = text_config_of(given).get("vocab_size");
       size.is_integer() && size.as_integer() < vocabulary && args.get("should_pad_vocab") != false)
     fault = fmt::format("vocab_size is {}, but the job had {}", size.as_integer(), vocabulary.value_or(0));
@@ -152,7 +152,8 @@ void from_megatron(Checkpoint& checkpoint, Catalog& catalog, bool is_lenient) {
 }
 
 Value to_megatron(Checkpoint& checkpoint, bool has_names, Catalog& catalog, const AreEqual& are_equal) {
-  if (checkpoint.main().tensors.empty()) throw input_error("has no model, by which Megatron arranges its optimizer");
+  if (checkpoint.main().tensors.empty())
+    throw input_error("has no model, which Megatron needs to lay out its optimizer");
   if (has_names && !checkpoint.facts.model_settings.empty()) return {};
   const Value config = needed_config(checkpoint, catalog, "megatron");
   const Family family = family_with(Dialect::megatron, config);

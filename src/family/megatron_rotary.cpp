@@ -25,7 +25,7 @@ Value yarn_of_args(const Value& args, bool is_latent) {
   if (yarn.factor != 1 && has_own_scale)
     throw input_error(
         "has the settings 'mscale: {}' and 'mscale_all_dim: {}', with which transformers scales its attention "
-        "otherwise; --to safetensors keeps Megatron's names",
+        "differently; --to safetensors keeps Megatron's names",
         yarn.mscale, yarn.mscale_all_dim);
   return is_plain ? Value() : yarn.as_scaling();
 }

@@ -75,7 +75,8 @@ void drop_params(Checkpoint& checkpoint) {
 
 MetaParams MetaParams::of(const Checkpoint& checkpoint, const Catalog& catalog) {
   const std::optional<std::string_view> text = checkpoint.side_text(meta_params_name, catalog);
-  if (!text) throw input_error("lacks {}, which tells the heads; put it beside the weights", meta_params_name);
+  if (!text)
+    throw input_error("lacks {}, which gives the number of heads; put it beside the weights", meta_params_name);
   try {
     const MetaParams params{parse_python_json(*text)};
     if (params.count("n_heads") % params.key_value_heads() != 0 || params.head_size() == 0)
@@ -124,8 +125,8 @@ void from_meta(Checkpoint& checkpoint, Catalog& catalog) {
   const Value config = config_of(checkpoint, catalog);
   // The rows of queries and keys are turned head by head.
   if (const Value heads = config.get("num_attention_heads"); heads != params.count("n_heads"))
-    throw input_error("has {} heads by {}, but {} by {}", params.count("n_heads"), meta_params_name, describe(heads),
-                      config_name);
+    throw input_error("has {} heads according to {}, but {} according to {}", params.count("n_heads"), meta_params_name,
+                      describe(heads), config_name);
   drop_params(checkpoint);
   if (const Family family = Family::of(config); family.has(Dialect::meta))
     to_hub(checkpoint, family, Dialect::meta, config, catalog);

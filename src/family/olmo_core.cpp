@@ -36,7 +36,8 @@ Value config_for_experiment(Checkpoint& checkpoint, const Value& given, bool is_
   if (given.is_none()) {
     if (!dialect.has("config")) return {};
     checkpoint.notes.remark(
-        "{} is made from the experiment's, which names no special tokens; --config takes a folder with the tokenizer",
+        "{} is made from the experiment's config, which names no special tokens; --config takes a folder with the "
+        "tokenizer",
         config_name);
     return config_from(family, Dialect::olmo_core, facts);
   }

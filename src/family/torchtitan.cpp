@@ -62,9 +62,9 @@ void drop_router_biases(Checkpoint& checkpoint, const Family& family, Catalog& c
   change_names(checkpoint,
                [](const std::string& name) { return is_router_bias(name) ? std::nullopt : std::optional(name); });
   if (!options.are_equal)
-    return checkpoint.notes.unchecked("{} must be zero, since the model has no place for it", list_some(names, 1));
-  checkpoint.notes.dropped("{}, which {}", list_some(names, 1),
-                           are_zeros ? "is zero" : "is not zero, so the model will choose other experts");
+    return checkpoint.notes.unchecked("{} must be zero, since the model has no such bias", list_some(names, 1));
+  checkpoint.notes.dropped("{}, which {} {}", list_some(names, 1), names.size() == 1 ? "is" : "are",
+                           are_zeros ? "zero" : "not zero, so the model will choose other experts");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace reshard {
 const Value* Checkpoint::native_of(std::string_view native_format, int64_t version) const {
   if (native.get("format") != native_format) return nullptr;
   if (const int64_t found = native.at("version").as_integer(); found > version) {
-    throw input_error("its {} arrangement has version {}, but this reshard reads version {}; upgrade reshard",
+    throw input_error("its record of the {} layout has version {}, but this reshard reads version {}; upgrade reshard",
                       native_format, found, version);
   }
   return &native;

@@ -45,7 +45,7 @@ std::string difference_between(const JournalHead& earlier, const JournalHead& he
   const bool same_files =
       earlier.layout == head.layout &&
       std::ranges::equal(earlier.files, head.files, {}, &JournalHead::File::name, &JournalHead::File::name);
-  return same_files ? "" : "laid its files out otherwise";
+  return same_files ? "" : "laid its files out differently";
 }
 
 struct Decision {

@@ -55,7 +55,7 @@ class Clearing {
     const FolderEntry* entry = view_.find(name);
     if (entry == nullptr || staying_.contains(name) || going_.contains(name)) return;
     if (entry->is_folder && !view_.storage().link_target(view_.path_of(name)))
-      throw view_.refusal(name, "is a folder, where the output has a file; write to another destination");
+      throw view_.refusal(name, "is a folder, but the output needs a file there; write to another destination");
     going_.insert(name);
     result_.in_the_way.push_back(name);
   }
@@ -185,7 +185,7 @@ class Clearing {
     std::ranges::copy_if(staying_beside_, std::back_inserter(names),
                          [&](const std::string& name) { return !going_.contains(name) && !output_.contains(name); });
     if (!names.empty())
-      result_.remarks.push_back(fmt::format("not of this output, and left as it was: {}", list_some(names, 6)));
+      result_.remarks.push_back(fmt::format("not part of this output, and left in place: {}", list_some(names, 6)));
   }
 
   /// False where the output takes the place of one checkpoint, such as an export, and the folder reads as another.
@@ -204,8 +204,8 @@ class Clearing {
     const std::string what =
         rival.names.empty() ? rival.kind : fmt::format("{} ({})", rival.kind, list_some(rival.names));
     if (is_source(rival)) {
-      return view_.refusal("", fmt::format("holds the source, {}, so it would not read as the output alone; write into "
-                                           "a new folder, which may lie inside this one",
+      return view_.refusal("", fmt::format("holds the source, {}, which would be read with the output or in its place; "
+                                           "write into a new folder, which may lie inside this one",
                                            what));
     }
     return view_.refusal("",
@@ -225,8 +225,8 @@ class Clearing {
       const FolderEntry* entry = view_.find(folder);
       if (entry == nullptr || going_.contains(folder) || !view_.storage().traits(destination_.path).has_links) continue;
       if (!entry->is_folder || entry->obstacle != Obstacle::none)
-        throw view_.refusal(folder,
-                            "is no folder that can be read, where the output has one; write to another destination");
+        throw view_.refusal(
+            folder, "is not a readable folder, but the output needs a folder there; write to another destination");
       Disk& disk = view_.storage().disk();
       if (disk.mount_of(view_.path_of(folder)).device != disk.mount_of(destination_.path).device)
         throw view_.refusal(folder, "lies on another file system than the destination; write to another destination");
@@ -238,11 +238,10 @@ class Clearing {
       if (!guard_.is_of_source(name, earlier_.contains(name))) return false;
       const Manifest::File* planned = conversion_.manifest.find(name);
       if (planned == nullptr || !planned->side || !view_.storage().traits(destination_.path).can_rename) {
-        throw view_.refusal(name,
-                            planned != nullptr || name.ends_with(manifest_name)
-                                ? "belongs to the source, which is never replaced; write to another destination"
-                                : "belongs to the source, which is never removed, and would be read with the output "
-                                  "or in front of it; write to another destination");
+        throw view_.refusal(name, planned != nullptr || name.ends_with(manifest_name)
+                                      ? "belongs to the source, which is never replaced; write to another destination"
+                                      : "belongs to the source, which is never removed, and would be read with the "
+                                        "output or in its place; write to another destination");
       }
       result_.in_place.push_back(name);
       if (view_.find(name)->size != planned->size)
@@ -278,7 +277,7 @@ void check_may_replace(const Storage& storage, const Destination& destination, c
   if (clearance.in_the_way.empty() || destination.overwrite) return;
   throw Error(
       ErrorKind::usage, destination.path,
-      fmt::format("already holds {}, and not from this conversion or copy; write elsewhere, {}",
+      fmt::format("already holds {}, which this conversion or copy did not write; write elsewhere, {}",
                   list_some(clearance.in_the_way),
                   !storage.traits(destination.path).can_rename
                       ? "since nothing in a bucket is ever overwritten; 'reshard upload' adds the new steps of a run"

@@ -49,7 +49,7 @@ class Comparer {
     compare_working_copies();
     compare_processes();
     compare_side_files();
-    if (a_.native.get("format") == b_.native.get("format")) note_tensors("the arrangement", a_.native, b_.native);
+    if (a_.native.get("format") == b_.native.get("format")) note_tensors("the layout record", a_.native, b_.native);
     for (const auto& [which, keys] : {std::pair("first", &only_in_a_), std::pair("second", &only_in_b_)}) {
       if (!keys->empty())
         result_.notes.remark("only the {} has {}", which, list_some(std::vector(keys->begin(), keys->end()), 12));

@@ -97,7 +97,7 @@ void check_can_resume(const Format& format, const OutputRequest& request, const 
   if (drops_optimizer) throw usage_error("the template has an optimizer, which needs its model; leave out --only");
   if (is_adapter_of_trainer(arranged) || (is_adapter_of_trainer(source) && !arranged.main().optimizer().empty()))
     throw input_error(
-        "cannot go on in another layout, since the {} is Trainer's unsharded checkpoint of an adapter, which is "
+        "cannot be resumed in another layout, since the {} is Trainer's unsharded checkpoint of an adapter, which is "
         "unsupported; it loads at any world size as it is",
         is_adapter_of_trainer(arranged) ? "template" : "source");
 }
@@ -213,7 +213,7 @@ void check_request(const OutputRequest& request, const Format& format, const Che
   }
   const bool has_masters = request.computed.empty() || !checkpoint.main().optimizer().empty();
   if (request.selection.dtype && format.kind == Format::Kind::sharded && has_masters) {
-    throw usage_error("--dtype would round the master weights that training in {} goes on from; use it for exports",
+    throw usage_error("--dtype would round the master weights from which training in {} resumes; use it for exports",
                       format.name);
   }
   if (!request.computed.adapter.empty() && request.computed.empty() && format.kind != Format::Kind::model)

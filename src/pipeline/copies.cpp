@@ -94,8 +94,8 @@ void settle_copies(const std::vector<Copied>& all, Checkpoint& checkpoint, Input
       } else if (role == Role::optimizer_state) {
         if (unsupported.empty())
           unsupported = fmt::format(
-              "the ranks hold different values for '{}' in plain tensors, so those are slices that nothing describes, "
-              "or of two steps (--first-copy takes the first rank's)",
+              "the ranks hold different values for '{}' in plain tensors, so those are either slices that nothing "
+              "describes or copies from different steps (--first-copy takes the first rank's)",
               name);
       } else {
         throw file_error(

@@ -185,7 +185,7 @@ void describe_copy(Workspace& workspace, const SourceRequest& request, const std
   for (const SourceFile* file : walk.files) {
     if (!stays_inside(file->name)) throw file_error(file->path, "has a name that would lead outside the destination");
     if (!names.insert(file->name).second)
-      throw file_error(file->path, "has a namesake that differs from it, on another node or in another folder");
+      throw file_error(file->path, "differs from a file of the same name on another node or in another folder");
     source.use(*file);
     layout.files.push_back(
         file_of_tensor(tensors.emplace_back(content_of(*file, contents.checked[file->name], source.catalog()))));

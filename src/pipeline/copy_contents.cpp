@@ -121,7 +121,7 @@ class Explorer {
       const auto is_cause = [&](const Unreadable& one) { return one.path == error.path(); };
       if (error.kind() != ErrorKind::input || std::ranges::any_of(source_.unreadable(), is_cause)) throw;
       if (step_in_name(base_name(name)))
-        contents_.notes.unchecked("'{}' is no whole checkpoint, and is copied as it is", name);
+        contents_.notes.unchecked("'{}' is not a whole checkpoint, and is copied as it is", name);
     }
     return found;
   }
@@ -205,7 +205,7 @@ class Explorer {
     });
     for (size_t i = 0; i < others.size(); ++i) {
       if (records[i].size() == 1 && records[i].front().file == memory_file)
-        contents_.notes.unchecked("'{}' is no whole zip archive, and is copied as it is", others[i]->name);
+        contents_.notes.unchecked("'{}' is not a whole zip archive, and is copied as it is", others[i]->name);
       contents_.checked[others[i]->name] = records[i];
     }
   }

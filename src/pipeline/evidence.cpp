@@ -103,8 +103,8 @@ void check_one_step(const std::vector<std::string>& paths) {
   }
   if (by_step.size() > 1)
     throw file_error(by_step.rbegin()->second,
-                     "is named as step {}, but {} as step {}; several sources are the parts of one checkpoint, and "
-                     "'reshard batch' converts many",
+                     "is named as step {}, but {} as step {}; several sources must be the parts of one checkpoint, so "
+                     "use 'reshard batch' to convert many steps",
                      by_step.rbegin()->first, by_step.begin()->second, by_step.begin()->first);
 }
 

@@ -24,7 +24,7 @@ void note_overflows(const std::vector<Overflow>& overflows, const Checkpoint& ch
     if (after != by_start.begin() && std::prev(after)->first.first == overflow.record)
       names.insert(std::prev(after)->second->name);
   }
-  notes.dropped("{} that overflowed in the cast and became infinite{}; a dtype with a wider range keeps them",
+  notes.dropped("{} that overflowed in the cast and became infinite{}; a dtype with a wider range avoids that",
                 counted(count, "value"),
                 names.empty() ? "" : ", in " + list_some(std::vector(names.begin(), names.end())));
 }

@@ -216,7 +216,9 @@ void check_latest(const Site& site) {
 void move_latest(const Site& site, Notes& notes) {
   std::vector<std::string> staying;
   for (const Pointers& pointers : pointers_of(site)) std::ranges::copy(pointers.write(), std::back_inserter(staying));
-  if (!staying.empty()) notes.remark("{} still names another checkpoint; --latest moves it", list_some(staying));
+  if (!staying.empty())
+    notes.remark("{} still {} another checkpoint; --latest moves {}", list_some(staying),
+                 staying.size() == 1 ? "names" : "name", staying.size() == 1 ? "it" : "them");
 }
 
 }  // namespace reshard

@@ -113,8 +113,8 @@ class RecordAccount {
       });
     }
     throw file_error(file == nullptr ? "" : file->path,
-                     "holds {}, which is unsupported: reshard does not know it, and it is no copy of anything that it "
-                     "reads; --only model reads the weights without it",
+                     "holds {}, which is unsupported: reshard does not know it, and it is not a copy of anything that "
+                     "it reads; --only model reads the weights without it",
                      what);
   }
 
@@ -162,9 +162,10 @@ void account_for_files(Checkpoint& checkpoint, Source& source, Parts parts, Ledg
   }
   constexpr size_t most_named = 12;
   if (!harmless.empty())
-    checkpoint.notes.remark("left behind, since no job needs them to go on: {}", list_some(harmless, most_named));
+    checkpoint.notes.remark("left behind, since no job needs such files to resume: {}",
+                            list_some(harmless, most_named));
   if (!unknown.empty())
-    checkpoint.notes.dropped("not read, since reshard does not know them as a part of the checkpoint: {}",
+    checkpoint.notes.dropped("not read, since reshard does not know such files as a part of the checkpoint: {}",
                              list_some(unknown, most_named));
   ledger.dropped_names = std::move(unknown);
   ledger.dropped_names.insert(ledger.dropped_names.end(), harmless.begin(), harmless.end());

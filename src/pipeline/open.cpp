@@ -128,7 +128,7 @@ void complete(Checkpoint& checkpoint, Source& source, Inputs& inputs, const Read
   if (source.is_folder()) note_unreadable(source, checkpoint.notes);
   if (source.has_hidden_neighbours())
     checkpoint.notes.unchecked(
-        "the source's folder may not be listed (s3:ListBucket), so no manifest was looked for there");
+        "there is no permission to list the source's folder (s3:ListBucket), so no manifest was looked for there");
 }
 
 /// A step in each file, or a parameter that all have, would show a file of another step.

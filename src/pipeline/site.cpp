@@ -88,7 +88,8 @@ Site::Site(Workspace& run, const Conversion& output, const Destination& place)
       anywhere(storage.disk().mount_of(place.path).kind == Mount::Kind::other)) {
     if (!std::exchange(is_sequential, true))
       notes.remark(
-          "each file is written by one rank, since the destination's mount is not known to let several share one");
+          "each file is written by one rank, since the destination's mount is not known to let several ranks write to "
+          "one file");
     if (sites.count() > 1 && !scattering.gathers && !scattering.shards_per_site) {
       scattering.gathers = true;
       notes.remark(

@@ -71,7 +71,8 @@ std::vector<std::string> pointed_at(Storage& storage, const std::string& run) {
 
 Run::Run(const Workspace& workspace, SourceRequest request, Seconds settling)
     : workspace_(workspace), request_(std::move(request)), settling_(settling) {
-  if (request_.paths.size() != 1) throw usage_error("expected one run folder, found {}", list_some(request_.paths));
+  if (request_.paths.size() != 1)
+    throw usage_error("expected one run folder, found {}", request_.paths.empty() ? "none" : list_some(request_.paths));
   request_.paths.front() = without_trailing_slashes(request_.paths.front());
   refresh();
 }
@@ -202,7 +203,7 @@ const Step& Run::choose(const std::string& which) {
   throw file_error(request_.paths.front(), "expected {}, found {}", number ? "step " + which : "a complete step",
                    steps_.empty() ? "no folder or file that is named for a step"
                    : number       ? list_some(newest_first)
-                                  : "only " + steps_.back().problem);
+                            : fmt::format("none; the newest is '{}' ({})", steps_.back().name, steps_.back().problem));
 }
 
 SourceRequest or_newest_step(const Workspace& workspace, SourceRequest request) {

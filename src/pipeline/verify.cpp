@@ -204,7 +204,7 @@ Verdict verify_fit(Workspace& workspace, Opened opened, OutputRequest request) {
   const Checkpoint& own = opened.checkpoint;
   Verdict verdict{.tensors = std::ssize(own.main().tensors) + std::ssize(own.main().optimizer().tensors)};
   if (own.format != job.format || own.shards != job.shards) {
-    verdict.notes.remark("it is {} in {}, and the job saves {} in {}; convert --like makes the one into the other",
+    verdict.notes.remark("it is {} in {}, and the job saves {} in {}; convert --like turns it into the job's layout",
                          own.format, counted(own.shards, "shard"), job.format, counted(job.shards, "shard"));
   }
   try {

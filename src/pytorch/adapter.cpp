@@ -77,7 +77,7 @@ std::string choose_adapter(const std::vector<PeftName>& names, const std::string
 Value config_from_verl(std::string_view text, const std::vector<PeftName>& names) {
   const Value settings = parse_json(text);
   if (!settings.get("lora_alpha").is_number() || settings.at("lora_alpha") == 0)
-    throw input_error("expected the adapter's lora_alpha, found {}; add the job's",
+    throw input_error("expected the adapter's lora_alpha, found {}; add the value that the job used",
                       describe(settings.get("lora_alpha")));
   const auto modules = [&](Role role) {
     std::set<std::string> found;
@@ -105,8 +105,8 @@ Value adapter_config_of(const Checkpoint& checkpoint, const Catalog& catalog, co
   if (const auto text = checkpoint.side_text(lora_settings_name, catalog))
     return blame(lora_settings_name, [&] { return config_from_verl(*text, names); });
   throw usage_error(
-      "the source has no {0}, and its tensors do not tell lora_alpha; write the job's with LoraConfig.save_pretrained, "
-      "and give it with --config",
+      "the source has no {0}, and its tensors do not tell lora_alpha; write the job's config with "
+      "LoraConfig.save_pretrained, and give it with --config",
       adapter_config_name);
 }
 

@@ -24,14 +24,15 @@ void note_dropped_entries(Notes& notes, std::string_view what, const Value& dict
 
 void note_shard_state(Notes& notes, const Checkpoint& checkpoint, int shards) {
   if (checkpoint.shard_state.empty()) return;
-  note_shard_state(notes, list_keys(checkpoint.shard_state.front()), std::ssize(checkpoint.shard_state), shards);
+  const Value& first = checkpoint.shard_state.front();
+  note_shard_state(notes, first.empty() ? "the state" : list_keys(first), std::ssize(checkpoint.shard_state), shards);
 }
 
 void note_shard_state(Notes& notes, std::string_view what, int64_t had_shards, int shards) {
   if (shards < had_shards)
     notes.dropped("{} of {}, which the output does not have", what, shards_in({shards, had_shards}));
   if (shards > had_shards)
-    notes.remark("{} is missing for {}, since one shard's state is never copied to another", what,
+    notes.remark("the output lacks {} for {}, since one shard's state is never copied to another", what,
                  shards_in({had_shards, shards}));
 }
 

@@ -133,7 +133,7 @@ std::optional<std::vector<size_t>> settle_ids(const IdProblem& problem, Notes& n
   const auto match = match_ids(problem);
   if (match && match->is_settled(problem)) {
     if (std::ranges::any_of(match->possible, [](const auto& possible) { return possible.size() > 1; })) {
-      notes.guessed("some optimizer ids have no state to tell them by, and were given the first names that fit");
+      notes.guessed("some optimizer ids have no state that identifies them, and were given the first names that fit");
     }
     return match->chosen;
   }

@@ -54,7 +54,7 @@ Checkpoint PresentShards::read(const std::function<Checkpoint(PresentShards&)>& 
   checkpoint.shard_state.clear();
   checkpoint.state = checkpoint.state.without({"rng"});
   checkpoint.notes.dropped(
-      "the state of single shards, since {} of the {} are missing; their replicas have every tensor",
+      "the state of single shards, since the source lacks {} of its {} shards; the others have every tensor",
       present.world_ - std::ssize(present.present_), present.world_);
   return checkpoint;
 }

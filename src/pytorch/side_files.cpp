@@ -100,7 +100,8 @@ void take_other_files(Checkpoint& checkpoint, Source& source, Notes& notes) {
         folders.push_back(inner);
     }
   }
-  if (!left.empty()) notes.dropped("{} of the model's folder, which reshard takes for other weights", list_some(left));
+  if (!left.empty())
+    notes.dropped("{} in the model's folder, which reshard assumes to be other weights", list_some(left));
 }
 
 }  // namespace reshard

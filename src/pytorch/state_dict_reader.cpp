@@ -156,7 +156,7 @@ std::optional<std::string> why_unsupported(const Value& state_dict) {
       const auto is_named = [](const Value::Entry& slot) { return slot.first.is_text(); };
       if (!parameter.slots.is_none() &&
           !(parameter.slots.is_dict() && std::ranges::all_of(parameter.slots.entries(), is_named)))
-        return fmt::format("the state of parameter {} is {}, and no dict of named slots", describe(parameter.key),
+        return fmt::format("the state of parameter {} is {}, not a dict of named slots", describe(parameter.key),
                            describe(parameter.slots));
     }
   } catch (const Error& error) {

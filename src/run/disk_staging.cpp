@@ -83,7 +83,7 @@ class DiskStaging final : public Staging {
       throw refuse("rename a file, so nothing can be published there safely", *why);
     const std::string link = join_path(root_, "link");
     if (needs_links && !attempt([&] { storage_.disk().make_link(link, "new"); }))
-      throw refuse("hold a link", "which the output's pointer must be");
+      throw refuse("hold a link", "the output's pointer must be a link");
     if (needs_links) storage_.remove(link);
   }
 
@@ -116,7 +116,7 @@ class DiskStaging final : public Staging {
     const bool has_modes = attempt([&] {
       for (const auto& [name, mode] : publication.modes) storage_.disk().set_mode(join_path(folder(), name), mode);
     });
-    if (!has_modes) notes.dropped("the permissions of the files, which the destination does not take");
+    if (!has_modes) notes.dropped("the permissions of the files, which the destination does not support");
   }
 
   void publish(const Publication& publication) override {
@@ -129,8 +129,9 @@ class DiskStaging final : public Staging {
     if (!lock_->is_held()) throw taken_over(destination_);
     if (!is_beside_ || !rename_folder(publication.pointers)) {
       if (const auto why = is_beside_ && exists(destination_) ? try_to_move_into(destination_) : std::nullopt)
-        throw Error(ErrorKind::system, destination_,
-                    fmt::format("has appeared, and takes no file from beside it ({})", *why));
+        throw Error(
+            ErrorKind::system, destination_,
+            fmt::format("has appeared during the run, and the output's files cannot be moved into it ({})", *why));
       replacement_of(run_).carry_out(publication.replaced, last);
     }
     if (is_beside_) sync_names(storage_, parent_of(root_), durability_);

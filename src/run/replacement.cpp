@@ -50,11 +50,10 @@ void Replacement::check_free(const std::string& to, const std::vector<std::strin
   for (const std::string& name : names) {
     const std::string path = join_path(to, name);
     if (!storage_.look_up(path) && !storage_.link_target(path)) continue;
-    throw Error(
-        ErrorKind::usage, path,
-        fmt::format("has appeared while the files of {} were being moved, and is never replaced unseen; move it "
-                    "away, and run the command again",
-                    run_));
+    throw Error(ErrorKind::usage, path,
+                fmt::format("has appeared while the files of {} were being moved, and reshard will not replace it; "
+                            "move it away, and run the command again",
+                            run_));
   }
 }
 

@@ -104,7 +104,8 @@ Tensor interleave(std::span<const Tensor> parts, size_t axis, int64_t groups) {
       check_axis(part, axis);
       const int64_t length = part.shape[axis] / groups;
       if (length == 0 || part.shape[axis] % groups != 0)
-        throw input_error("'{}' has the shape {}, which is not {} groups", part.key(), to_string(part.shape), groups);
+        throw input_error("'{}' has the shape {}, which does not divide into {} groups", part.key(),
+                          to_string(part.shape), groups);
       runs.push_back(slice(part, axis, group * length, length));
     }
   }

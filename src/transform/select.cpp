@@ -41,7 +41,8 @@ void check_matches(const Checkpoint& checkpoint, std::string_view option, const 
   }
   const std::vector<std::string> names = all_names(checkpoint);
   if (std::ranges::none_of(names, matches))
-    throw usage_error("{} '{}' matches none of the names, which are {}", option, pattern, list_some(names));
+    throw usage_error("{} '{}' matches none of the names{}", option, pattern,
+                      names.empty() ? ", since there are no tensors" : ", which are " + list_some(names));
 }
 
 void filter_names(Checkpoint& checkpoint, const Selection& selection) {

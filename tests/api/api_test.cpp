@@ -81,8 +81,8 @@ TEST_F(Api, wrong_calls_are_usage_errors) {
   const Reader reader(folder);
   std::vector<std::byte> room(16);
   const auto usage = [](const std::string& text) { return fails_with(ErrorKind::usage, text); };
-  EXPECT_THAT([&] { reader.read("embed.weight", {5, 0}, {2, 2}, room); }, usage("no box"));
-  EXPECT_THAT([&] { reader.read("embed.weight", {0}, {4}, room); }, usage("no box"));
+  EXPECT_THAT([&] { reader.read("embed.weight", {5, 0}, {2, 2}, room); }, usage("does not lie inside"));
+  EXPECT_THAT([&] { reader.read("embed.weight", {0}, {4}, room); }, usage("does not lie inside"));
   EXPECT_THAT([&] { reader.read("embed.weight", {0, 0}, {3, 2}, room); }, usage("24 bytes"));
   EXPECT_THAT([&] { reader.read("other", {}, {}, room); }, usage("no tensor"));
   EXPECT_THAT([&] { inspect(folder, {{"shard", "2"}}); }, usage("no option 'shard'"));

@@ -54,7 +54,7 @@ def test_a_named_object_needs_only_to_be_read(name, ranks, minio, bucket, user, 
         source, tmp_path / "whole", "--only", "model", "--to", "torch" if name == "model.pt" else "safetensors"
     )
     url, keys = f"{bucket.fill('team/release', whole)}/{name}", user(ONE_OBJECT)
-    assert "may not be listed" in bucket.run("convert", url, tmp_path / "out", env=keys, ranks=ranks).stderr
+    assert "no permission to list" in bucket.run("convert", url, tmp_path / "out", env=keys, ranks=ranks).stderr
     bucket.run("verify", url, tmp_path / "out", env=keys)
     bucket.run("inspect", url, env=keys)
     bucket.run("copy", url, tmp_path / "copy", env=keys, ranks=ranks)

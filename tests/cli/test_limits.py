@@ -27,7 +27,7 @@ PICKLES = {
     "on its stack": b"N" * 5_000_000 + b".",
     "values on its stack": b"(" * 5_000_000 + b".",
     "stands for more than": state_with(b"N" + b"2\x86" * 80),
-    "copies its own values": BIG_TEXT + b"q\0" + b"h\0h\0\x93" * 100_000 + b".",
+    "repeats its own values": BIG_TEXT + b"q\0" + b"h\0h\0\x93" * 100_000 + b".",
     "dict key": b"}q\0h\0\x85Ns.",
     "out of sequence": b"Nr\xff\xff\xff\x7f.",
     "goes on past": b"\x8e" + struct.pack("<Q", 2**62),

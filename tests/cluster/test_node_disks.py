@@ -108,7 +108,7 @@ def test_with_hybrid_sharding_either_node_alone_has_everything(name, survivor, t
     source = nodes.deal(case(name).input, "in", two_to_a_node)
     run("convert", source, tmp_path / "out", **nodes.launch(only=[survivor]))
     case(name).assert_export(tmp_path / "out")
-    assert "2 of the 4 are missing" in json.dumps(json.loads((tmp_path / "out/reshard.json").read_text())["notes"])
+    assert "lacks 2 of its 4" in json.dumps(json.loads((tmp_path / "out/reshard.json").read_text())["notes"])
 
 
 @pytest.mark.parametrize("name", ["olmo-local/w4-hybrid-2x2-torch21", "olmo-legacy/w4-hybrid-mesh-dtensor-torch23"])

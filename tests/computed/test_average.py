@@ -108,7 +108,7 @@ def test_what_cannot_be_averaged_is_refused_and_no_source_is_replaced(tmp_path):
     assert "mean of the products" in refused(tmp_path, adapter, adapter)
     assert "[51, 48]" in refused(tmp_path, saved(new_model(vocab_size=51), tmp_path / "wider"), b)
     assert "layers.2" in refused(tmp_path, saved(new_model(num_hidden_layers=3), tmp_path / "deeper"), b)
-    for weights, words in {"1": "2 sources", "1,-1": "zero", "1;2": "commas", "nan,1": "nan"}.items():
+    for weights, words in {"1": "2 in all", "1,-1": "zero", "1;2": "commas", "nan,1": "nan"}.items():
         assert words in refused(tmp_path, a, b, "--weights", weights, status=2)
     assert "--last" in refused(tmp_path, a, status=2)
     before = stored(a)

@@ -112,7 +112,7 @@ def try_seed(seed, checkpoints, root):
     assert (out / "train.log").read_text() == "a log" and not list(root.rglob("*.reshard-partial")), story
     if result.returncode != 0:
         assert result.returncode in (2, 3) and after == before, story
-    elif "still names another checkpoint" in result.stderr:
+    elif "another checkpoint; --latest moves" in result.stderr:
         assert reading_of(out) == old, story
     elif expected:
         assert reading_of(out) == expected, story

@@ -193,7 +193,7 @@ def test_no_file_of_an_older_tokenizer_stays_beside_a_new_one(tmp_path):
     (out / "chat_template.jinja").write_text("old")
     (out / "preprocessor_config.json").write_text("{}")
     said = run("convert", source, out, "--to", "hf", "--overwrite").stderr
-    assert "removed 'chat_template.jinja'" in said and "left as it was: 'preprocessor_config.json'" in said
+    assert "removed 'chat_template.jinja'" in said and "left in place: 'preprocessor_config.json'" in said
     assert not (out / "chat_template.jinja").exists()
 
 

@@ -57,7 +57,8 @@ void add_unsaved(Checkpoint& checkpoint, const Checkpoint& like, const Fit& want
     const bool is_sinusoid =
         config.get("model_type") == "marian" && wanted.misshapen.empty() && tensor.shape.size() == 2;
     added.push_back(is_sinusoid && is_castable(tensor.dtype) ? sinusoids_like(tensor, catalog) : tensor);
-    checkpoint.notes.remark("'{}' is as the model builds it, since transformers never saves it", tensor.name);
+    checkpoint.notes.remark("'{}' has the values that the model builds for it, since transformers never saves it",
+                            tensor.name);
   }
   std::ranges::move(added, std::back_inserter(checkpoint.main().tensors));
 }
@@ -82,7 +83,7 @@ void drop_unused(Checkpoint& checkpoint, const Checkpoint& like, std::span<const
     if (tensor.tied_to.empty()) stored.push_back(name);
   }
   if (unused.empty()) return;
-  if (!stored.empty()) checkpoint.notes.dropped("{}, which a {} does not use", list_some(stored), architecture.name);
+  if (!stored.empty()) checkpoint.notes.dropped("{}, which {} does not use", list_some(stored), architecture.name);
   change_names(checkpoint,
                [&](const std::string& name) { return unused.contains(name) ? std::nullopt : std::optional(name); });
 }
@@ -122,13 +123,13 @@ void take_form(Checkpoint& checkpoint, const Checkpoint& other, const Fit& wante
   if (is_quantised(config, own, model)) return;
   for (const Place& place : wraps && !own.extra.empty() ? own.missing : std::vector<Place>()) {
     if (const Packing* packing = place.entry->packing; packing != nullptr && packing->rule.has("unsupported"))
-      throw input_error("is a {}, which is unsupported: transformers loads its experts through {}", architecture.name,
-                        packing->rule.at("unsupported").as_text());
+      throw input_error("is of the class {}, which is unsupported: transformers loads its experts through {}",
+                        architecture.name, packing->rule.at("unsupported").as_text());
   }
   Form form = wanted.reading.form;
   if (!wraps) form.wrapper = own.reading.form.wrapper;
   if (change_form(checkpoint, architecture, own.reading, form, catalog))
-    checkpoint.notes.remark("the tensors are named and packed as the other checkpoint has those of a {}",
+    checkpoint.notes.remark("the tensors are named and packed as in the other checkpoint, for the class {}",
                             architecture.name);
   std::vector<Tie> ties = Fit(wanted.architecture, config, model, form.wrapper).ties;
   const TensorIndex names(other.main().tensors);

@@ -25,9 +25,8 @@ void repack(Checkpoint& checkpoint, const Architecture& architecture, const Pack
   };
   if (packing.rule.has("unsupported")) {
     throw input_error(
-        "is a {}, which is unsupported: transformers saves '{}' through {}; --keep-names writes the names that it has "
-        "in "
-        "memory, which transformers 5 loads too",
+        "is of the class {}, which is unsupported: transformers saves '{}' through {}; --keep-names writes the names "
+        "that it has in memory, which transformers 5 loads too",
         architecture.name, pattern_of(packing.wholes.front()), packing.rule.at("unsupported").as_text());
   }
   Value sizes = Value::dict();
@@ -125,7 +124,8 @@ void spare_float32(Checkpoint& checkpoint, const Fit& fit) {
       tensor.dtype = DType::float32;
   }
   if (!spared.empty())
-    checkpoint.notes.remark("transformers keeps some tensors in float32, and so do we: {}", list_some(spared, 1));
+    checkpoint.notes.remark("transformers keeps some tensors in float32, and so does reshard: {}",
+                            list_some(spared, 1));
 }
 
 }  // namespace reshard::family

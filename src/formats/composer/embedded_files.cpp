@@ -31,7 +31,7 @@ void take_embedded_files(Checkpoint& checkpoint, Catalog& catalog) {
     if (!matches_glob("+([A-Za-z0-9_-])*([A-Za-z0-9_.-]).@(json|txt|model|py|jinja|tiktoken)", name) ||
         name.ends_with(manifest_name) || checkpoint.side_file(name) != nullptr) {
       checkpoint.notes.dropped(
-          "the embedded file '{}' stays in the state, since that is no name for a tokenizer's file", name);
+          "the embedded file '{}' stays in the state, since that is not a valid name for a tokenizer's file", name);
     } else {
       set_side_text(checkpoint, catalog, name, text_of(file));
     }

@@ -153,7 +153,7 @@ Checkpoint checkpoint_of(const Value& description, std::vector<Tensor> tensors) 
       continue;
     }
     if (role_of(entry) != "files" || !stays_inside(tensors[i].name))
-      throw input_error("lists {} as {}, which is no place for it", describe(entry.at("name")),
+      throw input_error("lists {} at {}, where it does not belong", describe(entry.at("name")),
                         describe(entry.at("path")));
     const Value& shard = entry.at("shard");
     checkpoint.side_files.push_back({std::move(tensors[i]),

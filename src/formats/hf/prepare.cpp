@@ -81,7 +81,7 @@ void take_saved_form(Checkpoint& checkpoint, const Fit& fit, const Value& config
   drop_unsaved(checkpoint, fit);
   if (!change_form(checkpoint, *fit.architecture, fit.reading, form_to_write(fit, config, target), target.catalog))
     return;
-  checkpoint.notes.remark("the tensors are named and packed as transformers {} a {}",
+  checkpoint.notes.remark("the tensors are named and packed as transformers {} the class {}",
                           target.settings.has("keep-names") ? "has them in memory for" : "saves",
                           fit.architecture->name);
 }
@@ -130,7 +130,7 @@ std::optional<Fit> fit_for_export(Checkpoint& checkpoint, const Value& config, c
   };
   const bool is_released_so = target.keeps_form || (is_whole_in_base(best) && !is_whole_in_base(*fit));
   if (best.count_of_faults() != 0 || !best.reading.form.wrapper.empty() || !is_released_so) return fit;
-  checkpoint.notes.remark("the tensors are those of a {}, though the config names a {}", best.architecture->name,
+  checkpoint.notes.remark("the tensors are those of {}, though the config names {}", best.architecture->name,
                           fit->architecture->name);
   return best;
 }

@@ -120,7 +120,7 @@ std::vector<Tensor> unstack(const Tensor& stacked) {
   const size_t axes = stacked_axes(stacked.name);
   if (axes != 0 && (stacked.shape.size() <= axes || stacked.count() == 0 ||
                     count_of(Dims(stacked.shape.begin(), stacked.shape.begin() + static_cast<int64_t>(axes))) > most)) {
-    throw input_error("'{}' has the shape {}, which is no stack of layers", stacked.key(), to_string(stacked.shape));
+    throw input_error("'{}' has the shape {}, which is not a stack of layers", stacked.key(), to_string(stacked.shape));
   }
   std::vector<Tensor> tensors;
   Stacked at{stacked.name};
@@ -135,7 +135,7 @@ Tensor from_flat_blocks(const Tensor& stored, const Dims& shape) {
   const auto spans_blocks = [](const Piece& piece) { return piece.box().count() != piece.axes.back().size; };
   if (stored.count() != count_of(shape) || count_of(block) != stored.shape.back() ||
       std::ranges::any_of(stored.pieces, spans_blocks)) {
-    throw input_error("'{}' has the shape {}, which is no grid of flat blocks of {}", stored.key(),
+    throw input_error("'{}' has the shape {}, which is not a grid of flat blocks of {}", stored.key(),
                       to_string(stored.shape), to_string(shape));
   }
   Tensor tensor{stored.name, stored.slot, stored.dtype, shape};

@@ -35,12 +35,12 @@ std::vector<Buffer> arrange(const std::vector<RankSlice>& slices,
 
 void check_length(std::string_view what, int64_t derived, const Value& recorded) {
   if (recorded == derived) return;
-  throw input_error("the parameters make {} of {}, but the files record {}; {}", what, derived, describe(recorded),
-                    remedy);
+  throw input_error("by the model's parameters, {} should be {}, but the files record {}; {}", what, derived,
+                    describe(recorded), remedy);
 }
 
 void take_slot(std::vector<RankSlice>& slices, std::span<const Bucket> buckets, const Tensor& flat, const char* slot) {
-  check_length("a flat tensor", length_of(buckets),
+  check_length("the length of a flat tensor", length_of(buckets),
                flat.shape.size() == 1 ? flat.shape[0] : Value::list_of(flat.shape));
   int64_t first = 0;
   for (const Bucket& bucket : buckets) {
@@ -88,10 +88,11 @@ void take_coalesced(std::vector<RankSlice>& slices, int stage, const Args& args,
       throw input_error("has {}, which is unsupported; --only model reads the weights", describe(key));
   }
   const std::vector<Buffer> buffers = buffers_of(slices, stage, args);
-  check_length("a count of buffers", std::ssize(buffers), saved.entries().size() - 1);
+  check_length("the count of buffers", std::ssize(buffers), saved.entries().size() - 1);
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Value& flats = only_entry(saved.at(i)).second;
-    if (flats.has("numel_unpadded")) check_length("a buffer", length_of(buffers[i]), flats.at("numel_unpadded"));
+    if (flats.has("numel_unpadded"))
+      check_length("the length of a buffer", length_of(buffers[i]), flats.at("numel_unpadded"));
     for (const char* slot : flat_slots)
       take_slot(slices, buffers[i], tree.tensors.at(flats.at(slot).as_tensor()), slot);
   }
@@ -104,12 +105,12 @@ void take_buckets(std::vector<RankSlice>& slices, const std::string& prefix, con
     const std::vector<Value>& lengths = only_entry(recorded.item(buffer)).second.items();
     return bucket < lengths.size() ? lengths[bucket].as_integer() : INT64_MAX;
   });
-  check_length("a count of buffers", std::ssize(buffers), recorded.items().size());
+  check_length("the count of buffers", std::ssize(buffers), recorded.items().size());
   for (size_t i = 0; i < buffers.size(); ++i) {
     const auto& [dtypes, lengths] = only_entry(recorded.item(i));
-    check_length("a count of buckets", std::ssize(buffers[i]), lengths.items().size());
+    check_length("the count of buckets", std::ssize(buffers[i]), lengths.items().size());
     for (size_t b = 0; b < buffers[i].size(); ++b) {
-      check_length("a bucket", buffers[i][b].length, lengths.item(b));
+      check_length("the length of a bucket", buffers[i][b].length, lengths.item(b));
       for (const char* slot : flat_slots) {
         const Value& flat = tree.root.at(bucket_key(prefix, i, dtypes, b) + slot);
         take_slot(slices, std::span(buffers[i]).subspan(b, 1), tree.tensors.at(flat.as_tensor()), slot);

@@ -80,7 +80,8 @@ void SavedGroups::finish(Checkpoint& checkpoint, Catalog& catalog) const {
   }
   std::ranges::move(steps, std::back_inserter(optimizer.tensors));
   if (!guessed.empty()) {
-    checkpoint.notes.guessed("the job has groups of its own making; the first is taken for {}", list_some(guessed));
+    checkpoint.notes.guessed("the job made its own optimizer groups, and the first group is assumed to hold {}",
+                             list_some(guessed));
     checkpoint.native.set("stock_order", false);
   }
   checkpoint.native.set("step_in_group", !has_own_steps_);

@@ -37,7 +37,7 @@ void prepare_optimizer(Checkpoint& checkpoint, Args& args, const Value& layout, 
       !checkpoint.state.has("lr_scheduler"))
     checkpoint.notes.remark(
         "there is no 'opt_param_scheduler', without which Megatron's training script loads no optimizer");
-  note_dropped_entries(checkpoint.notes, "optimizer state that is no tensor",
+  note_dropped_entries(checkpoint.notes, "optimizer state that is not a tensor",
                        checkpoint.main().optimizer().other_slots);
   const JobGroups groups(checkpoint, Grid(args), catalog);
   if (has_optimizer) args.all.set("use_distributed_optimizer", groups.is_distributed);

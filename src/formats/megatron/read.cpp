@@ -93,7 +93,8 @@ Checkpoint read_of_verl(Source& source, const std::string& folder, ReadOptions o
   Checkpoint checkpoint = read_dist(source, weights, {}, options).finish(source, options);
   if (wants_optimizer)
     checkpoint.main().optimizer().unsupported =
-        "verl's Megatron backend does not record how it has split it, and loads it at any data-parallel size";
+        "verl's Megatron backend does not record how it has split the optimizer, and loads it at any data-parallel "
+        "size";
   for (const SourceFile* file : source.files(export_folder)) {
     if (is_side_file(base_name(file->name))) add_side_file(checkpoint, source, *file, base_name(file->name));
   }

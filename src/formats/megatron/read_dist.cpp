@@ -181,12 +181,12 @@ class DistReader {
     const Distribution distribution(model, options.rules);
     if (distribution.has_second_embedding())
       return saved_.leave_out_optimizer(
-          "it is flat, and with tied embeddings, multi-token prediction and pipeline stages the places of its state "
-          "cannot be told");
+          "it is flat, and with tied embeddings, multi-token prediction and pipeline stages reshard cannot match its "
+          "state to the parameters");
     if (!distribution.has_order()) {
       const auto unknown = std::ranges::find(distribution.entries(), nullptr, &Distribution::Entry::rule);
       return saved_.leave_out_optimizer(fmt::format(
-          "it is flat, and the model is not Megatron's GPT{}, so the places of its state cannot be told",
+          "it is flat, and the model is not Megatron's GPT{}, so reshard cannot match its state to the parameters",
           unknown == distribution.entries().end() ? "" : fmt::format(", which has no '{}'", unknown->tensor->name)));
     }
 

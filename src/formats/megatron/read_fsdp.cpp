@@ -36,7 +36,7 @@ void take_tensors(const Value& by_key, const std::string& slot, const TensorTree
 void take_fsdp_optimizer(Saved& saved, const TensorTree& tree, Catalog& catalog) {
   const Value& optimizer = tree.root.at("optimizer");
   if (!optimizer.has("param_to_group_meta"))
-    return saved.leave_out_optimizer("it has no 'param_to_group_meta', as that of fsdp_dtensor has");
+    return saved.leave_out_optimizer("it has no 'param_to_group_meta', which an optimizer in fsdp_dtensor should have");
   set_steps_aside(tree, optimizer, catalog);
   Value groups = Value::list();
   for (const auto& entry : optimizer.at("param_to_group_meta").entries()) groups.push_back(entry.second);

@@ -53,8 +53,9 @@ class LegacyReader {
       : source_(source), folder_(std::move(folder)), saved_(first, first.root, "legacy", {}), grid_(saved_.args) {
     if (saved_.args.all.empty()) throw input_error("has no args, which tell how the model is split");
     if (grid_.etp != grid_.tp) {
-      throw input_error("has an {} of {} beside a tensor-parallel size of {}, which is read from torch_dist only",
-                        etp_key, grid_.etp, grid_.tp);
+      throw input_error(
+          "has an {} of {} and a tensor-parallel size of {}; where the two differ, reshard reads only torch_dist",
+          etp_key, grid_.etp, grid_.tp);
     }
     SourceFiles files;
     std::set<std::string> strays(rank_folders.begin(), rank_folders.end());
@@ -113,7 +114,7 @@ class LegacyReader {
     const Value& first = ranks_.front().tree.root;
     const Value args = own.tree.root.at("args");
     if (own.tree.root.get("iteration") != first.get("iteration")) {
-      throw input_error("is of iteration {}, but {} of {}; is it from another save?",
+      throw input_error("is of iteration {}, but {} is of iteration {}; is it from another save?",
                         describe(own.tree.root.get("iteration")), ranks_.front().file->name,
                         describe(first.get("iteration")));
     }
@@ -145,7 +146,7 @@ class LegacyReader {
         name.expert && is_grouped != saved_.args.has_grouped_experts())
       saved_.args.all.set("moe_grouped_gemm", is_grouped);
     if (!name.expert && name.rest.starts_with("mlp.experts.") && !is_extra_state(key))
-      throw input_error("packs its experts into '{}', which is read from torch_dist only", key);
+      throw input_error("packs its experts into '{}', which reshard reads only from torch_dist", key);
   }
 
   void take_slices(Rank rank, RankFile& own) {

@@ -31,7 +31,7 @@ void set_copies_aside(std::vector<Tensor>& tensors, bool is_tied) {
     const auto first = std::ranges::find_if(
         tensors, [&](const Tensor& tensor) { return tensor.name == name && tensor.slot == copy.slot; });
     if (first == tensors.end() || first->shape != copy.shape || first->dtype != copy.dtype)
-      throw input_error("ties '{}' to the embedding, which is not like it", copy.key());
+      throw input_error("ties '{}' to the embedding, which is missing or has another shape or dtype", copy.key());
     for (const auto* pieces : {&copy.pieces, &copy.replicas})
       first->replicas.insert(first->replicas.end(), pieces->begin(), pieces->end());
   }

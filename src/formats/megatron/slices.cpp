@@ -135,8 +135,8 @@ void Distribution::require_order(std::string_view remedy) const {
         "has tied embeddings and multi-token prediction, with which this layout of the optimizer's state is "
         "unsupported over pipeline stages; use --pp 1, or --only model");
   throw input_error(
-      "its modules are not those of Megatron's GPT, or not in that order, so the places of optimizer state without "
-      "names cannot be told; use {}",
+      "its modules are not those of Megatron's GPT, or not in that order, so reshard cannot match unnamed optimizer "
+      "state to the parameters; use {}",
       remedy);
 }
 

@@ -41,8 +41,8 @@ void check_none_is_missing(const SourceFiles& files, int64_t rows, const family:
   for (const SourceFile* file : files) ranks.push_back(parse_count(split(file->name, '.')[1]).value_or(-1));
   const int64_t all_rows = params.count("n_heads") * params.head_size();
   if (all_rows % rows != 0)
-    throw file_error(files.front()->path, "has {} rows of queries, which is no share of the {} of {}", rows, all_rows,
-                     family::meta_params_name);
+    throw file_error(files.front()->path, "has {} rows of queries, which does not divide the {} rows that {} gives",
+                     rows, all_rows, family::meta_params_name);
   if (!std::ranges::is_sorted(order_by_rank(files, ranks, all_rows / rows, "the model")))
     throw input_error("has its files in several folders, out of order; name those in the order of the ranks");
 }

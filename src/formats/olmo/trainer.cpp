@@ -40,7 +40,7 @@ Value trainer_state(const Checkpoint& checkpoint, Notes& notes) {
   Value state = checkpoint.state.without({"rng", "model", "optim"});
   if (!state.has("global_step") && checkpoint.step) {
     state.set("global_step", *checkpoint.step);
-    notes.remark("the source has no state of OLMo's trainer, which will work its place in the data out from step {}",
+    notes.remark("the source has no state of OLMo's trainer, which will work out its place in the data from step {}",
                  *checkpoint.step);
   }
   for (const char* key : {"checkpoints", "unsharded_checkpoints"}) {

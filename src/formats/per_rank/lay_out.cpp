@@ -97,7 +97,7 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   const Value* native = checkpoint.native_of(format.name, native_version);
   if (native != nullptr && target.rules.is_none() && !target.settings.has("tp"))
     return lay_out_sets(checkpoint, native->at("sets"), target);
-  if (checkpoint.main().tensors.empty()) throw input_error("has no model, whose names the rules go by");
+  if (checkpoint.main().tensors.empty()) throw input_error("has no model, and the rules need the names of its tensors");
   check_state_follows_parameters(checkpoint, checkpoint.main());
   constexpr int64_t highest_degree = 65536;
   const int64_t asked = target.count("tp").value_or(target.shards);

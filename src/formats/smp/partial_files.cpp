@@ -195,7 +195,7 @@ std::vector<std::vector<Checkpoint>> read_partials(Source& source, const std::ve
   if (any(&RankParts::model) == grid.end()) {
     if (options.parts == Parts::model) return {};
     throw input_error(
-        "has SMP's partial optimizer files, but no partial model files to tell their parameters by; use --only model");
+        "has SMP's partial optimizer files, but no partial model files, which name their parameters; use --only model");
   }
   const Value info = any(&RankParts::model)->second.model.dict.at("_smp_load_info");
   const int64_t stages = info.at("pipeline_parallel_degree").as_integer();

@@ -153,8 +153,8 @@ class FlatReader {
         (view.shape.size() == 1 || view.strides_bytes == dense_strides(view.shape, item_bytes(view.dtype)));
     if (!view.shape.empty() && !is_slice)
       throw input_error(
-          "has the state {}, which is no floating value for each element, so it cannot be cut anew; --only model reads "
-          "the weights",
+          "has the state {}, which does not have one floating value for each element, so it cannot be cut anew; --only "
+          "model reads the weights",
           describe(slot));
     catalog_.set_aside.emplace(view.record, Fate::padding);  // Unless a parameter reaches it.
     if (view.shape.size() > 1)

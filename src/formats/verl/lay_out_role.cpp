@@ -25,8 +25,8 @@ FileOfRank sharded_files(const Checkpoint& role, const Value& sharding, int grou
                          const Build& build) {
   if (sharding.is_none())
     throw input_error(
-        "has no DTensors that are cut by rows alone, from which to make those of the new job, whose form changes with "
-        "torch; give a checkpoint of that job with --like");
+        "has no DTensors that are cut by rows alone, which reshard needs as a pattern, since their form depends on the "
+        "version of torch; give a checkpoint of the new job with --like");
   const auto shards = std::make_shared<const RowShards>(sharding, target.shards, group, target.catalog);
   return
       [&role, &catalog = target.catalog, shards, build](int rank) { return shards->file(role, catalog, rank, build); };

@@ -51,13 +51,13 @@ class RoleReader {
     }
     const Value recorded = role_.native.at("config").get("world_size");
     if (sizes.size() > 1)
-      throw input_error("has files for {} ranks and for {}, which are of two saves; remove those that you do not mean",
+      throw input_error("has files of two saves, for the world sizes {} and {}; remove those that you do not want",
                         *sizes.begin(), *sizes.rbegin());
     if (sizes.empty() || *sizes.begin() < 1 || *sizes.begin() > INT32_MAX ||
         (recorded.is_integer() && recorded != *sizes.begin()))
       throw input_error("expected files such as '{}', found {}",
                         files_of_kind(folder_, "model", recorded.is_integer() ? recorded.as_integer() : 1).of(0),
-                        sizes.empty() ? "none" : fmt::format("those for {} ranks", *sizes.begin()));
+                        sizes.empty() ? "none" : "those for " + counted(*sizes.begin(), "rank"));
     return static_cast<int>(*sizes.begin());
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text.hpp"
 #include "codec/torch_writer.hpp"
 #include "formats/xla_fsdp/file_names.hpp"
 #include "formats/xla_fsdp/metadata.hpp"
@@ -86,7 +87,7 @@ class Arrangement {
   void place_optimizer(FlatParts& parts) {
     const std::vector<Value>& groups = native_.at("groups").items();
     if (groups.size() != checkpoint_.main().optimizer().groups.size()) {
-      throw input_error("the layout has {} optimizer groups, but the optimizer has {}", groups.size(),
+      throw input_error("the layout has {}, but the optimizer has {}", counted(std::ssize(groups), "optimizer group"),
                         checkpoint_.main().optimizer().groups.size());
     }
     for (const Value& group : groups) {
@@ -180,7 +181,8 @@ class Arrangement {
 int64_t size_multiple_for(const Value& native, const Target& target, Notes& notes) {
   if (const auto given = target.count("size-multiple")) return *given;
   if (!native.at("size_multiple").is_integer() || native.at("size_multiple").as_integer() < 1) {
-    throw input_error("no one size multiple explains the lengths of the shards; give the job's with --size-multiple");
+    throw input_error(
+        "no single size multiple explains the lengths of the shards; give the job's with --size-multiple");
   }
   const int64_t multiple = native.at("size_multiple").as_integer();
   if (multiple != default_size_multiple && multiple != 1) {

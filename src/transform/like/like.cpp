@@ -76,7 +76,7 @@ void TemplateFit::widen(Tensor& tensor, DType dtype) const {
   if (is_castable(tensor.dtype) && is_castable(dtype) && item_bytes(dtype) > item_bytes(tensor.dtype)) {
     tensor.dtype = dtype;
   } else {
-    checkpoint.notes.remark("some {} tensors stay so, although the template has {}", name_of(tensor.dtype),
+    checkpoint.notes.remark("some {} tensors keep their dtype, although the template has {}", name_of(tensor.dtype),
                             name_of(dtype));
   }
 }

@@ -142,7 +142,7 @@ class StateFit {
 
   void note_other_curve(int64_t position) {
     own_.notes.remark(
-        "the schedulers are of different classes, so the new job's is set to step {}; see that it has the same curve",
+        "the schedulers are of different classes, so the new job's is set to step {}; check that it has the same curve",
         position);
   }
 

@@ -25,7 +25,7 @@ class Merger {
     if (rule.split == "replicated" || (!first.slot.empty() && first.shape.empty())) return replicated(copies, rule);
     for (size_t rank = 1; rank < copies.size(); ++rank) {
       if ((copies[rank] == nullptr) == (rule.split == "first")) continue;
-      throw input_error("tensor-parallel rank {} {} '{}', against the rule {}", rank,
+      throw input_error("tensor-parallel rank {} {} '{}', which contradicts the rule {}", rank,
                         copies[rank] == nullptr ? "lacks" : "also has", first.key(), rule.label);
     }
     if (rule.split == "first") return first;
@@ -149,7 +149,7 @@ void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut
     for (const auto& entry : rank.state.entries()) keys.set(entry.first, true);
     if (&rank == &first || rank.shard_state.empty()) continue;
     set_aside(Value::list(rank.shard_state), rank.attached, Fate::dropped, catalog);
-    note_dropped_entries(first.notes, "the state of single processes of all tensor-parallel ranks but the first",
+    note_dropped_entries(first.notes, "the per-process state of the tensor-parallel ranks after the first",
                          rank.shard_state.front());
   }
   std::vector<Checkpoint> rests(ranks.size());
@@ -172,7 +172,7 @@ void settle_state(std::vector<Checkpoint>& ranks, const std::vector<size_t>& cut
       for (const auto& [position, path] : paths_of_tensors(rest.state.get(key), to_string(TreePath{key}))) {
         if (!is_of_process && !belongs_to_process(path) && rest.attached.at(position).count() > 1)
           throw input_error(
-              "has '{}', which differs between the tensor-parallel ranks, and is no model that rules could join; "
+              "has '{}', which differs between the tensor-parallel ranks, and is not a model that rules could join; "
               "--only model reads the weights",
               path);
         set_aside(rest.attached.at(position), Fate::dropped, catalog);

@@ -26,7 +26,7 @@ void require_degree(std::string_view option, int64_t degree, int64_t most, std::
     if (divides(other)) others.push_back(std::to_string(other));
   }
   throw usage_error("--{} {} does not divide {}; {}", option, degree, what,
-                    others.empty() ? "no degree does" : "these do: " + join(others, ", "));
+                    others.empty() ? "no number does" : "these do: " + join(others, ", "));
 }
 
 std::optional<std::string> why_rules_do_not_fit(const Checkpoint& checkpoint, const Part& part) {

@@ -68,7 +68,8 @@ void check_fields(const Value& entry, int64_t version) {
   if (!entry.has("match")) throw input_error("has no 'match'");
   if (entry.at("match").is_sequence() && (!entry.has("steps") || entry.has("split")))
     throw input_error(
-        "has a list for 'match', which needs 'steps' that concatenate them, and leaves 'split' to other rules");
+        "has a list for 'match', so it needs 'steps' that concatenate those tensors, and any 'split' must go in other "
+        "rules");
   for (const char* key : {"groups", "join", "transpose", "rotary"}) {
     if (entry.has("steps") && entry.has(key)) throw input_error("has both 'steps' and '{}'; write that as a step", key);
   }
@@ -86,9 +87,9 @@ std::vector<Pattern> patterns_in(const Value& names, int64_t version) {
 std::vector<RuleStep> steps_of_fields(const Value& entry, const Rule& rule) {
   using enum RuleStep::Kind;
   if (rule.to.size() > 1 && rule.to.size() != rule.parts.size())
-    throw input_error("has {} names in 'to', but {} parts", rule.to.size(), rule.parts.size());
+    throw input_error("has {} names in 'to', but {}", rule.to.size(), counted(std::ssize(rule.parts), "part"));
   if (entry.has("groups") && (rule.to.size() < 2 || !rule.split.is_none()))
-    throw input_error("has 'groups', which needs a list for 'to', and leaves 'split' to another rule");
+    throw input_error("has 'groups', so it needs a list for 'to', and any 'split' must go in another rule");
   std::vector<RuleStep> steps;
   if (rule.to.size() > 1)
     steps.push_back({split, false, rule.axis(), to_hole, rule.parts, entry.has("groups") ? entry.at("groups") : 1});
@@ -118,8 +119,8 @@ void check_holes(const Rule& rule) {
   }
   if (holes != holes_of(rule.to, to_hole) || !fits) {
     throw input_error(
-        "has names that its steps do not lead to: a list in 'match' needs one concatenate, a list in 'to' one split, "
-        "a hole that only 'match' has one stack, and a hole that only 'to' has one unstack");
+        "has names that its steps do not lead to: a list in 'match' needs one concatenate, a list in 'to' needs one "
+        "split, a hole that is only in 'match' needs one stack, and a hole that is only in 'to' needs one unstack");
   }
 }
 

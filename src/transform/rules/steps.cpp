@@ -32,7 +32,7 @@ Tensor padded(const RuleStep& step, const Tensor& tensor, const StepContext& con
   const int64_t before = size_from(step.from.front(), context.config);
   const int64_t after = size_from(step.to.front(), context.config);
   if (step.axis >= tensor.shape.size() || tensor.shape[step.axis] != before)
-    throw misfit(tensor, fmt::format("{} along axis {}", before, step.axis), context);
+    throw misfit(tensor, fmt::format("a length of {} along axis {}", before, step.axis), context);
   if (after < before)
     context.notes.dropped("the padding from {} to {}, by the rule {}", after, before - 1, context.label);
   return with_length(tensor, step.axis, after, context.catalog);
@@ -66,7 +66,7 @@ Tensor regrouped(const RuleStep& step, const Tensor& tensor, const StepContext& 
 Tensor with_one_added(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
   if (!tensor.slot.empty()) return tensor;
   context.notes.remark("1 is {} the weights of the rule {}, and the results are rounded to their dtype",
-                       step.is_inverse ? "taken from" : "added to", context.label);
+                       step.is_inverse ? "subtracted from" : "added to", context.label);
   return plus_one(tensor, step.is_inverse, context.catalog);
 }
 
@@ -88,7 +88,7 @@ std::vector<Tensor> separated(const RuleStep& step, const Tensor& tensor, const 
   }
   if (is_counter(tensor)) {
     if (context.lengths.contains(step.hole)) return {static_cast<size_t>(context.lengths.at(step.hole)), tensor};
-    throw input_error("has no tensor that tells how many '{}' stands for; convert the model too", tensor.name);
+    throw input_error("has no tensor that tells how many tensors '{}' stands for; convert the model too", tensor.name);
   }
   if (step.axis >= tensor.shape.size() || tensor.count() == 0 || tensor.shape[step.axis] > longest_stack)
     throw misfit(tensor, fmt::format("a stack along axis {}", step.axis), context);
@@ -105,8 +105,10 @@ void check_proportions(const RuleStep& step, const std::vector<Tensor>& parts, c
     const std::optional<int64_t> own = find_size(step.parts[i], context.config);
     if (own &&
         checked_multiply(parts[i].shape[step.axis], *first) != checked_multiply(parts.front().shape[step.axis], *own))
-      throw misfit(parts[i], fmt::format("it to relate to '{}' as {} to {}", parts.front().key(), *own, *first),
-                   context);
+      throw misfit(
+          parts[i],
+          fmt::format("its length and that of '{}' to be in the ratio {} to {}", parts.front().key(), *own, *first),
+          context);
   }
 }
 

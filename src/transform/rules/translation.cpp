@@ -69,7 +69,7 @@ class Translator {
     apply(part.tensors);
     for (Optimizer& optimizer : part.optimizers) {
       if (!optimizer.other_slots.empty())
-        throw input_error("has optimizer state that is no tensor, to which rules do not apply; use --only model");
+        throw input_error("has optimizer state that is not a tensor, to which rules do not apply; use --only model");
       apply(optimizer.tensors);
       regroup(optimizer.groups);
     }

@@ -36,7 +36,7 @@ void suit_to_current_torch(const Value& optimizer, FolderTree& tree, Catalog& ca
     }
   }
   if (!added.empty())
-    notes.remark("torch's defaults stand for the Adam options that the source lacks: {}", join(added, ", "));
+    notes.remark("torch's defaults are used for the Adam options that the source lacks: {}", join(added, ", "));
   if (optimizer.at("param_groups").empty())
     notes.remark("the source has no parameter groups, so leave 'param_groups' out of what dcp.load is given");
   for (const auto& entry : optimizer.at("state").entries()) {

@@ -189,7 +189,7 @@ void SavedTree::find_data_files() {
           "lacks '{}', which its metadata lists; name the folders of all nodes if it is spread over several", name);
     }
     if (present.count(name) > 1)
-      throw file_error(file->path, "has a namesake in another folder of the source; name one checkpoint");
+      throw file_error(file->path, "has the same name as a file in another folder of the source; name one checkpoint");
     source_.use(*file);
     data_files_.push_back(file);
     shards = std::max(shards, static_cast<int>(rank_of_data_file(name).value_or(0)) + 1);

@@ -72,7 +72,7 @@ StoredChunk ChunkReader::read(const Item& item, const Chunk& chunk, const Window
   const View* view = archive.root.is_tensor() ? &archive.view(archive.root) : nullptr;
   if (view == nullptr || view->shape != chunk.box.shape || view->dtype != item.dtype) {
     throw input_error(
-        "should hold a {} part of '{}' of shape {} at byte {}, but holds {}; is it from another save?",
+        "should hold the {} part of '{}' of shape {} at byte {}, but holds {}; is it from another save?",
         name_of(*item.dtype), item.key, to_string(chunk.box.shape), chunk.range.begin,
         view == nullptr ? describe(archive.root) : fmt::format("{} {}", name_of(view->dtype), to_string(view->shape)));
   }

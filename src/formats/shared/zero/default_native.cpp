@@ -64,8 +64,8 @@ Value default_native(const Checkpoint& checkpoint, int64_t stage, Notes& notes) 
   const bool is_bf16 = std::ranges::any_of(
       module.entries(), [](const Value::Entry& entry) { return entry.second == torch_dtype(DType::bfloat16); });
   notes.guessed(
-      "the layout is for a ZeRO-{} job {}whose groups are the source's, each in the model's order; DeepSpeed loads any "
-      "other without a word, so prefer --like",
+      "the layout is for a ZeRO-{} job {}whose groups are the source's, each in the model's order; DeepSpeed gives no "
+      "warning if the job is different, so prefer --like",
       stage, is_bf16 ? "in bf16 " : "");
   const Value model_file = Value::dict({{"module", Value()},
                                         {"buffer_names", buffers},

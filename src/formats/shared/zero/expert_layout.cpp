@@ -29,7 +29,8 @@ std::vector<std::string> keys_at_degree(const std::vector<std::string>& keys, co
   std::vector<std::pair<std::string, std::vector<ExpertKey>>> layers;
   for (const std::string& text : keys) {
     const std::optional<ExpertKey> key = ExpertKey::of(text);
-    if (!key || !counts.contains(key->layer)) throw input_error("has '{}' in a group of experts, but it is none", text);
+    if (!key || !counts.contains(key->layer))
+      throw input_error("has '{}' in a group of experts, but that is not an expert's parameter", text);
     if (layers.empty() || layers.back().first != key->layer) layers.push_back({key->layer, {}});
     if (key->number == 0) layers.back().second.push_back(*key);
   }

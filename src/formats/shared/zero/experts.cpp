@@ -25,7 +25,8 @@ Value shapes_of_rank(const Value& shapes, const std::vector<int64_t>& degrees, i
     Value own = Value::dict();
     for (const auto& [name, shape] : shapes.item(flat).entries()) {
       const auto key = ExpertKey::of(name.as_text());
-      if (!key && degrees[flat] != 1) throw input_error("has {} in a group of experts, but it is none", describe(name));
+      if (!key && degrees[flat] != 1)
+        throw input_error("has {} in a group of experts, but that is not an expert's parameter", describe(name));
       own.set(key ? key->with_number(key->number + rank % degrees[flat] * local_counts[key->layer]) : name, shape);
     }
     all.push_back(own);
@@ -56,7 +57,8 @@ Masters read_expert_partitions(const ShardSet& shards, const Value& wrapper, con
   std::vector<int64_t> degrees;
   for (const Value& count : wrapper.at("partition_count").items()) {
     if (count.as_integer() <= 0 || world % count.as_integer() != 0)
-      throw input_error("has a group that is cut for {} ranks, which does not divide its {}", describe(count), world);
+      throw input_error("has a group that is cut for {} ranks, which does not divide the world size {}",
+                        describe(count), world);
     degrees.push_back(world / count.as_integer());
   }
   checkpoint.native.set("degrees", Value::list_of(degrees));

@@ -147,7 +147,8 @@ std::optional<ShardSet> open_optimizer_files(Source& source, const SourceFiles& 
   const Value counts = shards.common().at("optimizer_state_dict").get("partition_count");
   for (const Value& count : counts.is_sequence() ? counts.items() : std::vector{counts}) {
     if (count != world && !has_experts)
-      throw file_error(shards.file(0).path, "is cut for {} ranks, but the model was saved by {}; MiCS is not read",
+      throw file_error(shards.file(0).path,
+                       "is cut for {} ranks, but the model was saved by {}; reshard does not read MiCS",
                        describe(count), world);
   }
   refuse_copies(shards);

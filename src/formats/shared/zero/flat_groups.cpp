@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "formats/shared/zero/expert_layout.hpp"
 #include "formats/shared/zero/files.hpp"
 #include "formats/shared/zero/tag_folder.hpp"
@@ -48,9 +49,9 @@ FlatGroups::FlatGroups(const Checkpoint& checkpoint, Value native, const Target&
   const std::vector<Value>& groups = native_.at("groups").items();
   if (groups.size() != checkpoint.main().optimizer().groups.size()) {
     throw input_error(
-        "DeepSpeed keeps the weights with the optimizer, whose {} groups the layout needs, but there are {}; use --to "
-        "hf or --to torch for a model alone",
-        groups.size(), checkpoint.main().optimizer().groups.size());
+        "DeepSpeed keeps the weights with the optimizer, so the layout needs {}, but the source has {}; use --to hf or "
+        "--to torch for a model alone",
+        counted(std::ssize(groups), "optimizer group"), checkpoint.main().optimizer().groups.size());
   }
   for (size_t g = 0; g < groups.size(); ++g) {
     std::vector<FlatParameter> members;

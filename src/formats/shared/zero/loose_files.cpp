@@ -57,7 +57,8 @@ std::vector<SourceFiles> layer_files_by_rank(const SourceFiles& files) {
   for (auto& [rank, own] : by_rank) {
     if (rank != std::ssize(ranks) || (!ranks.empty() && own.size() != ranks.front().size()))
       throw input_error(
-          "has not the same layer files for each tensor-parallel rank up to {}; name the folders of all nodes", rank);
+          "does not have the same layer files for each tensor-parallel rank up to {}; name the folders of all nodes",
+          rank);
     std::ranges::sort(own, {}, [](const SourceFile* file) { return number_in(*file, "layer"); });
     ranks.push_back(std::move(own));
   }

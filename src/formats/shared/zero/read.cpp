@@ -78,7 +78,7 @@ class Reader {
     if (options.parts != Parts::model &&
         (!saved_.get("optimizer").is_none() || std::ranges::any_of(source_.known(), is_of_experts))) {
       checkpoint_.main().optimizer().unsupported =
-          "a pipeline or experts without ZeRO do not tell which parameters it has";
+          "without ZeRO, the files of a pipeline or of experts do not tell which parameters it has";
     }
     take_module();
     return std::move(checkpoint_);
@@ -316,7 +316,7 @@ Checkpoint read_stages(Source& source, const std::vector<SourceFiles>& stages, c
       continue;
     }
     if (stage.state.get("global_steps") != whole.state.get("global_steps"))
-      throw file_error(files.front()->path, "is of another step than the first stage; is it from another save?");
+      throw file_error(files.front()->path, "is of a different step from the first stage; is it from another save?");
     whole.shards += stage.shards;
     unite(whole, std::move(stage));
   }
@@ -393,7 +393,7 @@ Checkpoint read_files(Source& source, const SourceFiles& files, const std::strin
                                                              {"stage", native.at("stage")},
                                                              {"is_joined", true}});
   if (layers.empty() && !has_experts) return checkpoint;
-  checkpoint.notes.remark("its {} are read as one model, and DeepSpeed's files for them are not written",
+  checkpoint.notes.remark("the source's {} are read as one model, and DeepSpeed's files for them are not written",
                           has_experts ? "experts" : "stages");
   if (!has_experts && checkpoint.main().optimizer().empty())
     checkpoint.notes.unchecked("nothing lists a pipeline's layers, so a missing file of one would not be noticed");

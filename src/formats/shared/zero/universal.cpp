@@ -94,7 +94,7 @@ Masters read_universal(Source& source, const std::string& folder, const Value& s
     for (const std::string_view key : {masters_key, std::string_view("optimizer_state_dict")})
       set_aside(tree.root.get(key), tree.tensors, Fate::dropped, source.catalog());
     checkpoint.notes.dropped(
-        "rank 0's old slices in optimizer_state.pt, of which the parameters' own files have the values");
+        "rank 0's old slices in optimizer_state.pt, since the parameters' own files have those values");
   }
   take_groups(checkpoint, flats, tree.attach_to(checkpoint, tree.root.at("param_groups")), {}, source.catalog());
   return masters;
