@@ -156,7 +156,7 @@ std::vector<NodePlace> children_of(Columns& columns, const FileTable& files, con
 }  // namespace
 
 Root parse_manifest(std::string_view bytes) {
-  const std::string body = body_of(bytes, "\x0c\xdb\x3a\x2a", "manifest");
+  const std::string body = body_of(bytes, manifest_magic, "manifest");
   Columns columns(body);
   columns.take(16);
   if (columns.number() != 0) throw input_error("is an OCDBT manifest of the numbered kind, which Orbax does not write");
@@ -180,7 +180,7 @@ Root parse_manifest(std::string_view bytes) {
 }
 
 Node parse_node(std::string_view bytes, const NodePlace& place) {
-  const std::string body = body_of(bytes, "\x0c\xdb\x20\xde", "node");
+  const std::string body = body_of(bytes, node_magic, "node");
   Columns columns(body);
   if (const int height = static_cast<unsigned char>(columns.take(1).front()); height != place.height)
     throw input_error("expected an OCDBT node of height {}, found one of {}", place.height, height);

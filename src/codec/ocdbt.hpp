@@ -50,4 +50,16 @@ struct Node {
 [[nodiscard]] Root parse_manifest(std::string_view bytes);
 [[nodiscard]] Node parse_node(std::string_view bytes, const NodePlace& place);
 
+/// The whole of a manifest's file, and of the file with its one node.
+struct Database {
+  std::string manifest;
+  std::string node;
+};
+
+inline constexpr std::string_view manifest_magic = "\x0c\xdb\x3a\x2a";
+inline constexpr std::string_view node_magic = "\x0c\xdb\x20\xde";
+
+/// One version with one leaf, uncompressed. Throws if the leaf would be larger than Orbax allows.
+[[nodiscard]] Database write_database(std::vector<Entry> entries, const std::string& node_file);
+
 }  // namespace reshard::ocdbt

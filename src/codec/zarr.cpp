@@ -17,15 +17,37 @@ void expect(const Value& found, std::initializer_list<Value> known, std::string_
                       describe(found));
 }
 
+/// The dtypes that TensorStore has, with their names in zarr 2. zarr 3 has ours.
+const std::map<DType, std::string_view>& version_2_names() {
+  using enum DType;
+  static const std::map<DType, std::string_view> names{{float16, "<f2"},
+                                                       {float32, "<f4"},
+                                                       {float64, "<f8"},
+                                                       {int8, "|i1"},
+                                                       {int16, "<i2"},
+                                                       {int32, "<i4"},
+                                                       {int64, "<i8"},
+                                                       {uint8, "|u1"},
+                                                       {uint16, "<u2"},
+                                                       {uint32, "<u4"},
+                                                       {uint64, "<u8"},
+                                                       {boolean, "|b1"},
+                                                       {complex64, "<c8"},
+                                                       {complex128, "<c16"},
+                                                       {bfloat16, "bfloat16"},
+                                                       {float8_e4m3fn, "float8_e4m3fn"},
+                                                       {float8_e5m2, "float8_e5m2"},
+                                                       {float8_e4m3fnuz, "float8_e4m3fnuz"},
+                                                       {float8_e5m2fnuz, "float8_e5m2fnuz"},
+                                                       {float8_e8m0fnu, "float8_e8m0fnu"}};
+  return names;
+}
+
 DType dtype_named(const Value& name) {
-  static const std::map<std::string_view, std::string_view> of_numpy{
-      {"<f2", "float16"}, {"<f4", "float32"}, {"<f8", "float64"},   {"|i1", "int8"},       {"<i2", "int16"},
-      {"<i4", "int32"},   {"<i8", "int64"},   {"|u1", "uint8"},     {"<u2", "uint16"},     {"<u4", "uint32"},
-      {"<u8", "uint64"},  {"|b1", "bool"},    {"<c8", "complex64"}, {"<c16", "complex128"}};
-  const std::string text = name.is_text() ? name.as_text() : "";
-  const std::optional<DType> dtype = find_dtype(&DTypeInfo::name, of_numpy.contains(text) ? of_numpy.at(text) : text);
-  if (!dtype) throw input_error("it has the unsupported dtype {}", describe(name));
-  return *dtype;
+  for (const auto& [dtype, in_version_2] : version_2_names()) {
+    if (name == in_version_2 || name == name_of(dtype)) return dtype;
+  }
+  throw input_error("it has the unsupported dtype {}", describe(name));
 }
 
 /// The codecs that turn a chunk's elements into bytes.
@@ -98,6 +120,21 @@ Array parse_array(std::string_view json, bool is_version_3) {
   array.fills_with_zeros =
       fill.is_none() || fill == false || fill == 0 || fill == 0.0 || fill == Value::list({0.0, 0.0});
   return array;
+}
+
+bool has_dtype(DType dtype) { return version_2_names().contains(dtype); }
+
+std::string plain_metadata(const Array& array) {
+  return to_json(Value::dict({{"zarr_format", 2},
+                              {"shape", Value::list_of(array.shape)},
+                              {"chunks", Value::list_of(array.chunk_shape)},
+                              {"dtype", version_2_names().at(array.dtype)},
+                              {"compressor", {}},
+                              {"fill_value", {}},
+                              {"filters", {}},
+                              {"order", "C"},
+                              {"dimension_separator", "."}}),
+                 JsonStyle::compact);
 }
 
 std::optional<Range> parse_index(std::string_view index, int64_t room) {

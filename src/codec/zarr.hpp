@@ -27,6 +27,10 @@ struct Array {
 [[nodiscard]] inline const char* metadata_key(bool is_version_3) { return is_version_3 ? "zarr.json" : ".zarray"; }
 [[nodiscard]] Array parse_array(std::string_view json, bool is_version_3);
 
+[[nodiscard]] bool has_dtype(DType dtype);
+/// That of an uncompressed array in zarr 2.
+[[nodiscard]] std::string plain_metadata(const Array& array);
+
 inline constexpr int64_t index_bytes = 20;
 /// Where the data lies in a chunk that has `room` bytes before its index. Nothing if it was left out.
 [[nodiscard]] std::optional<Range> parse_index(std::string_view index, int64_t room);

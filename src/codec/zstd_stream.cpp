@@ -25,7 +25,7 @@ class ZstdDecoder {
     ZSTD_outBuffer out{tile_.data(), tile_.size(), 0};
     while (out.pos < out.size) {
       if (in_.pos == in_.size && consumed_ < packed_bytes_) {
-        input_.resize(std::min(tile_bytes, packed_bytes_ - consumed_));
+        input_.resize(std::min(fetch_bytes, packed_bytes_ - consumed_));
         fetch(std::exchange(consumed_, consumed_ + std::ssize(input_)), input_);
         in_ = {input_.data(), input_.size(), 0};
       }
@@ -39,6 +39,8 @@ class ZstdDecoder {
     range_ = {range_.end, range_.end + static_cast<int64_t>(out.pos)};
     return !range_.empty();
   }
+
+  int64_t fetch_bytes = tile_bytes;
 
   [[nodiscard]] Range range() const { return range_; }
   [[nodiscard]] std::string_view tile() const { return std::string_view(tile_).substr(0, range_.size()); }
@@ -65,6 +67,9 @@ class ZstdCursor final : public Maker::Cursor {
   [[nodiscard]] Range reach() const override { return {is_spent_ ? size_ : decoder_.range().begin, size_}; }
 
   void make(int64_t offset, std::span<char> into, const Maker::Read& read) override {
+    // A request to a bucket has to be larger than a read from a disk.
+    if (array_ != nullptr)
+      decoder_.fetch_bytes = std::max(tile_bytes, 4 * read.elements_at_once / array_->chunks_across);
     try {
       unpack(offset, into, [&](int64_t at, std::span<char> buffer) { read.bytes(packed_, at, buffer); });
     } catch (const Error& error) {
@@ -105,6 +110,7 @@ class ZstdMaker final : public Maker {
     return std::make_unique<ZstdCursor>(packed_, packed_bytes_, size_, array_.get());
   }
   [[nodiscard]] int64_t read_side_by_side() const override { return array_ ? array_->chunks_across : 1; }
+  [[nodiscard]] bool is_long_stream() const override { return array_ != nullptr; }
   /// The decoder touches no more of its window than it has made.
   [[nodiscard]] int64_t cursor_bytes() const override {
     return std::min(size_ + tile_bytes, decoder_bytes) + 2 * std::min(size_, tile_bytes);

@@ -11,7 +11,7 @@ namespace {
 Value list_families(std::vector<std::vector<std::string>>& rows) {
   using enum family::Dialect;
   std::map<std::string, std::vector<std::string>> frameworks;
-  for (const family::Dialect dialect : {megatron, torchtitan, meta, olmo, olmo_core, smp}) {
+  for (const family::Dialect dialect : {megatron, torchtitan, meta, olmo, olmo_core, smp, maxtext}) {
     for (const family::Family& one : family::Family::all_with(dialect))
       frameworks[one.name].emplace_back(name_of(dialect));
   }

@@ -180,7 +180,9 @@ OptionGroup output_options() {
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
        {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
        {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
-       {"config", "PATH", "the model's config.json or an adapter_config.json, or a folder with it and the tokenizer"}}};
+       {"config", "PATH", "the model's config.json or an adapter_config.json, or a folder with it and the tokenizer"},
+       {"rotary", "ORDER",
+        "for a Llama in MaxText: pairs if the job uses the rotary embedding of llama3.1, or else halves"}}};
   for (const Format* row : all_formats()) {
     const Format& format = *row;
     for (const Setting& setting : format.writer.settings) {
@@ -205,6 +207,7 @@ OutputRequest output_request(const Call& call) {
   request.like = arguments.text("like");
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
+  request.rotary = arguments.choice<std::string>("rotary", {{"pairs", "pairs"}, {"halves", "halves"}}).value_or("");
   request.computed = compute_request(arguments);
   request.is_dry = arguments.has("dry-run");
   if (arguments.has("to")) std::ignore = format_named(request.format);

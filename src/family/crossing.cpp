@@ -4,6 +4,7 @@
 #include <array>
 
 #include "family/config.hpp"
+#include "family/maxtext.hpp"
 #include "family/megatron.hpp"
 #include "family/megatron_halves.hpp"
 #include "family/torchtitan.hpp"
@@ -57,13 +58,16 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
   const Dialect own = dialect_of(checkpoint, config);
   const bool is_to_torchtitan =
       has_names_of_torchtitan(like) && (config.is_none() || dialect_of(like, config) == Dialect::torchtitan);
-  if (!is_to_megatron && !is_to_torchtitan && (own == Dialect::hub || dialect_of(like, config) != Dialect::hub))
+  const bool is_to_maxtext = has_names_of_maxtext(like);
+  if (!is_to_megatron && !is_to_torchtitan && !is_to_maxtext &&
+      (own == Dialect::hub || dialect_of(like, config) != Dialect::hub))
     return false;
   if (config.is_none() && own == Dialect::hub) return false;
   if (own_config.is_none() && !config.is_none()) set_config(checkpoint, config, catalog);
 
-  const bool is_other_release = own == Dialect::torchtitan && is_to_torchtitan;
-  if (!is_other_release) to_dialect(checkpoint, Dialect::hub, catalog, options);
+  const bool keeps_dialect =
+      (own == Dialect::torchtitan && is_to_torchtitan) || (own == Dialect::maxtext && is_to_maxtext);
+  if (!keeps_dialect) to_dialect(checkpoint, Dialect::hub, catalog, options);
   config = config_of(checkpoint, catalog);
   if (is_to_megatron) {
     from_hub(checkpoint, family_with(Dialect::megatron, config), Dialect::megatron, config, "Megatron", catalog,
@@ -73,10 +77,12 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
     if (vocabulary_rows(like) > vocabulary_rows(checkpoint))
       set_vocabulary_rows(checkpoint, vocabulary_rows(like), catalog);
   } else if (is_to_torchtitan) {
-    if (!is_other_release)
+    if (!keeps_dialect)
       from_hub(checkpoint, family_with(Dialect::torchtitan, config), Dialect::torchtitan, config, "torchtitan", catalog,
                options.are_equal);
     to_release_of(checkpoint, like, config, catalog);
+  } else if (is_to_maxtext) {
+    to_maxtext(checkpoint, &like, catalog, options);
   }
   return true;
 }

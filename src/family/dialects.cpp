@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "family/config.hpp"
+#include "family/maxtext.hpp"
 #include "family/megatron.hpp"
 #include "family/meta.hpp"
 #include "family/olmo.hpp"
@@ -47,6 +48,7 @@ void keep_what_transformers_saves(Checkpoint& checkpoint, const Family& family) 
 void leave_dialect(Checkpoint& checkpoint, Dialect dialect, Catalog& catalog, const DialectOptions& options) {
   if (dialect == Dialect::megatron) from_megatron(checkpoint, catalog, options.is_lenient);
   if (dialect == Dialect::torchtitan) from_torchtitan(checkpoint, catalog, options);
+  if (dialect == Dialect::maxtext) from_maxtext(checkpoint, catalog, options);
   if (dialect == Dialect::meta) from_meta(checkpoint, catalog);
   if (dialect == Dialect::olmo) from_olmo(checkpoint, catalog, options.is_lenient);
   if (dialect == Dialect::olmo_core) from_olmo_core(checkpoint, catalog, options.is_lenient);
@@ -57,6 +59,7 @@ void leave_dialect(Checkpoint& checkpoint, Dialect dialect, Catalog& catalog, co
 Dialect dialect_of(const Checkpoint& checkpoint, const Value& config) {
   const Family family = Family::of(config);
   if (has_tensor(checkpoint, megatron_embedding)) return Dialect::megatron;
+  if (has_names_of_maxtext(checkpoint)) return Dialect::maxtext;
   if (has_tensor(checkpoint, meta_embedding) && checkpoint.side_file(meta_params_name) != nullptr) return Dialect::meta;
   if (has_tensor(checkpoint, olmo_telltale) && (!config.has("model_type") || family.has(Dialect::olmo)))
     return Dialect::olmo;
@@ -77,7 +80,11 @@ Value to_dialect(Checkpoint& checkpoint, Dialect wanted, Catalog& catalog, const
   const Dialect own = dialect_of(checkpoint, config_of(checkpoint, catalog));
   const bool has_names = own == wanted || (wanted == Dialect::meta && has_tensor(checkpoint, meta_embedding) &&
                                            !has_tensor(checkpoint, "lm_head.weight"));
-  if (!has_names) leave_dialect(checkpoint, own, catalog, {.are_equal = options.are_equal});
+  if (!has_names) leave_dialect(checkpoint, own, catalog, {.are_equal = options.are_equal, .rotary = options.rotary});
+  if (wanted == Dialect::maxtext) {
+    to_maxtext(checkpoint, nullptr, catalog, options);
+    return {};
+  }
   if (wanted == Dialect::megatron) return to_megatron(checkpoint, has_names, catalog, options.are_equal);
   if (wanted == Dialect::meta) return to_meta(checkpoint, has_names, catalog, options.are_equal);
   const Value config = needed_config(checkpoint, catalog, name_of(wanted));

@@ -10,6 +10,8 @@ struct DialectOptions {
   bool names_are_given = false;  ///< The user's rules have named the tensors for the hub.
   bool keeps_wrapper = false;    ///< The user has dealt with the prefix that a trainer's wrapper adds.
   AreEqual are_equal;
+  std::string rotary;             ///< For MaxText's Llama: "pairs", "halves", or nothing if the user has not said.
+  bool separates_layers = false;  ///< For MaxText: its job does not scan the layers.
 };
 
 /// By telltale names and files. It is the hub if there are none.

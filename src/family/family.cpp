@@ -53,7 +53,7 @@ int64_t fit_of(const Value& when, const Value& settings) {
 }  // namespace
 
 std::string_view name_of(Dialect dialect) {
-  constexpr std::array names{"hub", "megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp"};
+  constexpr std::array names{"hub", "megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp", "maxtext"};
   return names.at(static_cast<size_t>(dialect));
 }
 

@@ -21,6 +21,7 @@ enum class Dialect : std::uint8_t {
   olmo,
   olmo_core,
   smp,
+  maxtext,
 };
 
 [[nodiscard]] std::string_view name_of(Dialect dialect);

@@ -49,6 +49,9 @@ inline constexpr Setting fsdp_size_setting{"fsdp-size", "N",
 /// With this setting, the output has no side files of state, so their entries join the checkpoint's.
 inline constexpr std::string_view one_file_setting = "one-file";
 
+/// The pipeline reads this one of MaxText's, since it decides the tensors' names.
+inline constexpr std::string_view separate_layers_setting = "separate-layers";
+
 /// How a run's `latest` names one of its checkpoints.
 struct RunPointers {
   std::vector<Pointer> pointers;
@@ -85,7 +88,7 @@ struct Format {
   /// Given a `native` that has this format's name.
   NativeFacts (*facts_of)(const Value&) = nullptr;
   Writer writer;
-  /// For a format that is only read: the one to write when its job is to go on at another size, if any.
+  /// For a format that is only read: the one to write when its job is to go on at another size.
   std::string_view nearest;
 
   /// For a format of models: what writes the output for a template that has an optimizer beside its model.
@@ -108,7 +111,10 @@ struct Format {
   std::string_view fingerprinted_as;
   /// For the output of a tool that we stand in for: that tool. Such a row is not listed, and takes no side files.
   std::string_view tool;
+  /// For a row that writes another format's files under one framework's names: that format, as which they are read.
+  std::string_view files_of;
 
+  [[nodiscard]] std::string_view stored_name() const { return files_of.empty() ? name : files_of; }
   [[nodiscard]] bool is_written() const { return writer.lay_out != nullptr; }
 };
 

@@ -25,10 +25,10 @@ namespace reshard {
 namespace {
 
 constexpr std::array table{
-    &verl::format,        &deepspeed::format,   &megatron::format,       &composer::format,  &dcp::format,
-    &olmo::legacy_format, &olmo::local_format,  &olmo::core_format,      &xla_fsdp::format,  &smp::format,
-    &hdf5::format,        &orbax::format,       &olmo::unsharded_format, &hf::format,        &peft::format,
-    &meta::format,        &safetensors::format, &per_rank::format,       &torch_save::format};
+    &verl::format,        &deepspeed::format,  &megatron::format,      &composer::format,       &dcp::format,
+    &olmo::legacy_format, &olmo::local_format, &olmo::core_format,     &xla_fsdp::format,       &smp::format,
+    &hdf5::format,        &orbax::format,      &orbax::maxtext_format, &olmo::unsharded_format, &hf::format,
+    &peft::format,        &meta::format,       &safetensors::format,   &per_rank::format,       &torch_save::format};
 
 constexpr std::array outputs_of_tools{&dcp::torch_save_output, &deepspeed::fp32_output, &olmo::unshard_output,
                                       &xla_fsdp::torchacc_output, &xla_fsdp::consolidated_output};

@@ -18,6 +18,17 @@ boost::container::small_vector<FileId, 1> Catalog::files_of(RecordId record) con
   return files;
 }
 
+boost::container::small_vector<RecordId, 1> Catalog::streams_of(RecordId record) const {
+  const FileId own = records[record].file;
+  boost::container::small_vector<RecordId, 1> streams;
+  if (!is_made(own)) return streams;
+  if (maker_of(own).is_long_stream()) return {record};
+  for (const RecordId input : maker_of(own).inputs()) std::ranges::copy(streams_of(input), std::back_inserter(streams));
+  return streams;
+}
+
+bool Catalog::has_streams() const { return std::ranges::any_of(makers, &Maker::is_long_stream); }
+
 const StoredArchive* Catalog::archive_of(RecordId record) const {
   const auto found = std::ranges::upper_bound(archives, record, {}, &StoredArchive::end);
   return found != archives.end() && found->first <= record ? &*found : nullptr;

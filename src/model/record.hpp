@@ -85,6 +85,8 @@ class Maker {
   [[nodiscard]] virtual int64_t cursor_bytes() const = 0;
   /// How many like it take turns, if that is known. A thread that kept fewer cursors would start each again and again.
   [[nodiscard]] virtual int64_t read_side_by_side() const { return 1; }
+  /// Whether it is a large stream of records without checksums, so that a byte costs as much as all those before it.
+  [[nodiscard]] virtual bool is_long_stream() const { return false; }
 };
 
 /// What becomes of a record of the source.
@@ -122,6 +124,10 @@ struct Catalog {
   [[nodiscard]] const Maker& maker_of(FileId file) const { return *makers.at(file - first_made_file); }
   /// The files that are read for a record: its own, or those that it is made from. None if it needs none.
   [[nodiscard]] boost::container::small_vector<FileId, 1> files_of(RecordId record) const;
+
+  /// The record itself if it is a long stream, or else those that it is made from.
+  [[nodiscard]] boost::container::small_vector<RecordId, 1> streams_of(RecordId record) const;
+  [[nodiscard]] bool has_streams() const;
 
   /// Null for a record that lies in none.
   [[nodiscard]] const StoredArchive* archive_of(RecordId record) const;

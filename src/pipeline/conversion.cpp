@@ -54,13 +54,11 @@ const Format& choose_format(const OutputRequest& request, const Checkpoint& arra
       (request.settings.empty() || foreign_setting(request, format_named(own)))) {
     return format_named("safetensors");
   }
-  const Format& format = format_named(request.format.empty() ? own : request.format);
+  const Format& named = format_named(request.format.empty() ? own : request.format);
+  const Format& format = request.like.empty() ? named : format_named(named.stored_name());
   const bool goes_on = !request.like.empty() && request.selection.parts == Parts::all && inner == format.name;
   if (goes_on && format.for_resuming != nullptr) return *format.for_resuming;
   if (format.is_written()) return format;
-  if (format.nearest.empty())
-    throw usage_error("{} can be read but not written; give --to with another format, such as safetensors",
-                      format.name);
   if (!request.format.empty()) {
     throw usage_error("{} can be read but not written; its framework also loads --to {}", format.name, format.nearest);
   }
@@ -133,7 +131,9 @@ Value translate_for(const Format& format, Checkpoint& checkpoint, const OutputRe
                             {.is_lenient = request.settings.has("allow-mismatch"),
                              .names_are_given = !request.rules.is_none() && !only_places,
                              .keeps_wrapper = !request.selection.rename.empty(),
-                             .are_equal = target.are_equal});
+                             .are_equal = target.are_equal,
+                             .rotary = request.rotary,
+                             .separates_layers = request.settings.has(separate_layers_setting)});
 }
 
 Opened open_template(Workspace& workspace, const OutputRequest& request) {
@@ -144,7 +144,7 @@ Opened open_template(Workspace& workspace, const OutputRequest& request) {
   Opened like = open_checkpoint(workspace.inputs,
                                 or_newest_step(workspace, {.paths = {request.like}, .read = {.as_template = true}}));
   const Format& format = format_named(like.checkpoint.format);
-  if (!request.format.empty() && request.format != format.name && format.is_written()) {
+  if (!request.format.empty() && format_named(request.format).stored_name() != format.name && format.is_written()) {
     throw usage_error("--to {} contradicts --like, whose checkpoint is in the format {}", request.format, format.name);
   }
   return like;
@@ -176,9 +176,9 @@ void arrange(Checkpoint& checkpoint, Opened& like, const OutputRequest& request,
   // Ids count through the model as it is in memory, which is the form that it gets from the template.
   Optimizer by_ids;
   if (checkpoint.main().optimizer().naming == Optimizer::Naming::ids) std::swap(by_ids, checkpoint.main().optimizer());
-  const bool is_foreign =
-      family::cross_to_dialect_of(checkpoint, like.checkpoint, inputs.catalog,
-                                  {.keeps_wrapper = !request.selection.rename.empty(), .are_equal = target.are_equal});
+  const bool is_foreign = family::cross_to_dialect_of(
+      checkpoint, like.checkpoint, inputs.catalog,
+      {.keeps_wrapper = !request.selection.rename.empty(), .are_equal = target.are_equal, .rotary = request.rotary});
   family::align_with_template(checkpoint, like.checkpoint, inputs.catalog);
   if (!by_ids.empty()) checkpoint.main().optimizer() = std::move(by_ids);
   if (!is_foreign)
@@ -294,6 +294,7 @@ Value options_of(const OutputRequest& request) {
   if (!request.rules.is_none()) options.set("rules", request.rules);
   if (!request.like.empty()) options.set("like", true);  // The template itself counts in the fingerprint.
   if (!request.computed.adapter.empty()) options.set("adapter", request.computed.adapter);
+  if (!request.rotary.empty()) options.set("rotary", request.rotary);
   if (!request.resets.empty()) options.set("reset", Value::list_of(request.resets));
   return options;
 }
@@ -308,7 +309,7 @@ void lay_out(Conversion& conversion, const Format& format, const Target& target,
   if (!conversion.is_sharded && request.shards > 1)
     layout.notes.remark("{} holds whole tensors and loads at any world size, so --shards changes nothing", format.name);
   if (!format.tool.empty()) return;
-  conversion.places.push_back({layout.folder, std::string(format.name)});
+  conversion.places.push_back({layout.folder, std::string(format.stored_name())});
   if (!layout.folder.empty()) conversion.places.push_back({"", std::string(format.name), true});
 }
 
@@ -317,7 +318,7 @@ void fill_manifest(Workspace& workspace, Conversion& conversion, const Format& f
   const Checkpoint& checkpoint = conversion.checkpoint;
   Layout& layout = conversion.layout;
   Manifest& manifest = conversion.manifest;
-  manifest = {.format = std::string(format.name),
+  manifest = {.format = std::string(format.stored_name()),
               .shards = layout.shards,
               .source_format = checkpoint.format,
               .source_shards = checkpoint.shards,

@@ -26,6 +26,7 @@ struct OutputRequest {
   Value rules;                      ///< The user's split rules, as in `ReadOptions`.
   bool is_dry = false;              ///< Nothing will be written, so no bulk data is read either.
   ComputeRequest computed;
+  std::string rotary;  ///< As in `family::DialectOptions`.
 };
 
 /// A folder of the output that is to read as a checkpoint.

@@ -5,6 +5,7 @@
 #include "base/checksums.hpp"
 #include "base/text.hpp"
 #include "pipeline/damage.hpp"
+#include "pipeline/unpacking.hpp"
 #include "storage/path.hpp"
 
 namespace reshard {
@@ -56,6 +57,18 @@ Handling handling_of(const Conversion& conversion, const Routing& routing, const
   return has_only_runs ? Handling::rows : Handling::any;
 }
 
+void unpack_for_output(Workspace& workspace, const Conversion& conversion, Notes& notes) {
+  if (!workspace.inputs.catalog.has_streams()) return;
+  std::vector<Region> regions;
+  for (const OutputFile& file : conversion.layout.files)
+    std::ranges::copy(file.describe().regions(), std::back_inserter(regions));
+  const int64_t bytes = blame(conversion.label(), [&] { return unpack_tangled_streams(workspace, regions); });
+  if (bytes != 0)
+    notes.remark(
+        "{} of compressed chunks went through the --scratch folder, since the output needs them in another order",
+        format_size(bytes));
+}
+
 }  // namespace
 
 std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, Outcome& outcome, int64_t held_bytes) {
@@ -63,6 +76,7 @@ std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, 
   const Conversion& conversion = site.conversion;
   ensure(!workspace.inputs.catalog.has_unseen_records, "every header of the source to have been read");
   workspace.laps.end("prepare");
+  unpack_for_output(workspace, conversion, outcome.notes);
   const Routing routing = workspace.routing_for({&conversion.checkpoint});
   Executor executor = workspace.executor_for(routing,
                                              {.block_bytes = parts.partition.largest_block_bytes(),
@@ -70,7 +84,7 @@ std::vector<Progress> move_data(const Site& site, const WriteJob::Parts& parts, 
                                               .band_bytes = parts.partition.widest_band_bytes()},
                                              held_bytes);
   if (parts.earlier != nullptr && site.is_leader()) executor.add_readings(parts.earlier->readings);
-  WriteJob job(parts, site.group);
+  WriteJob job(parts, site.group, workspace.inputs.catalog);
   const Progress result = blame(conversion.label(), [&] { return job.run(executor, workspace.inputs.threads); });
   workspace.laps.end("move");
   const auto damage =

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "pipeline/damage.hpp"
+#include "pipeline/unpacking.hpp"
 
 namespace reshard {
 namespace {
@@ -33,6 +34,14 @@ Scan::Scan(Workspace& workspace, std::initializer_list<const Checkpoint*> checkp
   };
   std::mutex mutex;
   std::map<size_t, Tally> by_pair;
+  if (workspace.inputs.catalog.has_streams()) {
+    std::vector<Region> in_order;
+    for (const RegionPair& pair : pairs) {
+      in_order.push_back(pair.a);
+      if (pair.b.tensor != nullptr) in_order.push_back(pair.b);
+    }
+    unpack_tangled_streams(workspace, in_order);
+  }
   const Routing routing = workspace.routing_for(checkpoints);
   Executor executor = workspace.executor_for(routing, {.block_bytes = workspace.block_bytes()});
   ScanJob job(pairs, workspace.block_bytes(), group.rank(), group.size(), [&](const ScanChunk& chunk) {

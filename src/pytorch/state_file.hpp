@@ -20,6 +20,9 @@ struct LeftOut {
   Value optimizer_keys = Value::dict();
 };
 
+/// For main files that hold nothing but tensors.
+[[nodiscard]] LeftOut all_but_tensors(const Checkpoint& checkpoint, const Catalog& catalog);
+
 /// Nothing if there is nothing to keep.
 [[nodiscard]] std::optional<OutputFile> lay_out_state_file(const Checkpoint& checkpoint, const Catalog& catalog,
                                                            const LeftOut& left_out);

@@ -103,11 +103,12 @@ void Executor::run(Job& job) {
     return;
   }
   Turns turns(most_ahead_);
+  const auto is_chained = [&](size_t index) { return job.follows(index) || job.continues(index); };
   // One thread takes a task together with all that follow it. Those then cost the loop nothing.
   run_alone(job.task_count(), total_bytes, [&](size_t index, Worker& worker, std::atomic<int64_t>& done_bytes) {
     std::shared_ptr<const size_t> turn = index < job.tasks_side_by_side() ? turns.take() : nullptr;
     if (turn) index = *turn;
-    if (job.follows(index)) return;
+    if (is_chained(index)) return;
     do {
       inputs_.check_for_stop();
       const Task task = job.expand(index);
@@ -118,7 +119,7 @@ void Executor::run(Job& job) {
       worker.finish(job, index, {bytes, static_cast<size_t>(task.size_bytes)}, std::move(checksums));
       done_bytes += task.size_bytes;
       ++index;
-    } while (index < job.task_count() && job.follows(index));
+    } while (index < job.task_count() && is_chained(index));
   });
 }
 

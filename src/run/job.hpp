@@ -36,6 +36,8 @@ class Job {
   [[nodiscard]] virtual int64_t bytes() const = 0;
   /// Whether the task must not be finished before the one before it is.
   [[nodiscard]] virtual bool follows(size_t /*task*/) const { return false; }
+  /// Whether the task goes on in streams that the one before it has open, so that one thread best takes both.
+  [[nodiscard]] virtual bool continues(size_t /*task*/) const { return false; }
   /// How many of the first tasks share rows of the source with their neighbours, and so are best begun in their order.
   [[nodiscard]] virtual size_t tasks_side_by_side() const { return 0; }
   [[nodiscard]] virtual Task expand(size_t task) = 0;

@@ -5,6 +5,7 @@
 
 #include "base/checksums.hpp"
 #include "plan/column_cuts.hpp"
+#include "plan/stream_order.hpp"
 
 namespace reshard {
 namespace {
@@ -14,7 +15,8 @@ constexpr int64_t hole_gap_bytes = 512;
 
 }  // namespace
 
-WriteJob::WriteJob(const Parts& parts, Group& group) : parts_(parts), group_(group), blocks_(parts.partition, {}) {
+WriteJob::WriteJob(const Parts& parts, Group& group, const Catalog& catalog)
+    : parts_(parts), group_(group), catalog_(catalog), blocks_(parts.partition, {}) {
   set_blocks(take_over_from(parts.earlier));
 }
 
@@ -25,6 +27,7 @@ void WriteJob::set_blocks(std::vector<FileRange> ranges) {
                 [&](const FileRange& range) { return parts_.partition.files()[range.file].column_set.has_value(); });
   std::ranges::copy(ranges, std::back_inserter(ordered));
   blocks_ = Blocks(parts_.partition, std::move(ordered));
+  continuing_ = blocks_inside_streams(parts_.layout, blocks_, catalog_);
 }
 
 /// Returns what is left to do of this rank's shares.

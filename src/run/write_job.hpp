@@ -23,7 +23,7 @@ class WriteJob final : public Job {
     const Progress* earlier = nullptr;  ///< What an interrupted run has done of these files.
   };
 
-  WriteJob(const Parts& parts, Group& group);
+  WriteJob(const Parts& parts, Group& group, const Catalog& catalog);
 
   /// Collective. Returns this rank's shares of the files' CRCs, and its receipts.
   [[nodiscard]] Progress run(Executor& executor, int threads);
@@ -31,6 +31,7 @@ class WriteJob final : public Job {
   [[nodiscard]] size_t task_count() const override { return blocks_.count(); }
   [[nodiscard]] int64_t bytes() const override { return blocks_.bytes(); }
   [[nodiscard]] bool follows(size_t task) const override;
+  [[nodiscard]] bool continues(size_t task) const override { return task < continuing_.size() && continuing_[task]; }
   [[nodiscard]] size_t tasks_side_by_side() const override { return side_by_side_; }
   [[nodiscard]] Task expand(size_t task) override;
   void finish(size_t task, std::span<char> bytes, BlockChecksums checksums) override;
@@ -59,8 +60,10 @@ class WriteJob final : public Job {
 
   Parts parts_;
   Group& group_;
+  const Catalog& catalog_;
   std::map<size_t, Output> outputs_;
   Blocks blocks_;
+  std::vector<bool> continuing_;
   size_t side_by_side_ = 0;
   bool fills_again_ = false;
   std::atomic<int64_t> bytes_written_ = 0;

@@ -60,6 +60,52 @@ void add_runs(const Piece& piece, const Dims& shape, Tensor& result) {
   }
 }
 
+/// Neighbouring axes of one shape that hold the same elements as some of another.
+struct AxisGroup {
+  Dims from;
+  Dims to;
+};
+
+std::vector<AxisGroup> axis_groups(const Dims& from, const Dims& to) {
+  std::vector<AxisGroup> groups(1);
+  for (size_t i = 0, j = 0; i < from.size() || j < to.size();) {
+    AxisGroup& group = groups.back();
+    const bool is_even = count_of(group.from) == count_of(group.to);
+    if (is_even && !group.from.empty() && !group.to.empty() && i < from.size() && j < to.size()) {
+      groups.emplace_back();
+    } else if (j == to.size() ||
+               (i < from.size() && (group.from.empty() || count_of(group.from) < count_of(group.to)))) {
+      group.from.push_back(from[i++]);
+    } else {
+      group.to.push_back(to[j++]);
+    }
+  }
+  return groups;
+}
+
+/// Each group changes its shape alone, so the strides between groups cost no further pieces.
+std::vector<Piece> regrouped_pieces(const Piece& piece, std::span<const AxisGroup> groups) {
+  std::vector<Piece> pieces{piece};
+  pieces.front().axes.clear();
+  auto next = piece.axes.begin();
+  for (const AxisGroup& group : groups) {
+    Piece part = piece;
+    part.axes.assign(next, next + std::ssize(group.from));
+    part.offset_bytes = 0;
+    next += std::ssize(group.from);
+    Tensor runs{.shape = group.to};
+    add_runs(part, group.from, runs);
+    for (const Piece& outer : std::exchange(pieces, {})) {
+      for (const Piece& run : runs.pieces) {
+        Piece& both = pieces.emplace_back(outer);
+        both.axes.insert(both.axes.end(), run.axes.begin(), run.axes.end());
+        both.offset_bytes += run.offset_bytes;
+      }
+    }
+  }
+  return pieces;
+}
+
 }  // namespace
 
 Tensor slice(const Tensor& tensor, size_t axis, int64_t first, int64_t count, int64_t step) {
@@ -145,7 +191,9 @@ Tensor with_length(const Tensor& tensor, size_t axis, int64_t length, Catalog& c
 Tensor with_shape(const Tensor& tensor, const Dims& shape) {
   ensure(count_of(shape) == tensor.count(), "a new shape with as many elements");
   Tensor result = empty_like(tensor, shape);
-  for (const Piece& piece : tensor.pieces) add_runs(piece, tensor.shape, result);
+  const std::vector<AxisGroup> groups = axis_groups(tensor.shape, shape);
+  for (const Piece& piece : tensor.pieces)
+    std::ranges::move(regrouped_pieces(piece, groups), std::back_inserter(result.pieces));
   result.finish();
   return result;
 }

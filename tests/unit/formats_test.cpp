@@ -28,7 +28,7 @@ TEST(Formats, each_row_is_whole_and_has_a_name_of_its_own) {
   for (const Format* format : all_formats()) {
     EXPECT_EQ(find_format(format->name), format);
     EXPECT_TRUE(format->detect != nullptr && format->read != nullptr && !format->summary.empty()) << format->name;
-    EXPECT_TRUE(format->nearest.empty() || format_named(format->nearest).is_written()) << format->name;
+    EXPECT_TRUE(format->is_written() || format_named(format->nearest).is_written()) << format->name;
   }
 }
 

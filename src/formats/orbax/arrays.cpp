@@ -8,8 +8,6 @@ namespace reshard::orbax {
 namespace {
 
 constexpr int64_t most_chunks = int64_t{1} << 23;
-/// A thread keeps a decoder of up to 2.6 MiB for each.
-constexpr int64_t most_chunks_across = 1024;
 
 struct Chunk {
   size_t array;
@@ -72,10 +70,7 @@ class ArrayReader {
       arrays_.push_back(in_array(name, [&] { return zarr::parse_array(json, style_.is_version_3); }));
       const Dims grid = arrays_.back().grid();
       const int64_t across = grid.empty() ? 1 : count_of(Dims(grid.begin() + 1, grid.end()));
-      if (arrays_.back().is_zstd && across > most_chunks_across)
-        throw input_error("the array '{}' has {} compressed chunks side by side, and reshard reads at most {}", name,
-                          across, most_chunks_across);
-      streams_.push_back(std::make_shared<const ChunkedArray>(ChunkedArray{name, across}));
+      streams_.push_back(std::make_shared<const ChunkedArray>(ChunkedArray{name, std::max<int64_t>(across, 1)}));
     }
   }
 

@@ -22,34 +22,42 @@ struct Slot {
   std::string counter;  ///< The name of the `count` beside it.
 };
 
-/// optax mirrors the tree of `params`, which lies beside `opt_state`, under each of its fields.
+/// optax mirrors the tree of the parameters under each of its fields. That tree lies beside `opt_state`, or in Flax NNX
+/// beside the optimizer that has it.
 std::optional<Slot> slot_of(Keys path, const Tensor& array, const TensorIndex& model) {
   static const std::map<std::string, std::string> slots{
       {"mu", "exp_avg"}, {"nu", "exp_avg_sq"}, {"trace", "momentum_buffer"}};
+  if (path.size() > 3 && path[0] == "opt_state" && path[1] == own_slots_key)
+    return Slot{join(path.subspan(3), "."), path[2]};
   const size_t top = std::ranges::find(path, "opt_state") - path.begin();
   for (size_t field = top + 1; field < path.size(); ++field) {
     if (!slots.contains(path[field])) continue;
-    const Tensor* parameter = model.find(dotted(path.first(top), "params", path.subspan(field + 1)));
+    const Keys own = path.subspan(field + 1);
+    const Tensor* parameter = model.find(dotted(path.first(top), "params", own));
+    for (size_t up = 0; parameter == nullptr && up <= std::min<size_t>(top, 1); ++up)
+      parameter = model.find(dotted(path.first(top - up), "model", own));
     if (parameter != nullptr && parameter->shape == array.shape)
-      return Slot{parameter->name, slots.at(path[field]), dotted(path.first(field), "count", {})};
+      return Slot{parameter->name, slots.at(path[field]),
+                  dotted(path.first(field), "count", path.last(path.back() == "value" ? 1 : 0))};
   }
   return std::nullopt;
 }
 
 bool is_step(const Leaf& leaf) {
-  return leaf.path == std::vector<std::string>{"step"} && leaf.array && leaf.array->shape.empty();
+  return leaf.array && leaf.array->shape.empty() &&
+         matches_glob("?(+([!.]).)?(optimizer.)step?(.value)", leaf.array->name) && is_integral(leaf.array->dtype);
 }
 
 }  // namespace
 
 bool is_of_optimizer(const Leaf& leaf) { return std::ranges::count(leaf.path, "opt_state") != 0; }
 
-void sort_leaves(const std::vector<Leaf>& leaves, Checkpoint& checkpoint) {
+void sort_leaves(std::vector<Leaf>& leaves, Checkpoint& checkpoint) {
   std::vector<Tensor>& model = checkpoint.main().tensors;
-  std::map<std::string, const Tensor*> counters;
-  for (const Leaf& leaf : leaves) {
+  std::map<std::string, Leaf*> counters;
+  for (Leaf& leaf : leaves) {
     if (leaf.array && !is_of_optimizer(leaf) && !is_step(leaf)) model.push_back(*leaf.array);
-    if (leaf.array && leaf.array->shape.empty()) counters[leaf.array->name] = &*leaf.array;
+    if (leaf.array && leaf.array->shape.empty()) counters[leaf.array->name] = &leaf;
   }
   const TensorIndex index(model);
   std::set<std::pair<std::string, std::string>> taken;
@@ -61,11 +69,15 @@ void sort_leaves(const std::vector<Leaf>& leaves, Checkpoint& checkpoint) {
     checkpoint.main().optimizer().tensors.push_back(std::move(tensor));
     return true;
   };
-  for (const Leaf& leaf : leaves) {
-    if (!leaf.array) continue;
-    const std::optional<Slot> slot = slot_of(leaf.path, *leaf.array, index);
-    if (slot && add_slot(*leaf.array, slot->parameter, slot->name) && counters.contains(slot->counter))
-      add_slot(*counters.at(slot->counter), slot->parameter, "step");
+  for (Leaf& leaf : leaves) {
+    const std::optional<Slot> slot = leaf.array ? slot_of(leaf.path, *leaf.array, index) : std::nullopt;
+    if (!slot || !add_slot(*leaf.array, slot->parameter, slot->name)) continue;
+    leaf.about.set("parameter", slot->parameter);
+    leaf.about.set("slot", slot->name);
+    Leaf* counter = counters.contains(slot->counter) ? counters.at(slot->counter) : nullptr;
+    if (counter == nullptr || !add_slot(counter->array.value(), slot->parameter, "step")) continue;
+    if (!counter->about.has("counts")) counter->about.set("counts", Value::list());
+    counter->about.get("counts").push_back(slot->parameter);
   }
 
   std::vector<std::string> without_slot;

@@ -5,8 +5,12 @@
 
 namespace reshard::orbax {
 
+/// Where no tree of a JAX job is known, we write a slot as `opt_state.slots.SLOT.PARAMETER`.
+inline constexpr const char* own_slots_key = "slots";
+
 [[nodiscard]] bool is_of_optimizer(const Leaf& leaf);
 
-void sort_leaves(const std::vector<Leaf>& leaves, Checkpoint& checkpoint);
+/// Notes in each leaf's `about` which slot it has become.
+void sort_leaves(std::vector<Leaf>& leaves, Checkpoint& checkpoint);
 
 }  // namespace reshard::orbax

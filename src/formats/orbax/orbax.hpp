@@ -1,10 +1,20 @@
 /// Orbax, in which JAX, Flax and MaxText save: trees of zarr arrays, as plain files or in an OCDBT database.
 #pragma once
 
+#include <array>
+
 #include "formats/format.hpp"
 
 namespace reshard::orbax {
 
 extern const Format format;
+extern const Format maxtext_format;
+
+inline constexpr std::array settings{
+    Setting{"item", "NAME", "the item of a CheckpointManager's step that gets the tree, such as default"}};
+inline constexpr std::array maxtext_settings{Setting{separate_layers_setting, "", "for a job with scan_layers=false"}};
+
+[[nodiscard]] Layout lay_out(const Checkpoint& checkpoint, const Target& target);
+[[nodiscard]] Layout lay_out_for_maxtext(const Checkpoint& checkpoint, const Target& target);
 
 }  // namespace reshard::orbax

@@ -5,14 +5,13 @@
 #include "formats/orbax/optax.hpp"
 #include "formats/orbax/orbax.hpp"
 #include "pytorch/side_files.hpp"
+#include "pytorch/state_file.hpp"
 #include "storage/path.hpp"
 #include "trainer/names.hpp"
 
 namespace reshard::orbax {
 namespace {
 
-constexpr const char* step_metadata_name = "_CHECKPOINT_METADATA";
-constexpr const char* commit_mark = "commit_success.txt";
 constexpr std::string_view temporary_mark = ".orbax-checkpoint-tmp";
 
 /// On a disk Orbax saves under a temporary name, and in a bucket it records the time of the commit last.
@@ -24,7 +23,16 @@ void check_finished(Source& source, const Value& metadata) {
     throw input_error("is a save that Orbax has not finished; take an earlier step, as with --step newest-complete");
 }
 
-/// Returns the folders that hold trees. The files of an item in JSON travel as they are.
+void take_files_of_item(Source& source, const std::string& folder, int depth, Checkpoint& checkpoint) {
+  for (const SourceFile* file : source.files(folder)) {
+    source.use(*file);
+    if (base_name(file->name) != commit_mark) add_side_file(checkpoint, source, *file, file->name);
+  }
+  for (const std::string& inner : depth > 0 ? source.folders(folder) : std::vector<std::string>())
+    take_files_of_item(source, inner, depth - 1, checkpoint);
+}
+
+/// Returns the folders that hold trees. The files of any other item, such as a data loader's, go along as they are.
 std::vector<std::string> take_items(Source& source, const Value& handlers, Checkpoint& checkpoint) {
   std::vector<std::string> trees;
   if (source.find(tree_metadata_name) != nullptr) return {""};
@@ -39,10 +47,7 @@ std::vector<std::string> take_items(Source& source, const Value& handlers, Check
     const std::string kind = handler.is_text() ? handler.as_text() : "";
     if (matches_glob("*@(Standard|PyTree)*", kind))
       throw input_error("lacks '{}'; did the copy finish?", join_path(folder, tree_metadata_name));
-    for (const SourceFile* file : contains(kind, "Json") ? source.files(folder) : SourceFiles()) {
-      source.use(*file);
-      if (base_name(file->name) != commit_mark) add_side_file(checkpoint, source, *file, file->name);
-    }
+    take_files_of_item(source, folder, 4, checkpoint);
   }
   if (trees.empty())
     throw input_error(
@@ -69,12 +74,22 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   const std::vector<std::string> trees = take_items(source, metadata.get("item_handlers"), checkpoint);
   const auto is_wanted = [&](const Leaf& leaf) { return options.parts != Parts::model || !is_of_optimizer(leaf); };
   std::vector<Leaf> leaves;
+  Value saved = Value::dict();
   for (const std::string& folder : trees) {
     const std::vector<std::string> prefix(trees.size() > 1 ? 1 : 0, folder);
-    std::ranges::move(read_leaves(source, folder, prefix, is_wanted, checkpoint.notes), std::back_inserter(leaves));
+    Tree tree = read_saved_tree(source, folder, prefix, is_wanted, checkpoint.notes);
+    Value entries = Value::list();
+    for (const Leaf& leaf : tree.leaves) entries.push_back(leaf.about);
+    saved.set(folder, Value::dict({{"custom_metadata", tree.custom_metadata}, {"leaves", entries}}));
+    std::ranges::move(tree.leaves, std::back_inserter(leaves));
   }
   sort_leaves(leaves, checkpoint);
-  for (const char* key : {"custom_metadata", "metrics"}) {
+  checkpoint.native = Value::dict({{"format", format.name},
+                                   {"version", native_version},
+                                   {"handlers", metadata.get("item_handlers")},
+                                   {"trees", saved}});
+  read_state_file(source, checkpoint);
+  for (const char* key : user_metadata_keys) {
     if (!metadata.get(key).empty())
       checkpoint.state.set(fmt::format("{}.{}", step_metadata_name, key), metadata.at(key));
   }
@@ -84,7 +99,20 @@ Checkpoint read(Source& source, const ReadOptions& options) {
 
 }  // namespace
 
-const Format format{
-    .name = "orbax", .summary = "the checkpoints of JAX, Flax and MaxText", .detect = detect, .read = read};
+const Format format{.name = "orbax",
+                    .summary = "the checkpoints of JAX, Flax and MaxText",
+                    .detect = detect,
+                    .read = read,
+                    .writer = {.lay_out = lay_out, .settings = settings},
+                    .companions = "state.pt"};
+
+const Format maxtext_format{.name = "maxtext",
+                            .summary = "Orbax, with a model's weights as MaxText names and stacks them",
+                            .kind = Format::Kind::model,
+                            .detect = detect,
+                            .read = read,
+                            .writer = {.lay_out = lay_out_for_maxtext, .settings = maxtext_settings},
+                            .dialect = family::Dialect::maxtext,
+                            .files_of = "orbax"};
 
 }  // namespace reshard::orbax

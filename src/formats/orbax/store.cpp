@@ -1,6 +1,7 @@
 #include "formats/orbax/store.hpp"
 
 #include "base/text.hpp"
+#include "formats/orbax/tree.hpp"
 #include "storage/path.hpp"
 
 namespace reshard::orbax {
@@ -24,9 +25,9 @@ Stored Store::in_file(const std::string& name, Range range) {
 }
 
 void Store::read_database() {
-  const SourceFile* manifest = source_.find(join_path(folder_, "manifest.ocdbt"));
+  const SourceFile* manifest = source_.find(join_path(folder_, database_name));
   if (manifest == nullptr)
-    throw input_error("lacks '{}'; did the save or the copy finish?", join_path(folder_, "manifest.ocdbt"));
+    throw input_error("lacks '{}'; did the save or the copy finish?", join_path(folder_, database_name));
   const ocdbt::Root root = source_.scan_one(*manifest, [](const SourceFile&, const Window& bytes) {
     return ocdbt::parse_manifest(bytes.head(ocdbt::most_node_bytes));
   });

@@ -33,14 +33,30 @@ std::optional<Value> python_number(const Tensor& tensor, const Catalog& catalog)
 
 bool is_database(Source& source, const std::string& folder, const Value& metadata) {
   if (metadata.has("use_ocdbt")) return metadata.at("use_ocdbt").as_bool();
-  return source.find(join_path(folder, "manifest.ocdbt")) != nullptr ||
+  return source.find(join_path(folder, database_name)) != nullptr ||
          std::ranges::any_of(source.folders(folder),
                              [](const std::string& name) { return base_name(name).starts_with("ocdbt.process_"); });
 }
 
+/// A key of JAX's generators is stored as integers. Only these files tell it from other arrays.
+Value kinds_of_random_keys(Source& source, const std::string& folder) {
+  Value kinds = Value::dict();
+  const SourceFile* file = source.find(join_path(folder, "array_metadatas/process_0"));
+  if (file == nullptr) return kinds;
+  const Value listed = json_in(source, *file);
+  blame(file->path, [&] {
+    for (const Value& entry : listed.at("array_metadatas").items()) {
+      const Value& array = entry.at("array_metadata");
+      if (const Value kind = array.get("ext_metadata").get("random_key_impl"); !kind.is_none())
+        kinds.set(array.at("param_name"), kind);
+    }
+  });
+  return kinds;
+}
+
 /// These describe the mesh and mark the save, and hold no value of the job's.
 void use_descriptions(Source& source, const std::string& folder) {
-  for (const char* name : {"_sharding", "checkpoint", "commit_success.txt"}) {
+  for (const char* name : {"_sharding", "checkpoint", commit_mark}) {
     if (const SourceFile* file = source.find(join_path(folder, name))) source.use(*file);
   }
   if (const std::string inner = join_path(folder, "array_metadatas");
@@ -50,12 +66,14 @@ void use_descriptions(Source& source, const std::string& folder) {
 
 }  // namespace
 
-std::vector<Leaf> read_leaves(Source& source, const std::string& folder, const std::vector<std::string>& prefix,
-                              const std::function<bool(const Leaf&)>& is_wanted, Notes& notes) {
+Tree read_saved_tree(Source& source, const std::string& folder, const std::vector<std::string>& prefix,
+                     const std::function<bool(const Leaf&)>& is_wanted, Notes& notes) {
   const SourceFile& file = *source.find(join_path(folder, tree_metadata_name));
   const Value metadata = json_in(source, file);
-  const SourceFile* strings_file = source.find(join_path(folder, "_strings.json"));
+  const SourceFile* strings_file = source.find(join_path(folder, strings_name));
   const Value strings = strings_file != nullptr ? json_in(source, *strings_file) : Value::dict();
+
+  const Value key_kinds = kinds_of_random_keys(source, folder);
 
   std::vector<Leaf> leaves;
   std::set<std::string> known;
@@ -71,6 +89,8 @@ std::vector<Leaf> read_leaves(Source& source, const std::string& folder, const s
                           name);
       const Value& about = entry.at("value_metadata");
       const std::string& type = about.at("value_type").as_text();
+      leaf.about = Value::dict({{"name", join(leaf.path, ".")}, {"keys", entry.at("key_metadata")}, {"type", type}});
+      if (key_kinds.has(name)) leaf.about.set("key_impl", key_kinds.at(name));
       if (const std::optional<Value> empty = empty_value_of(type)) {
         leaf.value = *empty;
       } else if (about.get("skip_deserialize") == true ||
@@ -102,11 +122,12 @@ std::vector<Leaf> read_leaves(Source& source, const std::string& folder, const s
             places[i].second ? python_number(tensors[i], source.catalog()) : std::nullopt) {
       leaf.value = *number;
     } else {
+      if (tensors[i].shape.empty()) leaf.about.set("dtype", name_of(tensors[i].dtype));
       leaf.array = std::move(tensors[i]);
     }
   }
   use_descriptions(source, folder);
-  return leaves;
+  return {folder, metadata.get("custom_metadata"), std::move(leaves)};
 }
 
 }  // namespace reshard::orbax

@@ -40,20 +40,6 @@ void split_key(Tensor& tensor, const TensorIndex& model) {
   tensor.slot = key.substr(dot + 1);
 }
 
-LeftOut all_but_tensors(const Checkpoint& checkpoint, const Catalog& catalog) {
-  const Optimizer& optimizer = checkpoint.main().optimizer();
-  LeftOut parts{checkpoint.main().extras, {}, optimizer.other_slots.shallow_copy(), optimizer.other_keys};
-  for (const ParameterGroup& group : optimizer.groups) {
-    parts.groups.push_back(with_part(group.options, {"params"}, Value::list_of(group.parameters)));
-  }
-  for (const Tensor& tensor : optimizer.tensors) {
-    if (!tensor.plain_number) continue;
-    parts.slots.set(tensor.name,
-                    with_part(parts.slots.get(tensor.name), {tensor.slot}, number_of_tensor(tensor, catalog)));
-  }
-  return parts;
-}
-
 }  // namespace
 
 bool detect(Source& source, const ReadOptions& /*options*/) { return !files_of_tensors(source).empty(); }

@@ -104,10 +104,19 @@ class StateFit {
       return source == nullptr ? std::nullopt : scheduler_for(place.value, source->value);
     if (place.kind == Kind::timestamp) return timestamp_for(place.value, source);
     if (source != nullptr && source->value.is_tensor() == place.value.is_tensor()) return source->value;
-    if (place.kind == Kind::step && own_.step) return number_like(place.value, static_cast<double>(*own_.step));
+    if (const std::optional<double> step = place.kind == Kind::step ? steps_taken() : std::nullopt)
+      return number_like(place.value, *step);
     if (place.kind != Kind::total) return std::nullopt;
     const std::optional<double> count = converted_count(place);
     return count ? number_like(place.value, *count) : scaled(place.value, to_string(place.path));
+  }
+
+  /// A JAX job keeps the count in an array, and MaxText names its folder after one step less.
+  [[nodiscard]] std::optional<double> steps_taken() const {
+    if (const Value step = own_.state.get("step"); step.is_tensor()) {
+      if (const std::optional<double> number = own_.attached.at(step.as_tensor()).number(fit_.catalog)) return number;
+    }
+    return own_.step ? std::optional(static_cast<double>(*own_.step)) : std::nullopt;
   }
 
   /// The source's count of samples or tokens, in the unit of the template's.

@@ -16,7 +16,10 @@ std::optional<Kind> kind_of_whole(const Value& key, const Value& value) {
   if (value.get("last_epoch").is_integer() || value.get("last_batch_iteration").is_integer()) return Kind::scheduler;
   if (value.has("batch") && is_named(key, "@(Timestamp|Timer)")) return Kind::timestamp;
   if (!value.is_number() && !value.is_tensor()) return std::nullopt;
-  if (is_named(key, "@(?(global_|train_|completed_)step?(s)|iteration|iter_num)")) return Kind::step;
+  if (is_named(key,
+               "@(?(global_|train_|completed_)step?(s)|iteration|iter_num|*opt_state*.@(count|gradient_step)|*.step?(."
+               "value))"))
+    return Kind::step;
   if (is_named(key, "@(global_samples|global_train_*_seen*|consumed_*samples|?(n)tokens_seen|*operations_so_far)"))
     return Kind::total;
   return std::nullopt;
@@ -31,12 +34,13 @@ void collect(const Value& dict, TreePath& path, Kind kind, std::vector<StatePart
   if (path.size() == max_nesting) throw input_error("values are nested more than {} deep", max_nesting);
   for (const auto& [key, value] : dict.entries()) {
     if (is_rng_key(key) ||
-        is_named(key, "@(?(dp_)world_size|?(unsharded_|ephemeral_)checkpoints|metadata|integrations|run_name)"))
+        is_named(key,
+                 "@(?(dp_)world_size|?(unsharded_|ephemeral_)checkpoints|metadata|integrations|run_name|scan_layers)"))
       continue;
     const bool is_optional =
-        kind == Kind::optional ||
-        is_named(key,
-                 "@(skipped_@(steps|train_samples)|?(rank_zero_)seed|callbacks|?(loss_)scaler|@(train|eval)_metrics)");
+        kind == Kind::optional || is_named(key,
+                                           "@(skipped_@(steps|train_samples)|?(rank_zero_)seed|callbacks|?(loss_)"
+                                           "scaler|@(train|eval)_metrics|_CHECKPOINT_METADATA.*)");
     const std::optional<Kind> whole = is_optional ? std::nullopt : kind_of_whole(key, value);
     path.push_back(key);
     if (!whole && value.is_dict()) {

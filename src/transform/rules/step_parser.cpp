@@ -105,8 +105,8 @@ RuleStep parse_step(const Value& entry, size_t inputs, size_t outputs) {
     step = {.kind = reshape, .from = settings.shape("from"), .to = settings.shape("to")};
   } else if (name == "rotary") {
     step = {.kind = rotary, .count = settings.size("heads")};
-  } else if (name == "interleave") {
-    step = {.kind = RuleStep::Kind::interleave, .axis = settings.axis()};
+  } else if (name == "interleave" || name == "deinterleave") {
+    step = {.kind = RuleStep::Kind::interleave, .is_inverse = name != "interleave", .axis = settings.axis()};
   } else if (name == "regroup") {
     step = {.kind = regroup,
             .axis = settings.axis(),
@@ -116,12 +116,14 @@ RuleStep parse_step(const Value& entry, size_t inputs, size_t outputs) {
             .only_to = settings.position("only", outputs)};
   } else if (name == "add_one") {
     step = {.kind = add};
+  } else if (name == "times_root") {
+    step = {.kind = times_root, .count = settings.size("of")};
   } else if (name == "pad") {
     step = {.kind = pad, .axis = settings.axis(), .from = {settings.size("from")}, .to = {settings.size("to")}};
   } else {
     throw input_error(
         "has the unknown step '{}'; the steps are split, concatenate, stack, unstack, permute, reshape, rotary, "
-        "interleave, regroup, add_one and pad",
+        "interleave, deinterleave, regroup, add_one, times_root and pad",
         name);
   }
   settings.finish();

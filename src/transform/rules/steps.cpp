@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "transform/computed.hpp"
+#include "transform/multiplied.hpp"
 #include "transform/reshape.hpp"
 #include "transform/rules/sizes.hpp"
 
@@ -70,7 +72,29 @@ Tensor with_one_added(const RuleStep& step, const Tensor& tensor, const StepCont
   return plus_one(tensor, step.is_inverse, context.catalog);
 }
 
+/// A weight that is multiplied has gradients that are divided by as much, and so have its moments.
+Tensor times_root(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  static const std::map<std::string, int> powers{
+      {"", 1}, {"exp_avg", -1}, {"momentum_buffer", -1}, {"exp_avg_sq", -2}, {"max_exp_avg_sq", -2}};
+  if (!powers.contains(tensor.slot))
+    throw input_error(
+        "has '{}', and reshard does not know how that state changes when its weight is scaled; use --only model",
+        tensor.key());
+  if (!tensor.slot.empty())
+    context.notes.remark(
+        "the moments of scaled weights are scaled to match, but the optimizer's steps are not, so those weights will "
+        "learn at another rate");
+  const int64_t size = size_from(step.count, context.config);
+  const double power = std::pow(std::sqrt(static_cast<double>(size)), std::abs(powers.at(tensor.slot)));
+  const bool divides = step.is_inverse != (powers.at(tensor.slot) < 0);
+  if (tensor.slot.empty())
+    context.notes.remark("the weights of the rule {} are {} by the square root of {}", context.label,
+                         divides ? "divided" : "multiplied", size);
+  return multiplied(tensor, static_cast<float>(divides ? 1 / power : power), context.catalog);
+}
+
 Tensor changed_alone(const RuleStep& step, const Tensor& tensor, const StepContext& context) {
+  if (step.kind == RuleStep::Kind::times_root) return times_root(step, tensor, context);
   if (step.kind == RuleStep::Kind::regroup) return regrouped(step, tensor, context);
   if (step.kind == RuleStep::Kind::add) return with_one_added(step, tensor, context);
   if (step.kind == RuleStep::Kind::permute) return permute_axes(tensor, step.order);

@@ -12,14 +12,14 @@ inline constexpr const char* match_hole = "#match";
 inline constexpr const char* to_hole = "#to";
 
 struct RuleStep {
-  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad, interleave, regroup, add };
+  enum class Kind : std::uint8_t { split, stack, permute, reshape, rotary, pad, interleave, regroup, add, times_root };
 
   Kind kind = Kind::split;
   bool is_inverse = false;  ///< That of `split` is `concatenate`, and that of `stack` is `unstack`.
   size_t axis = 0;
   std::string hole;          ///< It numbers the parts of a split, or the tensors of a stack.
   std::vector<Value> parts;  ///< Their relative sizes.
-  Value count;               ///< How often the parts repeat, or the heads for `rotary`.
+  Value count;               ///< How often the parts repeat, the heads for `rotary`, or the size under `times_root`.
   Dims order;                ///< For `permute`.
   std::vector<Value> from;   ///< The shape for `reshape`, the one length for `pad`, or the groups for `regroup`.
   std::vector<Value> to;
