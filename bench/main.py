@@ -30,6 +30,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--ckpt", help="the Rust program ckpt")
     parser.add_argument("--verl", help="a Python that has verl, such as that of its judge")
     parser.add_argument("--peft", help="a Python that has peft, such as that of its judge")
+    parser.add_argument("--jax", help="a Python that has JAX and Orbax, such as that of its judge")
     parser.add_argument("--mergekit", help="the program mergekit-yaml")
     return parser.parse_args()
 
@@ -41,7 +42,7 @@ def main() -> None:
         raise SystemExit("\n".join(row.name for row in ROWS))
     peers = {
         name.upper(): os.path.abspath(path)
-        for name in ("torchacc", "olmo", "ckpt", "verl", "peft", "mergekit")
+        for name in ("torchacc", "olmo", "ckpt", "verl", "peft", "jax", "mergekit")
         if (path := vars(options)[name])
     }
     os.environ.update(peers, BENCH=str(BENCH), SIZE=str(int(options.gib * 2**30)))

@@ -221,6 +221,29 @@ def many_tensors() -> list[Row]:
     ]
 
 
+def orbax() -> list[Row]:
+    """zstd works on the same chunks, with one process for each core. It either writes what it decodes, or discards it."""
+    script, ours = "$JAX $BENCH/sources/orbax_tree.py in $SIZE", convert("")
+    zstd = "ls in-chunks/* | xargs -P $(nproc) -n 8 zstd -q"
+    writing, discarding = Command(f"sh -c 'mkdir out; {zstd} -d --output-dir-flat out'"), Command(f"sh -c '{zstd} -t'")
+    restore, imports = peer(f"{script} restore", ""), peer(f"{script} nothing", "")
+    return [
+        Row(OTHERS, "Orbax to safetensors, beside zstd into files", script, ours, writing, 1.25, needs="JAX"),
+        Row(OTHERS, "Orbax to safetensors, beside zstd into nothing", script, ours, discarding, 1.25, needs="JAX"),
+        Row(PEERS, "Orbax's own restore", script, ours, restore, 1.0, imports, "JAX"),
+    ]
+
+
+def maxtext() -> list[Row]:
+    source, order = "python $BENCH/sources/maxtext.py in $SIZE", "--rotary pairs"
+    exported = f"{source}; mv in saved; reshard convert saved in --to hf --no-sync {order}"
+    there, back = (replace(convert(f"--to {to} {order}"), check="reshard verify out") for to in ("hf", "maxtext"))
+    return [
+        Row(HARD, "MaxText's scanned Llama, compressed, to hf", source, there, CP, None),
+        Row(HARD, "hf to MaxText's scanned Llama", exported, back, CP, None),
+    ]
+
+
 MODEL = "--only model"
 BESIDE_CP, BESIDE_PEERS = zip(merged(16, 1.25), merged(128, 3), averaged(), strict=True)
 ROWS = [
@@ -245,6 +268,8 @@ ROWS = [
     Row(PLAIN, "DCP to hf, unstacking experts", EXPERTS, convert("--to hf"), CP, 0.8),
     Row(PLAIN, "verl's actor, 8 shards to 6", ACTOR, convert("--shards 6"), CP, 0.8),
     Row(PLAIN, "verl's actor without an optimizer, to hf", ACTOR + " model", convert("--to hf", MODEL), CP, 0.8),
+    Row(PLAIN, "torch to Orbax", TORCH, convert("--to orbax"), CP, 0.8),
+    Row(PLAIN, "Orbax without compression to torch", sample("--to orbax"), convert("--to torch"), CP, 0.8),
     durable("Durable, to torch", "--to torch", is_cold=False),
     durable("Durable, 8 shards to 4", "--shards 4", is_cold=False),
     durable("Durable and cold, to torch", "--to torch", is_cold=True),
@@ -275,6 +300,7 @@ ROWS = [
         None,
     ),
     *many_tensors(),
+    *maxtext(),
     Row(HARD, "1,024 files of OLMo", OLMO + " 1024", convert("--to olmo"), CP, None),
     Row(HARD, "100,000 DCP bytes items", DCP + " 0 100000", convert("--to torch"), CP, None),
     scaling(
@@ -311,6 +337,7 @@ ROWS = [
         Command("""sh -ec 'cd in; for file in *; do cmp "$file" "../in2/$file"; done'"""),
         1.0,
     ),
+    *orbax(),
     torchacc("TorchAcc, consolidating", 1, "--to torch"),
     torchacc("TorchAcc, 8 shards to 4", 4, "--shards 4"),
     module_peer(

@@ -178,7 +178,7 @@ OptionGroup output_options() {
       "Output",
       {{"to", "FORMAT", "by default safetensors; or the source's, with --shards or an option of that format"},
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
-       {"like", "CKPT", "take the format, shards and arrangement from a checkpoint that the new job has saved"},
+       {"like", "CKPT", "take the format, shards, names and order from a checkpoint that the new job has saved"},
        {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
        {"config", "PATH", "the model's config.json or an adapter_config.json, or a folder with it and the tokenizer"},
        {"rotary", "ORDER",

@@ -19,11 +19,15 @@ def listed_files(folder):
 
 
 def largest_file(folder):
-    return folder / max(listed_files(folder), key=lambda file: file["size"])["name"]
+    """Of those with tensors. For a tiny tree, Orbax's descriptions are larger."""
+    files = [file for file in listed_files(folder) if not file["name"].endswith(("_METADATA", "d/index"))]
+    return folder / max(files, key=lambda file: file["size"])["name"]
 
 
 def test_every_format_takes_part():
     for format in report("formats")["formats"]:
+        if format["name"] == "maxtext":  # It changes the tensors' names, and its files are those of orbax.
+            continue
         assert format["name"] in map(str, ROWS) if format["write"] else (DATA / format["name"]).is_dir()
 
 

@@ -124,3 +124,38 @@ def test_metadata_that_is_unknown_or_wrong_is_refused(change, cause, copy, tmp_p
 def test_steps_that_differ_only_inside_the_database_are_not_taken_for_each_other(tmp_path):
     convert(DATA / "orbax/adam-run/input/2/state", tmp_path / "out", "--only", "model")
     run("convert", DATA / "orbax/adam-run/input/10/state", tmp_path / "out", "--only", "model", status=2)
+
+
+def tree_of(folder):
+    leaves = json.loads((folder / "_METADATA").read_text())["tree_metadata"]
+    return {key: (leaf["key_metadata"], leaf["value_metadata"]["skip_deserialize"]) for key, leaf in leaves.items()}
+
+
+@pytest.mark.parametrize("through", ["orbax", "safetensors", "hdf5"])
+def test_a_rewritten_step_has_the_jobs_tree_and_items(through, tmp_path):
+    source = DATA / "orbax/adam-run/input/10"
+    out = convert(convert(source, tmp_path / "between", "--to", through), tmp_path / "out", "--to", "orbax")
+    assert tree_of(out / "state") == tree_of(source / "state") and not (out / "state.pt").exists()
+    handlers = [json.loads((one / "_CHECKPOINT_METADATA").read_text())["item_handlers"] for one in (source, out)]
+    assert handlers[0] == handlers[1]
+    run("verify", source, out)
+
+
+def test_a_template_gets_the_values_of_another_step(tmp_path):
+    run_folder = DATA / "orbax/adam-run/input"
+    out = convert(run_folder / "10", tmp_path / "out", "--like", run_folder / "2")
+    assert tree_of(out / "state") == tree_of(run_folder / "2/state")
+    assert (out / "data/metadata").read_bytes() == (run_folder / "10/data/metadata").read_bytes()
+    run("verify", run_folder / "10", out)
+
+
+def test_names_that_cannot_be_nested_are_kept(tmp_path):
+    tensors = {name: torch.rand(2) for name in ("a", "a.b", "c..d", "e/f.g", "it's")} | {"none": torch.rand(0, 3)}
+    torch.save(tensors, tmp_path / "in.pt")
+    out = convert(tmp_path / "in.pt", tmp_path / "out", "--to", "orbax")
+    assert_same(load_file(convert(out, tmp_path / "back") / "model.safetensors"), tensors)
+
+
+def test_a_dtype_that_orbax_lacks_is_refused(tmp_path):
+    torch.save({"w": torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}, tmp_path / "in.pt")
+    assert "float4_e2m1fn_x2" in refusal(tmp_path / "in.pt", tmp_path / "out", "--to", "orbax")

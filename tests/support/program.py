@@ -20,10 +20,11 @@ def command_for(words, ranks=None, launcher=(), wrapper=()):
 
 
 def run(*words, ranks=None, launcher=(), status=0, **options):
-    """Fails unless it exits with `status`. The time limit turns a hang into a failure."""
+    """Fails unless it exits with `status`, or with one of several. The time limit turns a hang into a failure."""
     command = command_for(words, ranks, launcher)
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL, **options)
-    assert result.returncode == status, f"{command} exited {result.returncode}:\n{result.stdout}{result.stderr}"
+    allowed = status if isinstance(status, tuple) else (status,)
+    assert result.returncode in allowed, f"{command} exited {result.returncode}:\n{result.stdout}{result.stderr}"
     return result
 
 

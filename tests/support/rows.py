@@ -48,4 +48,6 @@ ROWS = [
     Row("peft", "peft/lora"),
     Row("olmo", "olmo-local/w2-untied-torch21"),
     Row("olmo-legacy", "olmo-legacy/w2-untied-torch21", ("--shards", 5)),
+    Row("orbax"),
+    Row("orbax", "orbax/adam-run"),
 ]

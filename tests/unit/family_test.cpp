@@ -91,18 +91,34 @@ TEST(Family, every_file_has_only_known_keys_and_rules_that_parse) {
     expect_known(own, {"extends", "with", "class", "prefix", "embedding", "head", "defaults", "fixed", "sizes",
                        "ignored", "ties", "usual_names", "unfusing", "changed_since_the_table", "not_saved",
                        "shared_copies", "table", "dialects"});
-    expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp"});
+    expect_known(own.get("dialects"), {"megatron", "torchtitan", "meta", "olmo", "olmo-core", "smp", "maxtext"});
     for (const auto& [name, dialect] : Family::entries_of(own.get("dialects"))) {
-      expect_known(dialect,
-                   {"rules",         "further_layers", "has_router_bias", "group_score_counts", "understood",
-                    "when",          "needs",          "config_needs",    "must_agree",         "may_matter",
-                    "harmless",      "config",         "settings",        "defaults",           "has_no_place_for",
-                    "spellings",     "more_rules",     "copies",          "by_kind_of_layer",   "outer_config",
-                    "only_by_config"});
+      expect_known(dialect, {"rules",
+                             "further_layers",
+                             "has_router_bias",
+                             "group_score_counts",
+                             "understood",
+                             "when",
+                             "needs",
+                             "config_needs",
+                             "must_agree",
+                             "may_matter",
+                             "harmless",
+                             "config",
+                             "settings",
+                             "defaults",
+                             "has_no_place_for",
+                             "spellings",
+                             "more_rules",
+                             "copies",
+                             "by_kind_of_layer",
+                             "outer_config",
+                             "only_by_config",
+                             "has_two_rotary_orders"});
     }
   }
-  for (const Dialect dialect :
-       {Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo, Dialect::olmo_core, Dialect::smp}) {
+  for (const Dialect dialect : {Dialect::megatron, Dialect::torchtitan, Dialect::meta, Dialect::olmo,
+                                Dialect::olmo_core, Dialect::smp, Dialect::maxtext}) {
     for (const Family& family : Family::all_with(dialect))
       EXPECT_FALSE(family.rules(dialect, small_config(family.name)).all().empty()) << family.name;
   }

@@ -26,7 +26,9 @@ void check_finished(Source& source, const Value& metadata) {
 void take_files_of_item(Source& source, const std::string& folder, int depth, Checkpoint& checkpoint) {
   for (const SourceFile* file : source.files(folder)) {
     source.use(*file);
-    if (base_name(file->name) != commit_mark) add_side_file(checkpoint, source, *file, file->name);
+    if (base_name(file->name) == commit_mark) continue;
+    add_side_file(checkpoint, source, *file, file->name);
+    checkpoint.side_files.back().describes_model = false;
   }
   for (const std::string& inner : depth > 0 ? source.folders(folder) : std::vector<std::string>())
     take_files_of_item(source, inner, depth - 1, checkpoint);

@@ -1,5 +1,7 @@
 #include "formats/orbax/store.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "formats/orbax/tree.hpp"
 #include "storage/path.hpp"
@@ -88,6 +90,17 @@ std::vector<std::string> Store::read(const std::vector<Stored>& values) {
     all.push_back(value.file != nullptr ? std::move(*next++)
                                         : std::string(value.bytes.substr(value.range.begin, value.range.size())));
   return all;
+}
+
+std::vector<std::string> Store::arrays_beside(const std::set<std::string>& names) const {
+  std::vector<std::string> others;
+  for (const auto& entry : entries_) {
+    const std::string& key = entry.first;
+    if ((key.ends_with("/.zarray") || key.ends_with("/zarr.json")) && !names.contains(parent_of(key)))
+      others.push_back(parent_of(key));
+  }
+  std::ranges::sort(others);
+  return others;
 }
 
 RecordId Store::add_record(const Stored& value) {

@@ -23,6 +23,8 @@ class Store {
   [[nodiscard]] std::optional<Stored> find(const std::string& key);
   /// All of some small values.
   [[nodiscard]] std::vector<std::string> read(const std::vector<Stored>& values);
+  /// The database's arrays that are none of these. A plain folder's are noticed as files that nothing has used.
+  [[nodiscard]] std::vector<std::string> arrays_beside(const std::set<std::string>& names) const;
   [[nodiscard]] RecordId add_record(const Stored& value);
 
  private:

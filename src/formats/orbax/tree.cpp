@@ -126,6 +126,9 @@ Tree read_saved_tree(Source& source, const std::string& folder, const std::vecto
       leaf.array = std::move(tensors[i]);
     }
   }
+  if (const std::vector<std::string> others = store.arrays_beside(known); !others.empty())
+    notes.dropped("{}, which {} does not list, so that Orbax would not restore it either", list_some(others),
+                  tree_metadata_name);
   use_descriptions(source, folder);
   return {folder, metadata.get("custom_metadata"), std::move(leaves)};
 }

@@ -1,4 +1,4 @@
-"""JAX writes safetensors, and loads those of reshard. reshard does not read Orbax's own files."""
+"""JAX writes safetensors, and loads those of reshard."""
 
 import jax
 import jax.numpy as jnp
