@@ -51,10 +51,11 @@ std::string text_of_file(Group& group, Storage& storage, const std::string& path
 
 OptionGroup source_options() {
   return {"Source",
-          {{"step", "N", "of a run folder: this step, or newest-complete; by default the one that 'latest' names"},
+          {{"step", "N",
+            "the step of a run to read: its number, or newest-complete; by default the one that 'latest' names"},
            {"from", "FORMAT", "the source's format; detected by default"},
            {"model-key", "KEY", "where a saved tree keeps the model, as in state.ema"},
-           {"optimizer-key", "KEY", "where it keeps the optimizer"},
+           {"optimizer-key", "KEY", "where a saved tree keeps the optimizer"},
            {"rules", "FILE", "how tensor parallelism cuts and names tensors: a file, or the name of a built-in set"},
            {"first-copy", "", "where the ranks' copies of a parameter differ, take the first rank's"},
            {"param-shapes", "FILE", "for FSDP's flat parameters: JSON from each parameter's name to its shape"},
@@ -105,9 +106,9 @@ SourceRequest source_request(const Call& call, const Workspace& workspace, std::
 
 OptionGroup selection_options() {
   return {"Selection",
-          {{"only", "PART", "model or optimizer"},
+          {{"only", "PART", "keep only the model, or only the optimizer"},
            {"include", "GLOB...", "keep only the tensors with such names, and their optimizer state"},
-           {"exclude", "GLOB...", "leave those out"},
+           {"exclude", "GLOB...", "leave out the tensors with such names"},
            {"rename", "FROM=TO...", "replace text in names, as in module.= or, with stars, blocks.*=layers.*"},
            {"dtype", "TYPE", "cast the model's floating tensors to bfloat16, float16, float32 or float64"}}};
 }
@@ -173,16 +174,26 @@ void transform_as_asked(const Call& call, Workspace& workspace, Opened& opened, 
   });
 }
 
+Option rotary_option() {
+  return {"rotary", "ORDER",
+          "for a Llama in MaxText: pairs if the job uses the rotary embedding of llama3.1, or else halves"};
+}
+
+std::string rotary_of(const Arguments& arguments) {
+  return arguments.choice<std::string>("rotary", {{"pairs", "pairs"}, {"halves", "halves"}}).value_or("");
+}
+
 OptionGroup output_options() {
   OptionGroup group{
       "Output",
-      {{"to", "FORMAT", "by default safetensors; or the source's, with --shards or an option of that format"},
+      {{"to", "FORMAT",
+        "the output's format, from 'reshard formats'; the default is safetensors, or the source's format if you give "
+        "--shards or --tp"},
        {"shards", "N", "the world size of the job that will load the output; by default the source's"},
-       {"like", "CKPT", "take the format, shards, names and order from a checkpoint that the new job has saved"},
-       {"reset", "NAME...", "with --like: what may start afresh, since it cannot be carried over"},
+       {"like", "CKPT", "write in the form of this template, a checkpoint that the new job has saved"},
+       {"reset", "NAME...", "with --like: let this state start afresh, if it cannot be carried over"},
        {"config", "PATH", "the model's config.json or an adapter_config.json, or a folder with it and the tokenizer"},
-       {"rotary", "ORDER",
-        "for a Llama in MaxText: pairs if the job uses the rotary embedding of llama3.1, or else halves"}}};
+       rotary_option()}};
   for (const Format* row : all_formats()) {
     const Format& format = *row;
     for (const Setting& setting : format.writer.settings) {
@@ -207,7 +218,7 @@ OutputRequest output_request(const Call& call) {
   request.like = arguments.text("like");
   request.resets = arguments.texts("reset");
   request.config = arguments.text("config");
-  request.rotary = arguments.choice<std::string>("rotary", {{"pairs", "pairs"}, {"halves", "halves"}}).value_or("");
+  request.rotary = rotary_of(arguments);
   request.computed = compute_request(arguments);
   request.is_dry = arguments.has("dry-run");
   if (arguments.has("to")) std::ignore = format_named(request.format);
@@ -227,10 +238,10 @@ OptionGroup destination_options() {
       "Destination",
       {{"overwrite", "", "replace the checkpoint that is there, once the new one is whole"},
        {"latest", "", "move the run's pointer to this checkpoint, once it is whole"},
-       {"allow-rewind", "", "even if that is an older step"},
+       {"allow-rewind", "", "let --latest move the pointer to an older step"},
        {"verify", "", "read the files back before they are published"},
        {"shards-per-node", "N", "if DST is on each node's own disk: the job's processes on a node; even by default"},
-       {"gather", "", "or else put all the files on the first node"},
+       {"gather", "", "if DST is on each node's own disk: put all the files on the first node"},
        {"sequential", "", "write each file from front to back, for mounted buckets"},
        {"bwlimit", "SIZE", "write at most this much in a second, all ranks together"},
        {"no-sync", "", "do not wait until the output is durable"},

@@ -22,6 +22,8 @@ void transform_as_asked(const Call& call, Workspace& workspace, Opened& opened, 
                         const Checkpoint* other = nullptr);
 
 /// These include every writer's own.
+[[nodiscard]] Option rotary_option();
+[[nodiscard]] std::string rotary_of(const Arguments& arguments);
 [[nodiscard]] OptionGroup output_options();
 [[nodiscard]] OutputRequest output_request(const Call& call);
 

@@ -43,7 +43,8 @@ Verdict judge(const Call& call, Workspace& workspace) {
                                                    .storage = &workspace.destination_storage()}));
   transform_as_asked(call, workspace, a, computed, &b.checkpoint);
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
-  if (!arguments.has("rules")) family::meet_at_hub(a.checkpoint, b.checkpoint, workspace.inputs.catalog);
+  if (!arguments.has("rules"))
+    family::meet_at_hub(a.checkpoint, b.checkpoint, workspace.inputs.catalog, rotary_of(arguments));
   return verify(workspace, a, b, options);
 }
 
@@ -137,6 +138,7 @@ Command verify_command() {
                        {{"digest", "FILE", "compare with what 'reshard digest' has printed"},
                         {"like", "CKPT", "tell whether A can be converted for the job that saved CKPT"},
                         {"reset", "NAME...", "with --like: what may start afresh"},
+                        rotary_option(),
                         {"average", "", "the last checkpoint is to be the average of those before it"},
                         {"config", "PATH", "with computed weights: what the conversion was given"},
                         {"atol", "X", "floating values are equal if |a - b| <= atol + rtol x |b|, and in any dtypes"},

@@ -87,7 +87,7 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
   return true;
 }
 
-void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog) {
+void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog, const std::string& rotary) {
   const Value own_config = model_config_of(a, catalog);
   const Value config = own_config.is_none() ? model_config_of(b, catalog) : own_config;
   if (has_all_names_of(a, b) || dialect_of(a, config) == dialect_of(b, config)) return;
@@ -95,7 +95,7 @@ void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog) {
   const bool have_met = attempt([&] {
     for (Checkpoint& one : both) {
       if (!config.is_none() && model_config_of(one, catalog).is_none()) set_config(one, config, catalog);
-      to_dialect(one, Dialect::hub, catalog);
+      to_dialect(one, Dialect::hub, catalog, {.rotary = rotary});
     }
     align_for_comparison(both[0], both[1], catalog);
   });

@@ -10,6 +10,6 @@ bool cross_to_dialect_of(Checkpoint& checkpoint, const Checkpoint& like, Catalog
                          const DialectOptions& options);
 
 /// For `verify`: if the two have different dialects, and both can go to the hub, they do.
-void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog);
+void meet_at_hub(Checkpoint& a, Checkpoint& b, Catalog& catalog, const std::string& rotary);
 
 }  // namespace reshard::family

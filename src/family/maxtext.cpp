@@ -1,5 +1,7 @@
 #include "family/maxtext.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "family/config.hpp"
 #include "family/rule_sets.hpp"
@@ -44,8 +46,10 @@ void unwrap_and_unscan(Checkpoint& checkpoint, const Wrapping& wrapping, Catalog
 }
 
 /// MaxText computes Llama 3.1's rotary scaling only in the class that turns neighbouring rows. No other config tells.
-std::string rotary_order(const Value& config, const DialectOptions& options, Notes& notes) {
-  if (!options.rotary.empty()) return options.rotary;
+std::string rotary_order(const Value& config, const std::string& given, const std::string& recorded, Notes& notes) {
+  if (!given.empty() && !recorded.empty() && given != recorded)
+    throw usage_error("--rotary {} contradicts the checkpoint, which was imported with --rotary {}", given, recorded);
+  if (!given.empty() || !recorded.empty()) return given.empty() ? recorded : given;
   if (normalised_config(config).get("rope_scaling").get("rope_type") != "llama3")
     throw usage_error(
         "MaxText has two orders for the rows of Llama's queries and keys, and neither its files nor {} tell which one "
@@ -59,11 +63,30 @@ std::string rotary_order(const Value& config, const DialectOptions& options, Not
   return "pairs";
 }
 
-/// With the key `rotary`, for the conditions of the family's rules.
-Value config_for_rules(const Value& config, const Family& family, const DialectOptions& options, Notes& notes) {
+void note_other_scaling(const Value& config, const std::string& order, Notes& notes) {
+  const Value scaling = normalised_config(config).get("rope_scaling");
+  if (scaling.get("rope_type") != "llama3") return;
+  const auto is_as_in_maxtext = [&](const Value::Entry& entry) {
+    return !entry.second.is_number() ||
+           (scaling.get(entry.first).is_number() && scaling.at(entry.first).as_number() == entry.second.as_number());
+  };
+  if (const Value fixed = llama3_scaling(8);
+      order != "pairs" || !std::ranges::all_of(fixed.entries(), is_as_in_maxtext))
+    notes.unchecked(
+        "the logits will differ, since MaxText cannot compute the rotary scaling of {}: it has only Llama 3.1's, with "
+        "the factor 8 and with --rotary pairs",
+        config_name);
+}
+
+/// With the key `rotary`, for the conditions of the family's rules. `of_maxtext` is the side that has MaxText's names.
+Value config_for_rules(const Value& config, const Family& family, const DialectOptions& options,
+                       const Checkpoint* of_maxtext, Notes& notes) {
   Value result = config.shallow_copy();
   if (family.in(Dialect::maxtext).get("has_two_rotary_orders") == true) {
-    result.set("rotary", rotary_order(config, options, notes));
+    const std::string order =
+        rotary_order(config, options.rotary, of_maxtext != nullptr ? of_maxtext->facts.rotary : "", notes);
+    note_other_scaling(config, order, notes);
+    result.set("rotary", order);
   } else if (options.rotary == "pairs") {
     throw usage_error("--rotary pairs does not apply to {}, whose rows MaxText keeps in halves", family.name);
   }
@@ -82,17 +105,23 @@ void from_maxtext(Checkpoint& checkpoint, Catalog& catalog, const DialectOptions
   const Value config = needed_config(checkpoint, catalog, "a model of MaxText");
   const Family family = family_with(Dialect::maxtext, config);
   unwrap_and_unscan(checkpoint, wrapping_of(checkpoint).value(), catalog);
-  to_hub(checkpoint, family, Dialect::maxtext, config_for_rules(config, family, options, checkpoint.notes), catalog);
+  to_hub(checkpoint, family, Dialect::maxtext, config_for_rules(config, family, options, &checkpoint, checkpoint.notes),
+         catalog);
 }
 
 void to_maxtext(Checkpoint& checkpoint, const Checkpoint* like, Catalog& catalog, const DialectOptions& options) {
   if (const std::optional<Wrapping> own = wrapping_of(checkpoint)) {
+    if (like != nullptr && !like->facts.rotary.empty() && !checkpoint.facts.rotary.empty() &&
+        like->facts.rotary != checkpoint.facts.rotary)
+      throw input_error("has its rotary rows in {}, and the template in {}; export it with --to hf first",
+                        checkpoint.facts.rotary, like->facts.rotary);
     unwrap_and_unscan(checkpoint, *own, catalog);
   } else {
     const Value config = needed_config(checkpoint, catalog, "maxtext");
     const Family family = family_with(Dialect::maxtext, config);
-    from_hub(checkpoint, family, Dialect::maxtext, config_for_rules(config, family, options, checkpoint.notes),
-             "MaxText", catalog, options.are_equal);
+    const Value with_order = config_for_rules(config, family, options, like, checkpoint.notes);
+    checkpoint.facts.rotary = with_order.has("rotary") ? with_order.at("rotary").as_text() : "";
+    from_hub(checkpoint, family, Dialect::maxtext, with_order, "MaxText", catalog, options.are_equal);
     const bool is_tied = family.completed(config).get("tie_word_embeddings") == true;
     change_names(checkpoint, [&](const std::string& name) {
       if (!name.starts_with("decoder.") && name != maxtext_embedding)

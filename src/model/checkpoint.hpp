@@ -70,6 +70,7 @@ struct NativeFacts {
   Value rank_grid;             ///< The shape that `shard_state` counts through, if the ranks form a grid.
   std::string wrapper_prefix;  ///< Of the model's names, where the trainer has wrapped a model of transformers.
   bool is_hashed = true;       ///< Fingerprints leave `native` out where a release read the same source without one.
+  std::string rotary;          ///< For a Llama of MaxText's, the order of its rotary rows, if that is recorded.
 };
 
 /// A file that travels unchanged, such as `config.json`.

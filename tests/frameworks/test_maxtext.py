@@ -93,3 +93,18 @@ def test_a_model_whose_scale_is_exact_comes_back_bit_for_bit(kind, settings, tmp
     source = saved(new_model(kind, **settings), tmp_path / "in")
     back = convert(convert(source, tmp_path / "maxtext", "--to", "maxtext"), tmp_path / "back", "--to", "hf")
     assert_same(weights(back), weights(source))
+
+
+def test_an_import_remembers_its_rotary_order(tmp_path):
+    imported = convert(EXPORT, tmp_path / "maxtext", "--to", "maxtext", "--rotary", "halves")
+    assert "logits will differ" in notes(imported, "unchecked")
+    run("verify", EXPORT, convert(imported, tmp_path / "back", "--to", "hf"), "--rtol", 1e-6)
+    run("verify", EXPORT, imported, "--rtol", 1e-6)
+    assert "contradicts" in refusal(imported, tmp_path / "out", "--to", "hf", "--rotary", "pairs", status=2)
+
+
+@pytest.mark.parametrize("factor", [8.0, 32.0])
+def test_a_rotary_scaling_that_maxtext_lacks_is_reported(factor, tmp_path):
+    rope = json.loads((EXPORT / "config.json").read_text())["rope_parameters"] | {"factor": factor}
+    out = convert(STEP, tmp_path / "out", *config_with(tmp_path, rope_parameters=rope))
+    assert ("logits will differ" in notes(out, "unchecked")) == (factor != 8)

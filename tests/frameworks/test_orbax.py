@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from cases import DATA
+from orbax_files import save_tree
 from program import convert, flip_bit, notes, refusal, report, run
 from safetensors.torch import load_file
 from trees import assert_same
@@ -159,3 +160,23 @@ def test_names_that_cannot_be_nested_are_kept(tmp_path):
 def test_a_dtype_that_orbax_lacks_is_refused(tmp_path):
     torch.save({"w": torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}, tmp_path / "in.pt")
     assert "float4_e2m1fn_x2" in refusal(tmp_path / "in.pt", tmp_path / "out", "--to", "orbax")
+
+
+def test_a_renamed_tree_stays_in_its_item_and_a_run_gets_no_pointer(tmp_path):
+    words = "--to", "orbax", "--rename", "params.=weights.", "--latest"
+    out = convert(DATA / "orbax/adam-run/input/10", tmp_path / "run/10", *words)
+    assert set(json.loads((out / "_CHECKPOINT_METADATA").read_text())["item_handlers"]) == {"state", "data"}
+    assert [path.name for path in out.parent.iterdir()] == ["10"]
+
+
+def test_the_keys_of_the_model_and_the_optimizer_can_be_named(tmp_path):
+    values = {"params.w": 1, "ema.w": 2, "solver.0.mu.w": 3, "optimizer.0.nu.w": 4}
+    arrays = {name: torch.full((2,), float(value)).numpy() for name, value in values.items()}
+    source = save_tree(tmp_path / "in", arrays, lambda shape: shape)
+    ema = convert(source, tmp_path / "ema", "--model-key", "ema", "--only", "model")
+    assert_same(load_file(ema / "model.safetensors"), {"w": torch.full((2,), 2.0)})
+    slots = load_file(convert(source, tmp_path / "all", "--optimizer-key", "solver") / "optimizer.safetensors")
+    assert {key: value[0] for key, value in slots.items()} == {"params.w.exp_avg": 3, "params.w.exp_avg_sq": 4}
+    run("verify", source, convert(source, tmp_path / "again", "--model-key", "params", "--to", "orbax"))
+    for option in "--model-key", "--optimizer-key":
+        assert option in refusal(source, tmp_path / "out", option, "nonsense")

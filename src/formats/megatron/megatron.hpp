@@ -54,7 +54,7 @@ inline constexpr std::array settings{
     Setting{"ep", "N", "the expert-parallel size"},
     Setting{"vpp", "N", "the number of virtual stages in each stage"},
     Setting{"first-stage-layers", "N", "the layers of the first stage, if it has not its even share"},
-    Setting{"last-stage-layers", "N", "those of the last"},
+    Setting{"last-stage-layers", "N", "the layers of the last stage, if it has not its even share"},
     Setting{"layout", "NAME", "legacy, dist, dist-flat, fsdp or nemo; by default the source's"},
     Setting{"vocab-size", "N", "the tokenizer's size, if the source does not record it"},
     Setting{"model-class", "NAME", "the job's model: gpt or hybrid"},

@@ -66,6 +66,11 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   std::optional<Placed> saved = place_as_saved(checkpoint, target.catalog);
   const bool is_as_saved = saved.has_value();
   Placed placed = saved ? std::move(*saved) : place_by_names(checkpoint);
+  if (const Value* native = checkpoint.native_of(format.name, native_version); native != nullptr && !is_as_saved) {
+    const std::vector<Value::Entry>& trees = native->at("trees").entries();
+    placed.handlers = native->at("handlers");
+    placed.trees.front().folder = trees.size() == 1 ? trees.front().first.as_text() : "default";
+  }
   if (target.settings.has("item")) move_to_item(placed, target.settings.at("item").as_text());
   const bool has_rest = placed.has_rest;
   Layout layout = lay_out_step(std::move(placed), checkpoint, checkpoint.state);
@@ -82,7 +87,9 @@ Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
 
 Layout lay_out_for_maxtext(const Checkpoint& checkpoint, const Target& target) {
   Placed placed = place_by_names(checkpoint);
-  move_to_item(placed, "items");
+  move_to_item(placed, maxtext_item);
+  if (!checkpoint.facts.rotary.empty())
+    placed.trees.front().custom_metadata = Value::dict({{rotary_key, checkpoint.facts.rotary}});
   const Value custom = Value::dict({{"scan_layers", !target.settings.has(separate_layers_setting)}});
   Layout layout = lay_out_step(std::move(placed), checkpoint,
                                Value::dict({{fmt::format("{}.custom_metadata", step_metadata_name), custom}}));

@@ -11,7 +11,40 @@
 namespace reshard::orbax {
 namespace {
 
+constexpr int list_key_type = 1;
 constexpr int dict_key_type = 2;
+
+std::vector<std::string> path_of(const Value& about) {
+  std::vector<std::string> path;
+  for (const Value& key : about.at("keys").items()) path.push_back(key.at("key").as_text());
+  return path;
+}
+
+/// Orbax cannot restore a list with a gap, so an item of which nothing is left becomes None.
+void fill_gaps_in_lists(const std::vector<Value>& left_out, std::vector<Leaf>& leaves) {
+  std::set<std::vector<std::string>> starts;
+  for (const Leaf& leaf : left_out.empty() ? std::span<const Leaf>() : leaves) {
+    for (auto end = leaf.path.begin(); end != leaf.path.end();) starts.emplace(leaf.path.begin(), ++end);
+  }
+  std::set<std::vector<std::string>> gaps;
+  for (const Value& about : left_out) {
+    std::vector<std::string> path;
+    Value keys = Value::list();
+    for (const Value& key : about.at("keys").items()) {
+      path.push_back(key.at("key").as_text());
+      keys.push_back(key);
+      if (starts.contains(path)) continue;
+      if (key.get("key_type") == list_key_type && !starts.empty() && gaps.insert(path).second)
+        leaves.push_back({.path = path, .about = Value::dict({{"keys", keys}, {"type", "None"}})});
+      break;
+    }
+  }
+  // Orbax also builds a list in the order of its entries.
+  const auto is_before = [](const Leaf& a, const Leaf& b) {
+    return std::ranges::lexicographical_compare(a.path, b.path, natural_less);
+  };
+  if (!gaps.empty()) std::ranges::stable_sort(leaves, is_before);
+}
 
 /// Other frameworks count in floats or in 64 bits, and JAX in the dtype that its tree has.
 Tensor counter_in(const Value& dtype, const Tensor& counter, Catalog& catalog) {
@@ -35,13 +68,12 @@ class SavedPlaces {
 
   /// Nothing for a leaf whose value has been left out of the checkpoint.
   std::optional<Leaf> fill(const Value& about) {
-    Leaf leaf{.about = about};
-    for (const Value& key : about.at("keys").items()) leaf.path.push_back(key.at("key").as_text());
+    Leaf leaf{.path = path_of(about), .about = about};
     const std::string& name = about.at("name").as_text();
     const Tensor* tensor = about.has("counts") ? take_counter(about.at("counts").as_texts())
                            : about.has("slot")
                                ? take(slots_.find(about.at("parameter").as_text() + "." + about.at("slot").as_text()))
-                               : take(model_.find(name));
+                               : take(model_.find(about.has("tensor") ? about.at("tensor").as_text() : name));
     if (tensor == nullptr && !checkpoint_.state.has(name)) return std::nullopt;
     if (tensor == nullptr) {
       leaf.value = checkpoint_.state.at(name);
@@ -125,9 +157,15 @@ std::optional<Placed> place_as_saved(const Checkpoint& checkpoint, Catalog& cata
   Placed placed{.handlers = native->at("handlers")};
   for (const auto& [folder, saved] : native->at("trees").entries()) {
     Tree tree{folder.as_text(), saved.at("custom_metadata")};
+    std::vector<Value> left_out;
     for (const Value& about : saved.at("leaves").items()) {
-      if (std::optional<Leaf> leaf = places.fill(about)) tree.leaves.push_back(std::move(*leaf));
+      if (std::optional<Leaf> leaf = places.fill(about)) {
+        tree.leaves.push_back(std::move(*leaf));
+      } else {
+        left_out.push_back(about);
+      }
     }
+    fill_gaps_in_lists(left_out, tree.leaves);
     if (!tree.leaves.empty()) placed.trees.push_back(std::move(tree));
   }
   placed.has_rest = places.has_rest();

@@ -74,7 +74,9 @@ Checkpoint read(Source& source, const ReadOptions& options) {
 
   Checkpoint checkpoint;
   const std::vector<std::string> trees = take_items(source, metadata.get("item_handlers"), checkpoint);
-  const auto is_wanted = [&](const Leaf& leaf) { return options.parts != Parts::model || !is_of_optimizer(leaf); };
+  const auto is_wanted = [&](const Leaf& leaf) {
+    return options.parts != Parts::model || !is_of_optimizer(leaf, options);
+  };
   std::vector<Leaf> leaves;
   Value saved = Value::dict();
   for (const std::string& folder : trees) {
@@ -85,7 +87,7 @@ Checkpoint read(Source& source, const ReadOptions& options) {
     saved.set(folder, Value::dict({{"custom_metadata", tree.custom_metadata}, {"leaves", entries}}));
     std::ranges::move(tree.leaves, std::back_inserter(leaves));
   }
-  sort_leaves(leaves, checkpoint);
+  sort_leaves(leaves, options, checkpoint);
   checkpoint.native = Value::dict({{"format", format.name},
                                    {"version", native_version},
                                    {"handlers", metadata.get("item_handlers")},
@@ -99,13 +101,24 @@ Checkpoint read(Source& source, const ReadOptions& options) {
   return checkpoint;
 }
 
+NativeFacts facts_of(const Value& native) {
+  const Value rotary = native.get("trees").get(maxtext_item).get("custom_metadata").get(rotary_key);
+  return {.rotary = rotary == "pairs" || rotary == "halves" ? rotary.as_text() : ""};
+}
+
+/// Orbax goes by the numbers of the steps. It would never move a pointer, which would then hide the later ones.
+std::optional<RunPointers> no_pointers(const std::string& /*folder*/, std::span<const std::string> /*files*/) {
+  return RunPointers();
+}
+
 }  // namespace
 
 const Format format{.name = "orbax",
                     .summary = "the checkpoints of JAX, Flax and MaxText",
                     .detect = detect,
                     .read = read,
-                    .writer = {.lay_out = lay_out, .settings = settings},
+                    .facts_of = facts_of,
+                    .writer = {.lay_out = lay_out, .settings = settings, .run_pointers = no_pointers},
                     .companions = "state.pt"};
 
 const Format maxtext_format{.name = "maxtext",

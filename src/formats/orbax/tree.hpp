@@ -21,8 +21,8 @@ struct Leaf {
   std::vector<std::string> path;
   std::optional<Tensor> array;
   Value value;  ///< For all else: a Python number or text, None, or an empty container.
-  /// Its entry in `native`: `name`, `keys` and `type`, and maybe `dtype`, `key_impl`, `parameter` with `slot`, or
-  /// `counts`.
+  /// Its entry in `native`: `name`, `keys` and `type`, and maybe `tensor`, `dtype`, `key_impl`, `parameter` with
+  /// `slot`, or `counts`.
   Value about;
 };
 

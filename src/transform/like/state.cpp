@@ -81,6 +81,7 @@ class StateFit {
       start.push_back(part.path[1]);  // Composer's wrapper.
     Resets::Names names{to_string(start), to_string(part.path), to_string(TreePath{part.path.back()})};
     if (part.kind == Kind::scheduler) names.insert(names.begin(), "scheduler");
+    if (contains(names.back(), "opt_state.")) names.insert(names.begin(), "optimizer");
     return names;
   }
 
@@ -104,18 +105,22 @@ class StateFit {
       return source == nullptr ? std::nullopt : scheduler_for(place.value, source->value);
     if (place.kind == Kind::timestamp) return timestamp_for(place.value, source);
     if (source != nullptr && source->value.is_tensor() == place.value.is_tensor()) return source->value;
-    if (const std::optional<double> step = place.kind == Kind::step ? steps_taken() : std::nullopt)
+    if (const std::optional<double> step = place.kind == Kind::step ? steps_taken(place) : std::nullopt)
       return number_like(place.value, *step);
     if (place.kind != Kind::total) return std::nullopt;
     const std::optional<double> count = converted_count(place);
     return count ? number_like(place.value, *count) : scaled(place.value, to_string(place.path));
   }
 
-  /// A JAX job keeps the count in an array, and MaxText names its folder after one step less.
-  [[nodiscard]] std::optional<double> steps_taken() const {
-    if (const Value step = own_.state.get("step"); step.is_tensor()) {
-      if (const std::optional<double> number = own_.attached.at(step.as_tensor()).number(fit_.catalog)) return number;
-    }
+  /// The name of a JAX job's folder may count something else, and optax's schedules count the optimizer's updates.
+  [[nodiscard]] std::optional<double> steps_taken(const StatePart& place) const {
+    const std::vector<Tensor>& slots = own_.main().optimizer().tensors;
+    const auto updates = std::ranges::find(slots, "step", &Tensor::slot);
+    if (updates != slots.end() && contains(to_string(place.path), ".count")) return updates->number(fit_.catalog);
+    const Value step = own_.state.get("step");
+    if (step.is_tensor() && own_.attached.at(step.as_tensor()).number(fit_.catalog))
+      return own_.attached.at(step.as_tensor()).number(fit_.catalog);
+    if (step.is_integer() && own_.native.get("format") == "orbax") return step.as_number();
     return own_.step ? std::optional(static_cast<double>(*own_.step)) : std::nullopt;
   }
 

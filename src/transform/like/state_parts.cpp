@@ -16,9 +16,10 @@ std::optional<Kind> kind_of_whole(const Value& key, const Value& value) {
   if (value.get("last_epoch").is_integer() || value.get("last_batch_iteration").is_integer()) return Kind::scheduler;
   if (value.has("batch") && is_named(key, "@(Timestamp|Timer)")) return Kind::timestamp;
   if (!value.is_number() && !value.is_tensor()) return std::nullopt;
-  if (is_named(key,
-               "@(?(global_|train_|completed_)step?(s)|iteration|iter_num|*opt_state*.@(count|gradient_step)|*.step?(."
-               "value))"))
+  if (is_named(
+          key,
+          "@(?(global_|train_|completed_)step?(s)|iteration|iter_num|*opt*.@(count|gradient_step)?(.value)|*.step?(."
+          "value))"))
     return Kind::step;
   if (is_named(key, "@(global_samples|global_train_*_seen*|consumed_*samples|?(n)tokens_seen|*operations_so_far)"))
     return Kind::total;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "transform/computed.hpp"
 #include "transform/multiplied.hpp"
 #include "transform/reshape.hpp"
@@ -88,8 +89,8 @@ Tensor times_root(const RuleStep& step, const Tensor& tensor, const StepContext&
   const double power = std::pow(std::sqrt(static_cast<double>(size)), std::abs(powers.at(tensor.slot)));
   const bool divides = step.is_inverse != (powers.at(tensor.slot) < 0);
   if (tensor.slot.empty())
-    context.notes.remark("the weights of the rule {} are {} by the square root of {}", context.label,
-                         divides ? "divided" : "multiplied", size);
+    context.notes.remark("the weights named '{}' are {} by the square root of {}",
+                         replace_all(context.name, "{layer}", "*"), divides ? "divided" : "multiplied", size);
   return multiplied(tensor, static_cast<float>(divides ? 1 / power : power), context.catalog);
 }
 

@@ -169,3 +169,26 @@ def test_the_optimizer_of_flax_nnx_has_our_slots_and_comes_back(tmp_path):
     out = convert(plain, tmp_path / "out", "--to", "orbax")
     assert bits(restore(out, jax.tree.map(jnp.zeros_like, state))) == bits(state)
     assert report("verify", tmp_path / "in", out)["ok"]
+
+
+def test_a_list_that_loses_an_item_is_restored(tmp_path):
+    source = save(tmp_path / "in", new_state(OPTIMIZERS["sgd"], 0))
+    out = convert(source, tmp_path / "out", "--to", "orbax", "--exclude", "params.layers.0.*")
+    first, second = restore(out)["params"]["layers"]
+    assert first is None and bits(second) == bits(restore(source)["params"]["layers"][1])
+
+
+def test_a_schedule_goes_on_from_the_optimizers_count_whatever_the_folder_is_called(tmp_path):
+    old, new = optax.adam(0.1), optax.adam(optax.cosine_decay_schedule(0.1, 10))
+    source = save_step(tmp_path / "old", 500, train(old, new_state(old, 0), 2)[0] | {"step": 2})
+    out = convert(source, tmp_path / "out", "--like", save_step(tmp_path / "fresh", 0, new_state(new, 1)))
+    state = restore(out / "state", new_state(new, 1))
+    assert [int(count) for count in (state["step"], *(part.count for part in state["opt_state"]))] == [2, 2, 2]
+
+
+def test_weights_fill_a_template_whose_optimizer_starts_afresh(tmp_path):
+    fresh = new_state(OPTIMIZERS["adafactor"], 1)
+    state, _ = train(OPTIMIZERS["adamw"], new_state(OPTIMIZERS["adamw"], 0), 2)
+    words = "--like", save(tmp_path / "fresh", fresh), "--reset", "optimizer"
+    restored = restore(convert(save(tmp_path / "in", state), tmp_path / "out", *words), fresh)
+    assert bits(restored) == bits(state | {"opt_state": fresh["opt_state"]})
