@@ -222,7 +222,7 @@ def many_tensors() -> list[Row]:
 
 
 def orbax() -> list[Row]:
-    """zstd works on the same chunks, with one process for each core. It either writes what it decodes, or discards it."""
+    """zstd decodes the same chunks, with one process for each core, and either writes or discards the result."""
     script, ours = "$JAX $BENCH/sources/orbax_tree.py in $SIZE", convert("")
     zstd = "ls in-chunks/* | xargs -P $(nproc) -n 8 zstd -q"
     writing, discarding = Command(f"sh -c 'mkdir out; {zstd} -d --output-dir-flat out'"), Command(f"sh -c '{zstd} -t'")

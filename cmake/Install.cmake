@@ -1,4 +1,4 @@
-# The CMake package, and the .deb and the tarball that `cpack` makes. The plug-in and the Python module are components
+# The CMake package, and the .deb and the tarball that `cpack` makes. The NCCL plug-in and the Python module are components
 # of their own, which those two leave out.
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/reshard)

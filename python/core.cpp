@@ -1,26 +1,23 @@
 /// `reshard._core`: the C++ API as it is, without the GIL and with Ctrl-C. The package's Python makes it pleasant.
+#include <array>
 #include <atomic>
 #include <chrono>
-#include <thread>
+#include <functional>
+#include <utility>
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
+#include "objects.hpp"
 #include "reshard/reshard.hpp"
 
-namespace py = pybind11;
-
+namespace reshard::python {
 namespace {
 
-using Pairs = std::vector<std::pair<std::string, std::string>>;
-using Shape = std::vector<std::int64_t>;
+using Inputs = std::vector<PyObject*>;
 
 /// Python runs signal handlers only on the main thread, and only when asked. So the calling thread asks whenever the
 /// library comes by, and what a handler or the progress function raises stops the work and is raised afterwards.
 class Call {
  public:
-  explicit Call(py::object progress = py::none())
-      : progress_(std::move(progress)), outer_(std::exchange(current, this)) {}
+  explicit Call(PyObject* progress = Py_None) : progress_(progress), outer_(std::exchange(current, this)) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() { current = outer_; }
@@ -28,29 +25,29 @@ class Call {
   /// For the calls of a `Reader`, which keeps its control for longer than any of them lasts.
   static bool current_should_stop() { return current != nullptr && current->should_stop(); }
 
-  [[nodiscard]] reshard::Control control(std::optional<int> communicator) {
-    reshard::Control control;
-    if (communicator) control.communicator = reshard::Communicator{*communicator};
+  [[nodiscard]] Control control(PyObject* communicator) {
+    Control control;
+    if (communicator != Py_None) control.communicator = Communicator{static_cast<int>(integer_of(communicator))};
     control.should_stop = [this] { return should_stop(); };
     control.progress = [this](std::int64_t done, std::int64_t total) {
-      in_python([&] { progress_.is_none() ? py::object() : progress_(done, total); });
+      in_python([&] {
+        if (progress_ != Py_None) own(PyObject_CallObject(progress_, tuple_of(done, total).get()));
+      });
     };
     return control;
   }
 
   template <class Work>
   auto run(const Work& work) {
-    const auto raise_if_stopped = [&] {
-      if (raised_) std::rethrow_exception(raised_);
-    };
     try {
       auto result = [&] {
-        const py::gil_scoped_release unlocked;
+        const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> unlocked(PyEval_SaveThread(),
+                                                                                PyEval_RestoreThread);
         return work();
       }();
       raise_if_stopped();
       return result;
-    } catch (const reshard::Error&) {
+    } catch (const Error&) {
       raise_if_stopped();
       throw;
     }
@@ -66,91 +63,148 @@ class Call {
     return is_stopped_;
   }
 
-  template <class Work>
-  void in_python(const Work& work) {
+  void in_python(const std::function<void()>& work) {
     if (is_stopped_) return;
-    const py::gil_scoped_acquire locked;
+    const PyGILState_STATE locked = PyGILState_Ensure();
     next_look_ = Clock::now() + between_looks;
     try {
-      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      if (PyErr_CheckSignals() != 0) throw Raised();
       work();
-    } catch (const py::error_already_set&) {
-      raised_ = std::current_exception();
+    } catch (const Raised&) {
+      PyErr_Fetch(&raised_[0], &raised_[1], &raised_[2]);
       is_stopped_ = true;
     }
+    PyGILState_Release(locked);
   }
 
-  py::object progress_;
+  void raise_if_stopped() {
+    if (!is_stopped_) return;
+    PyErr_Restore(raised_[0], raised_[1], raised_[2]);
+    throw Raised();
+  }
+
+  PyObject* progress_;
   Call* outer_;
   Clock::time_point next_look_ = Clock::now() + between_looks;
   std::atomic<bool> is_stopped_ = false;
-  std::exception_ptr raised_;
+  std::array<PyObject*, 3> raised_{};  ///< The type, the value and the traceback.
 };
 
-/// Names and paths need not be UTF-8.
-py::object text(const std::string& bytes) { return py::bytes(bytes).attr("decode")("utf-8", "surrogateescape"); }
-
-void raise_in_python(std::exception_ptr thrown) {
-  try {
-    std::rethrow_exception(std::move(thrown));
-  } catch (const reshard::Error& error) {
-    const py::object type = py::module_::import("reshard._error").attr("Error");
-    py::set_error(type, type(text(error.what()), std::string(name_of(error.kind())), text(error.path())));
-  }
+Options options_of(PyObject* pairs) {
+  Options options;
+  for (const auto& pair : items_of(pairs, [](PyObject* both) { return items_of(both, bytes_of); }))
+    options.emplace(pair.at(0), pair.at(1));
+  return options;
 }
 
-std::string run_command(const std::string& name, const std::vector<std::string>& paths, const Pairs& pairs,
-                        std::optional<int> communicator, py::object progress) {
-  Call call(std::move(progress));
-  const reshard::Control control = call.control(communicator);
-  const reshard::Options options(pairs.begin(), pairs.end());
-  return call.run([&] {
-    if (name == "inspect") return reshard::inspect(paths.at(0), options, control).json;
-    if (name == "convert") return reshard::convert(paths.at(0), paths.at(1), options, control).json;
+Object run_command(const Inputs& inputs) {
+  const std::string name = bytes_of(inputs.at(0));
+  const std::vector<std::string> paths = items_of(inputs.at(1), bytes_of);
+  const Options options = options_of(inputs.at(2));
+  Call call(inputs.at(4));
+  const Control control = call.control(inputs.at(3));
+  return to_python(call.run([&] {
+    if (name == "inspect") return inspect(paths.at(0), options, control).json;
+    if (name == "convert") return convert(paths.at(0), paths.at(1), options, control).json;
     const std::vector<std::string> sources(paths.begin(), paths.end() - 1);
-    if (name == "average") return reshard::average(sources, paths.back(), options, control).json;
-    if (name == "verify_average") return reshard::verify_average(sources, paths.back(), options, control).json;
-    if (paths.size() == 1) return reshard::verify(paths.at(0), options, control).json;
-    return reshard::compare(paths.at(0), paths.at(1), options, control).json;
-  });
+    if (name == "average") return average(sources, paths.back(), options, control).json;
+    if (name == "verify_average") return verify_average(sources, paths.back(), options, control).json;
+    if (paths.size() == 1) return verify(paths.at(0), options, control).json;
+    return compare(paths.at(0), paths.at(1), options, control).json;
+  }));
 }
 
-reshard::Reader open_reader(const std::string& path, const Pairs& pairs, std::optional<int> communicator) {
+constexpr const char* reader_name = "reshard.Reader";
+
+const Reader& reader_in(PyObject* capsule) {
+  const void* reader = PyCapsule_GetPointer(capsule, reader_name);
+  if (reader == nullptr) throw Raised();
+  return *static_cast<const Reader*>(reader);
+}
+
+Object open_reader(const Inputs& inputs) {
+  const std::string path = bytes_of(inputs.at(0));
+  const Options options = options_of(inputs.at(1));
   Call call;
-  const reshard::Control control{call.control(communicator).communicator, nullptr, Call::current_should_stop};
-  return call.run([&] { return reshard::Reader(path, {pairs.begin(), pairs.end()}, control); });
+  const Control control{call.control(inputs.at(2)).communicator, nullptr, Call::current_should_stop};
+  std::unique_ptr<Reader> reader = call.run([&] { return std::make_unique<Reader>(path, options, control); });
+  return own(PyCapsule_New(reader.release(), reader_name, [](PyObject* capsule) {
+    delete static_cast<Reader*>(PyCapsule_GetPointer(capsule, reader_name));
+  }));
 }
 
-void read_box(const reshard::Reader& reader, const std::string& key, const Shape& origin, const Shape& shape,
-              const py::buffer& into) {
-  const py::buffer_info memory = into.request(true);
-  if (PyBuffer_IsContiguous(memory.view(), 'C') == 0) throw py::value_error("expected a contiguous buffer");
+Object describe_reader(const Inputs& inputs) {
+  const Reader& reader = reader_in(inputs.at(0));
+  return tuple_of(reader.format(), reader.step(), list_of(reader.tensors(), [](const TensorInfo& info) {
+                    return tuple_of(info.name, info.slot, info.dtype, list_of(info.shape, std::identity()),
+                                    info.tied_to);
+                  }));
+}
+
+/// The stable ABI of Python 3.10 has no buffers, so the memory comes as its address and size.
+Object read_box(const Inputs& inputs) {
+  const Reader& reader = reader_in(inputs.at(0));
+  const std::string key = bytes_of(inputs.at(1));
+  const std::vector<std::int64_t> origin = items_of(inputs.at(2), integer_of);
+  const std::vector<std::int64_t> shape = items_of(inputs.at(3), integer_of);
+  const std::span into(static_cast<std::byte*>(PyLong_AsVoidPtr(inputs.at(4))), integer_of(inputs.at(5)));
   Call().run([&] {
-    reader.read(key, origin, shape, {static_cast<std::byte*>(memory.ptr), static_cast<size_t>(memory.view()->len)});
+    reader.read(key, origin, shape, into);
     return true;
   });
+  return own(Py_NewRef(Py_None));
 }
 
-py::list list_tensors(const reshard::Reader& reader) {
-  py::list rows;
-  for (const reshard::TensorInfo& info : reader.tensors())
-    rows.append(py::make_tuple(text(info.name), text(info.slot), info.dtype, info.shape, text(info.tied_to)));
-  return rows;
+Object plain_state(const Inputs& inputs) {
+  const std::string bytes = reader_in(inputs.at(0)).plain_state();
+  return own(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+}
+
+Object bytes_read(const Inputs& inputs) { return to_python(reader_in(inputs.at(0)).bytes_read()); }
+
+Object element_size(const Inputs& inputs) {
+  return to_python(static_cast<std::int64_t>(bytes_per_element(bytes_of(inputs.at(0)))));
+}
+
+void raise_in_python(const Error& error) {
+  const Object type = own(PyObject_GetAttrString(own(PyImport_ImportModule("reshard._error")).get(), "Error"));
+  PyErr_SetObject(type.get(),
+                  tuple_of(std::string(error.what()), std::string(name_of(error.kind())), error.path()).get());
+}
+
+/// No exception of C++ may pass into Python.
+template <Object (*function)(const Inputs&)>
+PyObject* guarded(PyObject* /*module*/, PyObject* arguments) {
+  try {
+    try {
+      return function(items_of(arguments, [](PyObject* item) { return item; })).release();
+    } catch (const Error& error) {
+      raise_in_python(error);
+    }
+  } catch (const Raised&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& failure) {
+    PyErr_SetString(PyExc_RuntimeError, failure.what());
+  }
+  return nullptr;
 }
 
 }  // namespace
+}  // namespace reshard::python
 
-PYBIND11_MODULE(_core, module) {
-  py::register_local_exception_translator(raise_in_python);
-  module.attr("version") = RESHARD_VERSION;
-  module.def("run", run_command);
-  module.def("bytes_per_element", reshard::bytes_per_element);
-  py::class_<reshard::Reader>(module, "Reader")
-      .def(py::init(&open_reader))
-      .def("format", &reshard::Reader::format)
-      .def("step", &reshard::Reader::step)
-      .def("bytes_read", &reshard::Reader::bytes_read)
-      .def("tensors", list_tensors)
-      .def("read", read_box)
-      .def("plain_state", [](const reshard::Reader& reader) { return py::bytes(reader.plain_state()); });
+PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier): Python derives it from the module's name
+  using namespace reshard::python;
+  static std::array<PyMethodDef, 8> functions{{{"run", guarded<run_command>, METH_VARARGS},
+                                               {"open", guarded<open_reader>, METH_VARARGS},
+                                               {"describe", guarded<describe_reader>, METH_VARARGS},
+                                               {"read", guarded<read_box>, METH_VARARGS},
+                                               {"plain_state", guarded<plain_state>, METH_VARARGS},
+                                               {"bytes_read", guarded<bytes_read>, METH_VARARGS},
+                                               {"bytes_per_element", guarded<element_size>, METH_VARARGS}}};
+  static PyModuleDef definition{PyModuleDef_HEAD_INIT, "_core", nullptr, -1, functions.data()};
+  Object module(PyModule_Create(&definition));
+  return module && PyModule_AddStringConstant(module.get(), "version", RESHARD_VERSION) == 0 ? module.release()
+                                                                                             : nullptr;
 }

@@ -5,13 +5,13 @@ set_target_properties(reshard_core reshard_api PROPERTIES UNITY_BUILD_MODE GROUP
 target_link_libraries(reshard_core PUBLIC reshard_settings)
 reshard_precompile(reshard_core)
 
-reshard_layer(base PUBLIC fmt::fmt Threads::Threads PRIVATE PkgConfig::ISAL PkgConfig::XXHASH ZLIB::ZLIB)
+reshard_layer(base PUBLIC ${RESHARD_FMT} Threads::Threads PRIVATE PkgConfig::ISAL PkgConfig::XXHASH ZLIB::ZLIB)
 reshard_layer(model USES base PUBLIC Boost::headers)
 reshard_layer(storage USES base model)
 reshard_layer(codec USES base model storage
               PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::ARCHIVE PkgConfig::YAML PkgConfig::ZSTD)
 reshard_layer(bucket USES base model storage codec PRIVATE ${bucket_libraries})
-reshard_layer(comm USES base PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
+reshard_layer(comm USES base PRIVATE ${CMAKE_DL_LIBS})
 reshard_layer(source USES base model storage codec comm)
 reshard_layer(trainer USES base)
 reshard_layer(plan USES base model)
@@ -24,8 +24,7 @@ reshard_layer(formats USES base model storage codec source trainer pytorch trans
 reshard_layer(run USES base model storage codec comm source plan kernels)
 reshard_layer(pipeline USES base model storage codec bucket comm source trainer pytorch family formats transform compute
               kernels plan run)
-reshard_layer(commands USES base model storage codec comm source pytorch family formats transform pipeline
-              PRIVATE Boost::program_options)
+reshard_layer(commands USES base model storage codec comm source pytorch family formats transform pipeline)
 reshard_layer(api USES base model codec comm pipeline commands PRIVATE reshard_core TARGET reshard_api)
 
 # Each unit parses the same headers and instantiates the same templates, which costs as much as 700 lines of our own.
@@ -39,11 +38,18 @@ reshard_unit(deepspeed formats/shared formats/deepspeed formats/dcp formats/comp
 
 set_target_properties(reshard_api PROPERTIES OUTPUT_NAME reshard EXPORT_NAME reshard)
 target_compile_features(reshard_api INTERFACE cxx_std_20)
-if(NOT SKBUILD) # A wheel holds no links.
-  set_target_properties(reshard_api PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-endif()
+set_target_properties(reshard_api PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+file(RELATIVE_PATH plugins_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_PREFIX}/lib/reshard)
+reshard_finds_plugins(reshard_api ${plugins_from_library})
 
-# The program looks for its plug-ins in the same place whether it is installed or not.
+list(JOIN mpi_abis " " listed_abis)
+set_source_files_properties(comm/mpi_library.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "RESHARD_MPI_ABIS=\"${listed_abis}\";RESHARD_MPI_BUILT_WITH=\"${mpi_built_with}\"")
+foreach(abi ${mpi_abis})
+  add_dependencies(reshard_core reshard_mpi_${abi})
+endforeach()
+
+# The program looks for the NCCL plug-in in the same place whether it is installed or not.
 target_compile_definitions(reshard_core PRIVATE RESHARD_PLUGINS_FROM_PROGRAM="../lib/reshard")
 if(TARGET nccl_headers)
   add_library(reshard_nccl MODULE comm/plugin/nccl_link.cpp)

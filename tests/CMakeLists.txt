@@ -1,6 +1,5 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter) # With the packages of tests/requirements.txt.
 set(RESHARD_CORPUS ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH "More cases like those in tests/data")
 
 # Open MPI does not free all that it allocates, so leaks are looked for only in runs without it.
@@ -24,6 +23,12 @@ set_target_properties(unit_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 reshard_precompile(unit_tests <gmock/gmock.h> <rapidcheck.h>)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
+
+if(CMAKE_CROSSCOMPILING) # The other tests need MPI and Python for that processor.
+  return()
+endif()
+find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter) # With the packages of tests/requirements.txt.
 
 # The plug-in's own code, over a stand-in for CUDA and NCCL.
 if(TARGET nccl_headers)

@@ -1,9 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(reshard ${sources})
 target_link_libraries(reshard PRIVATE reshard_core)
+reshard_finds_plugins(reshard ../lib/reshard)
 
 if(SKBUILD)
-  install(TARGETS reshard DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  install(TARGETS reshard DESTINATION reshard/bin COMPONENT python)
 endif()
 install(TARGETS reshard COMPONENT reshard)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME reshard

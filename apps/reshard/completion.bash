@@ -11,7 +11,7 @@ _reshard() {
   elif [[ $before == --to || $before == --from ]]; then
     words=$("$program" formats --no-mpi | awk -v option="$before" 'NR > 1 && $(option == "--to" ? 3 : 2) == "yes" { print $1 }')
   elif [[ $word == -* ]]; then
-    words=$("$program" "${command[@]}" --help --no-mpi 2>/dev/null | awk '/^  --/ { print $1 } END { print "--help" }')
+    words=$("$program" "${command[@]}" --help-all --no-mpi 2>/dev/null | awk '/^  --/ { print $1 } END { print "--help" }')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
 }

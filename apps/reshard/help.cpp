@@ -1,5 +1,6 @@
 #include "help.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "base/text.hpp"
@@ -39,10 +40,19 @@ std::string overview_of(const std::vector<Command>& commands) {
       purpose, usage, join(table(rows), "\n"), exit_codes);
 }
 
-std::string help_of(const Command& command) {
+std::string help_of(const Command& command, bool shows_all) {
+  std::vector<OptionGroup> groups = command.options;
+  if (!shows_all && !command.common_options.empty()) {
+    groups = {{"Common options"}};
+    for (const OptionGroup& group : command.options) {
+      std::ranges::copy_if(group.options, std::back_inserter(groups.front().options), [&](const Option& option) {
+        return option.name == "help-all" || std::ranges::count(command.common_options, option.name) != 0;
+      });
+    }
+  }
   return fmt::format("Usage: reshard {} {}{}[options]\n\nTo {}.\n{}\n\nExamples:\n  {}\n{}", command.name,
                      command.operands, command.operands.empty() ? "" : " ", command.summary, command.details,
-                     join(command.examples, "\n  "), describe_options(command.options));
+                     join(command.examples, "\n  "), describe_options(groups));
 }
 
 /// A group of options is set out under the first command that has it.

@@ -27,7 +27,8 @@ std::vector<Command> all_commands() {
                                 {"quiet", "", "print no progress, notes or summary"},
                                 {"no-mpi", "", "work alone even under a launcher, as a hook in a training job must"},
                                 {"mpi", "", "start MPI even under a launcher that reshard does not know"},
-                                {"help", "", "show this"}}});
+                                {"help", "", "show how to use the command"},
+                                {"help-all", "", "show every option"}}});
   }
   return commands;
 }
@@ -50,6 +51,10 @@ bool has_flag(const Words& words, std::string_view flag) {
   return std::find(words.begin(), end, flag) != end;
 }
 
+bool asks_for_help(const Words& words) {
+  return has_flag(words, "--help") || has_flag(words, "--help-all") || has_flag(words, "-h");
+}
+
 Exit dispatch(Words words, Group& group, Console& console) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) throw usage_error("expected a command; 'reshard --help' lists them");
@@ -69,11 +74,11 @@ Exit dispatch(Words words, Group& group, Console& console) {
     const Words name = split(command.name, ' ');
     if (words.size() < name.size() || !std::equal(name.begin(), name.end(), words.begin())) continue;
     const Arguments arguments(command.options, {words.begin() + std::ssize(name), words.end()});
-    if (!arguments.has("help")) return command.run({arguments, group, console});
-    console.document(help_of(command));
+    if (!arguments.has("help") && !arguments.has("help-all")) return command.run({arguments, group, console});
+    console.document(help_of(command, arguments.has("help-all")));
     return Exit::done;
   }
-  if (!has_flag(words, "--help") && !has_flag(words, "-h")) {
+  if (!asks_for_help(words)) {
     const bool names_tool = words.front() == "compat" && words.size() > 1;
     throw usage_error("there is no command '{}'; 'reshard --help' lists them",
                       join(std::span(words).first(names_tool ? 2 : 1), " "));
@@ -83,24 +88,23 @@ Exit dispatch(Words words, Group& group, Console& console) {
 }
 
 bool only_asks_for_text(const Words& words) {
-  return words.empty() || matches_glob("@(--version|--man|help)", words.front()) || has_flag(words, "--help") ||
-         has_flag(words, "-h");
+  return words.empty() || matches_glob("@(--version|--man|help)", words.front()) || asks_for_help(words);
 }
 
 Exit run(const Words& words) {
   Terminal::Mode mode{.quiet = has_flag(words, "--quiet"), .json = has_flag(words, "--json")};
   catch_stop_signals();
   const bool works_alone = has_flag(words, "--no-mpi");
+  const bool is_text = only_asks_for_text(words);
   std::unique_ptr<Group> group;
   try {
     if (works_alone && has_flag(words, "--mpi")) throw usage_error("expected --mpi or --no-mpi, found both");
-    group =
-        works_alone || only_asks_for_text(words) ? make_lone_group() : join_launched_ranks(has_flag(words, "--mpi"));
+    group = works_alone || is_text ? make_lone_group() : join_launched_ranks(has_flag(words, "--mpi"));
   } catch (const Error& error) {
     Terminal(mode).error(error);
     return exit_for(error.kind());
   }
-  mode.speaks = only_asks_for_text(words) && !works_alone ? find_launcher().rank == 0 : group->rank() == 0;
+  mode.speaks = is_text && !works_alone ? find_launcher().rank == 0 : group->rank() == 0;
   Terminal console(mode);
   Exit exit = Exit::done;
   try {

@@ -18,7 +18,7 @@ def handle_of(comm: Communicator | None) -> int | None:
     return None if comm is None else comm.py2f()
 
 
-def pairs_of(options: Mapping[str, Option]) -> list[tuple[str, bytes]]:
+def pairs_of(options: Mapping[str, Option]) -> list[tuple[bytes, bytes]]:
     """`no_sync=True` is --no-sync, `from_="dcp"` is --from dcp, and a list repeats its option."""
     pairs = []
     for name, given in options.items():
@@ -26,5 +26,5 @@ def pairs_of(options: Mapping[str, Option]) -> list[tuple[str, bytes]]:
             if value is None or value is False:
                 continue
             text = "" if value is True else value if isinstance(value, os.PathLike) else str(value)
-            pairs.append((name.rstrip("_").replace("_", "-"), os.fsencode(text)))
+            pairs.append((name.rstrip("_").replace("_", "-").encode(), os.fsencode(text)))
     return pairs

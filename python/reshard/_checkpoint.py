@@ -49,7 +49,7 @@ class LazyTensor:
     dtype: str
     shape: tuple[int, ...]
     tied_to: str
-    _reader: _core.Reader = field(repr=False)
+    _reader: "_core.Reader" = field(repr=False)
     _framework: Framework = field(repr=False)
 
     @property
@@ -60,8 +60,10 @@ class LazyTensor:
         """As bytes, with one more axis for those of an element."""
         origin = [min(along[0], along[-1]) if along else 0 for along in ranges]
         shape = [abs(along[-1] - along[0]) + 1 if along else 0 for along in ranges]
-        data = numpy.empty([*shape, _core.bytes_per_element(self.dtype)], numpy.uint8)
-        self._reader.read(self.key.encode(errors="surrogateescape"), origin, shape, data)
+        data = numpy.empty([*shape, _core.bytes_per_element(self.dtype.encode())], numpy.uint8)
+        _core.read(
+            self._reader, self.key.encode(errors="surrogateescape"), origin, shape, data.ctypes.data, data.nbytes
+        )
         return numpy.ascontiguousarray(data[tuple(slice(None, None, along.step) for along in ranges)])
 
     def _as_numpy(self, data: Any, shape: Sequence[int]) -> Any:
@@ -96,15 +98,14 @@ class _PlainUnpickler(pickle.Unpickler):
 class Checkpoint(Mapping[str, LazyTensor]):
     """Its keys are the model's names, and then `<name>.<slot>` for the optimizer's state."""
 
-    def __init__(self, reader: _core.Reader, framework: Framework) -> None:
+    def __init__(self, reader: "_core.Reader", framework: Framework) -> None:
         self._reader = reader
+        self.format, self.step, rows = _core.describe(reader)
         tensors = (
             LazyTensor(name, slot, dtype, tuple(shape), tied_to, reader, framework)
-            for name, slot, dtype, shape, tied_to in reader.tensors()
+            for name, slot, dtype, shape, tied_to in rows
         )
         self._tensors = {tensor.key: tensor for tensor in tensors}
-        self.format = reader.format()
-        self.step = reader.step()
 
     def __getitem__(self, key: str) -> LazyTensor:
         return self._tensors[key]
@@ -120,7 +121,7 @@ class Checkpoint(Mapping[str, LazyTensor]):
 
     @cached_property
     def _plain(self) -> Any:
-        return _PlainUnpickler(io.BytesIO(self._reader.plain_state())).load()
+        return _PlainUnpickler(io.BytesIO(_core.plain_state(self._reader))).load()
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -135,7 +136,7 @@ class Checkpoint(Mapping[str, LazyTensor]):
     @property
     def bytes_read(self) -> int:
         """By this process so far, metadata included."""
-        return self._reader.bytes_read()
+        return _core.bytes_read(self._reader)
 
 
 def open(
@@ -144,4 +145,4 @@ def open(
     """Reads the metadata alone. With `comm`, its ranks share that work; reading slices is never collective."""
     if framework not in ("numpy", "torch"):
         raise ValueError(f"expected the framework 'numpy' or 'torch', found {framework!r}")
-    return Checkpoint(_core.Reader(os.fsencode(path), pairs_of(options), handle_of(comm)), framework)
+    return Checkpoint(_core.open(os.fsencode(path), pairs_of(options), handle_of(comm)), framework)

@@ -14,7 +14,9 @@ Progress = Callable[[int, int], object]
 def _run(
     name: str, paths: list[Path], options: Mapping[str, Option], comm: Communicator | None, progress: Progress | None
 ) -> dict[str, Any]:
-    answer = _core.run(name, [os.fsencode(path) for path in paths], pairs_of(options), handle_of(comm), progress)
+    answer = _core.run(
+        name.encode(), [os.fsencode(path) for path in paths], pairs_of(options), handle_of(comm), progress
+    )
     return dict(json.loads(answer))
 
 

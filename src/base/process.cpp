@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <random>
 #include <system_error>
@@ -77,6 +78,18 @@ std::int64_t process_id() { return ::getpid(); }
 bool is_alive(std::int64_t process) {
   if (::kill(static_cast<pid_t>(process), 0) != 0 && errno == ESRCH) return false;
   return !contains(first_line_of(fmt::format("/proc/{}/stat", process)), ") Z ");
+}
+
+std::vector<std::string> programs_from_this_one_up() {
+  std::vector<std::string> programs;
+  for (std::string folder = "/proc/self";;) {
+    std::error_code failure;
+    const std::filesystem::path program = std::filesystem::read_symlink(folder + "/exe", failure);
+    const std::string status = first_line_of(folder + "/stat");
+    if (failure || !contains(status, ") ")) return programs;
+    programs.push_back(program);
+    folder = "/proc/" + split(status.substr(status.rfind(") ")), ' ').at(2);
+  }
 }
 
 std::string random_token() {

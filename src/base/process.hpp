@@ -19,6 +19,9 @@ namespace reshard {
 /// Of a process with this one's `host_identity`.
 [[nodiscard]] bool is_alive(std::int64_t process);
 
+/// The paths of this process's program, its parent's, and so on, as far as they may be read.
+[[nodiscard]] std::vector<std::string> programs_from_this_one_up();
+
 /// 16 hexadecimal digits that no other run will choose.
 [[nodiscard]] std::string random_token();
 /// From 0 up to 1.

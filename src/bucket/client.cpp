@@ -1,6 +1,7 @@
 #include "bucket/client.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/process.hpp"
 #include "base/text.hpp"
@@ -16,13 +17,24 @@ std::string code_of(const Request& request, const HttpResponse& response) {
   return !is_content && root_in(response.body) == "Error" ? first_of({text_in(response.body, "Code"), "Error"}) : "";
 }
 
+/// A libcurl that is shipped with reshard knows only where they lay on the machine that built it.
+std::string system_certificates() {
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::error_code unknown; std::filesystem::exists(path, unknown)) return path;
+  }
+  return "";
+}
+
 }  // namespace
 
 Client::Client(std::string root, const BucketOptions& options)
     : root_(std::move(root)),
       options_(options),
       profile_(options.profile),
-      http_(first_of({options.ca_bundle, environment("AWS_CA_BUNDLE"), profile_["ca_bundle"]}), options.timeout),
+      http_(first_of({options.ca_bundle, environment("AWS_CA_BUNDLE"), profile_["ca_bundle"],
+                      environment("SSL_CERT_FILE"), system_certificates()}),
+            options.timeout),
       credentials_(options, root_.substr(0, root_.find(':')), http_),
       endpoint_(endpoint_of(root_, options, profile_)) {}
 

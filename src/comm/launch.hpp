@@ -16,7 +16,7 @@ namespace reshard {
 /// The ranks of a caller's communicator, by its Fortran handle. Throws unless the caller has initialised MPI.
 [[nodiscard]] std::unique_ptr<Group> borrow_ranks(int communicator);
 
-/// The first line of the MPI library's own description.
+/// The first line of the description of the MPI library that a job would use, or words that say there is none.
 [[nodiscard]] std::string mpi_library_version();
 
 }  // namespace reshard

@@ -9,6 +9,7 @@ namespace reshard {
 namespace {
 
 struct Variables {
+  MpiFamily family;
   const char* rank;
   const char* tasks;
   const char* tasks_on_node = "";
@@ -17,11 +18,11 @@ struct Variables {
 /// A launcher inside a Slurm step passes the step's variables on, so its own go first. SLURM_PROCID proves nothing,
 /// since a batch script has it too.
 constexpr std::array launchers{
-    Variables{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    Variables{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    Variables{"PMI_ID", "", "MPI_LOCALNRANKS"},
-    Variables{"PALS_RANKID", "", "PALS_LOCAL_SIZE"},
-    Variables{"PMIX_RANK", ""},
+    Variables{MpiFamily::open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    Variables{MpiFamily::mpich, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+    Variables{MpiFamily::mpich, "PMI_ID", "", "MPI_LOCALNRANKS"},
+    Variables{MpiFamily::mpich, "PALS_RANKID", "", "PALS_LOCAL_SIZE"},
+    Variables{MpiFamily::open_mpi, "PMIX_RANK", ""},
 };
 
 }  // namespace
@@ -40,6 +41,7 @@ Launcher find_launcher() {
   for (const Variables& names : launchers) {
     if (environment(names.rank).empty() && environment(names.tasks).empty()) continue;
     launcher.offers_mpi = true;
+    launcher.family = names.family;
     tasks = count(names.tasks);
     launcher.rank = count(names.rank, 1).value_or(0);
     count(names.tasks_on_node);

@@ -6,7 +6,10 @@
 
 namespace reshard {
 
+enum class MpiFamily : std::uint8_t { open_mpi, mpich };
+
 struct Launcher {
+  MpiFamily family = MpiFamily::open_mpi;  ///< The one whose libraries usually understand it.
   bool offers_mpi = false;
   bool is_alone = false;  ///< It says that this is its only task.
   std::int64_t rank = 0;

@@ -3,73 +3,71 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <sstream>
-
-#include <boost/program_options/options_description.hpp>
-#include <boost/program_options/parsers.hpp>
 
 #include "base/text.hpp"
 
 namespace reshard::cli {
 namespace {
 
-namespace po = boost::program_options;
+constexpr size_t help_columns = 110;
 
-constexpr unsigned help_columns = 110;
-
-po::options_description description_of(const std::vector<OptionGroup>& groups) {
-  po::options_description all(help_columns);
+const Option* find_option(const std::vector<OptionGroup>& groups, const std::string& name) {
   for (const OptionGroup& group : groups) {
-    po::options_description part(group.title, help_columns);
-    for (const Option& option : group.options) {
-      const std::string names = option.name == "help" ? "help,h" : option.name;
-      if (option.value_name.empty()) {
-        part.add_options()(names.c_str(), option.help.c_str());
-      } else {
-        part.add_options()(names.c_str(), po::value<std::string>()->value_name(option.value_name), option.help.c_str());
-      }
-    }
-    if (!group.options.empty()) all.add(part);
+    if (const auto found = std::ranges::find(group.options, name, &Option::name); found != group.options.end())
+      return &*found;
   }
-  return all;
+  return nullptr;
+}
+
+/// Null unless the word is `--name` or `--name=value`. An abbreviation could become ambiguous in the next release.
+const Option* option_in(const std::vector<OptionGroup>& groups, const std::string& word) {
+  if (word == "-h") return find_option(groups, "help");
+  return word.starts_with("--") ? find_option(groups, word.substr(0, word.find('=')).substr(2)) : nullptr;
+}
+
+std::string heading_of(const Option& option) {
+  if (option.name == "help") return "  -h [ --help ]";
+  return fmt::format("  --{}{}{}", option.name, option.value_name.empty() ? "" : " ", option.value_name);
 }
 
 }  // namespace
 
 Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& words) {
-  const po::options_description description = description_of(groups);
-  // An abbreviation that works today could become ambiguous in the next release.
-  constexpr int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-  try {
-    for (const po::option& option : po::command_line_parser(words).options(description).style(style).run().options) {
-      if (option.position_key >= 0) {
-        operands_.push_back(option.value.front());
-        continue;
-      }
-      const std::string& name = option.string_key;
-      if (has(name) && !option.value.empty() && !description.find(name, false).semantic()->name().ends_with("...")) {
-        throw usage_error("--{} is given twice", name);
-      }
-      values_[name].push_back(option.value.empty() ? "" : option.value.front());
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") {
+      operands_.insert(operands_.end(), word + 1, words.end());
+      return;
     }
-  } catch (const po::error& error) {
-    throw usage_error("{}; --help lists the options", error.what());
+    if (!word->starts_with('-') || *word == "-") {
+      operands_.push_back(*word);
+      continue;
+    }
+    const Option* option = option_in(groups, *word);
+    if (option == nullptr) throw usage_error("unrecognised option '{}'; --help-all lists the options", *word);
+    const size_t sign = word->find('=');
+    if (option->value_name.empty()) {
+      if (sign != std::string::npos) throw usage_error("--{} takes no value, found '{}'", option->name, *word);
+      values_[option->name].emplace_back();
+      continue;
+    }
+    if (sign != std::string::npos ? word->size() == sign + 1
+                                  : word + 1 == words.end() || option_in(groups, word[1]) != nullptr)
+      throw usage_error("--{} expects {}, but that is missing", option->name, option->value_name);
+    if (has(option->name) && !option->value_name.ends_with("..."))
+      throw usage_error("--{} is given twice", option->name);
+    values_[option->name].push_back(sign != std::string::npos ? word->substr(sign + 1) : *++word);
   }
 }
 
 Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::multimap<std::string, std::string>& options,
                      std::vector<std::string> operands)
     : operands_(std::move(operands)) {
-  std::map<std::string, std::string> value_names;
-  for (const OptionGroup& group : groups) {
-    for (const Option& option : group.options) value_names.emplace(option.name, option.value_name);
-  }
   for (const auto& [name, value] : options) {
-    const auto known = value_names.find(name);
-    if (known == value_names.end()) throw usage_error("there is no option '{}' for this call", name);
-    if (known->second.empty() != value.empty())
+    const Option* known = find_option(groups, name);
+    if (known == nullptr) throw usage_error("there is no option '{}' for this call", name);
+    if (known->value_name.empty() != value.empty())
       throw usage_error("--{} expects {}, found '{}'", name, value.empty() ? "a value" : "no value", value);
-    if (has(name) && !known->second.ends_with("...")) throw usage_error("--{} is given twice", name);
+    if (has(name) && !known->value_name.ends_with("...")) throw usage_error("--{} is given twice", name);
     values_[name].push_back(value);
   }
 }
@@ -138,9 +136,24 @@ void Arguments::refuse_choice(const std::string& name, const std::vector<std::st
 }
 
 std::string describe_options(const std::vector<OptionGroup>& groups) {
-  std::ostringstream text;
-  text << description_of(groups);
-  return text.str();
+  size_t indent = 0;
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) indent = std::max(indent, heading_of(option).size() + 1);
+  }
+  std::string text;
+  for (const OptionGroup& group : groups) {
+    if (!group.options.empty()) text += fmt::format("\n{}:\n", group.title);
+    for (const Option& option : group.options) {
+      std::string line = heading_of(option);
+      line.resize(indent, ' ');
+      for (const std::string& word : split(option.help, ' ')) {
+        if (line.size() + word.size() >= help_columns) text += std::exchange(line, std::string(indent, ' ')) + "\n";
+        line += " " + word;
+      }
+      text += line + "\n";
+    }
+  }
+  return text;
 }
 
 }  // namespace reshard::cli

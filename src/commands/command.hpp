@@ -33,6 +33,7 @@ struct Command {
   std::vector<std::string> examples;
   std::vector<OptionGroup> options;
   Exit (*run)(const Call&) = nullptr;
+  std::vector<std::string> common_options;  ///< If there are any, `--help` shows only these.
 };
 
 [[nodiscard]] Command convert_command();

@@ -33,7 +33,9 @@ Command convert_command() {
                        "reshard convert lora/checkpoint-500 merged --base base-model"},
           .options = {output_options(), selection_options(), compute_options(), source_options(), destination_options(),
                       run_options(), bucket_options()},
-          .run = run_convert};
+          .run = run_convert,
+          .common_options = {"to", "shards", "like", "reset", "config", "tp", "pp", "only", "dtype", "step",
+                             "overwrite", "dry-run"}};
 }
 
 }  // namespace reshard::cli

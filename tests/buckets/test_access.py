@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import subprocess
 import sys
 import time
 from urllib.parse import parse_qs
@@ -11,7 +10,7 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from buckets import KEY, SECRET, Minio
+from buckets import KEY, SECRET, Minio, self_signed
 from loopback import Answer, Server, error
 from nodes import files_in
 from program import sample
@@ -216,21 +215,7 @@ def test_composers_variables_and_the_other_schemes(bucket, source, tmp_path):
 
 
 def test_a_second_server_with_its_own_keys_region_and_private_certificate(bucket, source, tmp_path):
-    certs = tmp_path / "other/certs"
-    certs.mkdir(parents=True)
-    names = (
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-keyout",
-        certs / "private.key",
-        "-out",
-        certs / "public.crt",
-    )
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names], check=True, capture_output=True
-    )
+    certificate = self_signed(tmp_path / "other")
     with Minio(tmp_path / "other", "another-secret", MINIO_SITE_REGION="eu-north-9") as server:
         other = server.new_bucket()
         keys = files(tmp_path, "", f"[far]\naws_access_key_id={KEY}\naws_secret_access_key=another-secret\n")
@@ -238,7 +223,7 @@ def test_a_second_server_with_its_own_keys_region_and_private_certificate(bucket
         sides = "--dst-endpoint-url", server.endpoint, "--dst-profile", "far"
         words = "copy", source, f"{other}/out", *sides
         assert "--ca-bundle" in bucket.run(*words, env=variables, status=4).stderr
-        variables["AWS_CA_BUNDLE"] = str(certs / "public.crt")
+        variables["AWS_CA_BUNDLE"] = str(certificate)
         assert (
             "in the region eu-north-9, not us-west-1"
             in bucket.run(*words, "--dst-region", "us-west-1", env=variables, status=4).stderr

@@ -30,11 +30,35 @@ SOURCE = CASE.input
     ],
 )
 def test_the_examples_in_the_help_use_only_options_that_it_lists(command):
-    text = run(*command.split(), "--help").stdout
+    text = run(*command.split(), "--help-all").stdout
     examples = re.findall(rf"^ +(?:mpirun -n \d+ )?reshard {command} (.*)$", text, re.MULTILINE)
     assert examples
     for word in shlex.split(" ".join(example.split("#")[0] for example in examples)):
         assert not word.startswith("--") or re.search(rf"^ +{word}\b", text, re.MULTILINE)
+
+
+def test_the_help_of_convert_is_short_and_leads_to_the_rest():
+    short, full = (
+        re.findall(r"^  (--\S+)", run("convert", flag).stdout, re.MULTILINE) for flag in ("-h", "--help-all")
+    )
+    assert len(short) == 13 and "--help-all" in short and set(short) < set(full)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--shard 2", "unrecognised option '--shard'"),
+        ("-x", "unrecognised option '-x'"),
+        ("--to", "--to expects FORMAT"),
+        ("--to=", "--to expects FORMAT"),
+        ("--to --overwrite", "--to expects FORMAT"),
+        ("--overwrite=no", "takes no value"),
+        ("--to=hf --to hf", "given twice"),
+        ("--shards -1", "found '-1'"),
+    ],
+)
+def test_an_option_that_is_mistyped_is_named(words, cause):
+    assert cause in run("convert", "a", "b", *words.split(), status=2).stderr
 
 
 def test_the_version_is_printed():

@@ -16,7 +16,7 @@ from cases import case
 from computed import adapter_folder, config_of, folder_with, in_fp8, lora_for, new_model, saved
 from jobs import run_job
 from pretraining import unpack
-from program import PROGRAM, ROOT, convert, report, run, sample
+from program import PROGRAM, ROOT, convert, report, sample
 from tiny_models import save_dcp, stored
 
 from slurm import Slurm
@@ -24,7 +24,7 @@ from slurm import Slurm
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 # Their other commands build, install, test and time reshard itself; tests/packages runs those that package it.
 ABOUT_BUILDING = {"README.md", "CONTRIBUTING.md", "docs/install.md", "docs/development.md", "docs/performance.md"}
-ABOUT_BUILDING |= {"docs/adding-a-family.md"}
+ABOUT_BUILDING |= {"docs/adding-a-family.md", "docs/architectures.md"}
 
 
 def blocks_of(page, language):
@@ -103,6 +103,12 @@ def models_and_adapters(folder):
     save_dcp({name.replace(".weight", ".default.weight"): tensor for name, tensor in lora.items()}, folder / "lora-run")
 
 
+def runs_of_jax(folder):
+    shutil.copytree(ROOT / "tests/data/orbax/adam-run/input", folder / "run")
+    shutil.copytree(ROOT / "tests/data/orbax/maxtext-llama/input", folder / "maxtext-run")
+    shutil.copy(ROOT / "tests/data/orbax/maxtext-llama/expected-hf/config.json", folder)
+
+
 def steps(folder):
     for step in (500, 1000):
         sample(folder / f"run/step{step}", "100K", "dcp", 2, "--latest")
@@ -110,6 +116,7 @@ def steps(folder):
 
 
 SETTINGS = {
+    "README.md": a_llama,
     "docs/formats/composer.md": composer_runs,
     "docs/formats/dcp.md": a_llama,
     "docs/formats/deepspeed.md": lambda folder: put("deepspeed/z2-bf16-w4", folder / "run"),
@@ -117,7 +124,7 @@ SETTINGS = {
     "docs/formats/megatron.md": lambda folder: put("megatron/legacy-tp2-pp2", folder / "run"),
     "docs/formats/meta.md": lambda folder: put("meta/tp2", folder / "llama"),
     "docs/formats/olmo.md": lambda folder: put("olmo-legacy/w2-untied-torch21", folder / "step1000"),
-    "docs/formats/orbax.md": lambda folder: shutil.copytree(ROOT / "tests/data/orbax/adam-run/input", folder / "run"),
+    "docs/formats/orbax.md": runs_of_jax,
     "docs/formats/peft.md": models_and_adapters,
     "docs/guides/compute.md": models_and_adapters,
     "docs/formats/per-rank.md": dtensors,
@@ -158,13 +165,6 @@ def test_the_commands_of(page, request):
             subprocess.run(["bash", "-ec", line], cwd=folder, env=environment, check=True, timeout=120)
         if for_slurm:
             run_under_slurm(for_slurm, folder, environment)
-
-
-def test_the_readme_shows_real_output(tmp_path):
-    put("xla-fsdp/torchacc-flat-adamw-w4", tmp_path / "step1000")
-    said = run("convert", "step1000", "step1000-w3", "--shards", 3, ranks=2, cwd=tmp_path).stdout
-    assert re.sub(r"[\d.]+ s by", "0.01 s by", said) in PAGES["README.md"]
-    assert run("verify", "step1000", "step1000-w3", cwd=tmp_path).stdout in PAGES["README.md"]
 
 
 def test_the_python_of_the_manual(tmp_path):

@@ -46,7 +46,7 @@ def build(example, prefix, folder, *options):
 def test_the_deb_reshards_and_names_its_libraries(packages, prefix, tmp_path):
     assert_reshards(prefix / "bin/reshard", tmp_path)
     depends = call("dpkg-deb", "--field", *packages.glob("*.deb"), "Depends")
-    assert "mpi" in depends and "libisal" in depends and "cuda" not in depends
+    assert "libisal" in depends and "mpi" not in depends and "cuda" not in depends
 
 
 def test_the_tarball_reshards(packages, tmp_path):
@@ -60,7 +60,9 @@ def test_the_man_page_has_every_option_and_no_fault(prefix):
     )
     assert page.stderr == ""
     for command in ("convert", "verify", "batch", "plan"):
-        options = [line.split()[0] for line in call(PROGRAM, command, "--help").splitlines() if line.startswith("  --")]
+        options = [
+            line.split()[0] for line in call(PROGRAM, command, "--help-all").splitlines() if line.startswith("  --")
+        ]
         assert options and set(options) <= set(page.stdout.split())
 
 

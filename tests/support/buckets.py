@@ -31,6 +31,17 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def self_signed(folder):
+    """Makes a MinIO in that folder speak TLS. Returns its certificate."""
+    key, certificate = folder / "certs/private.key", folder / "certs/public.crt"
+    key.parent.mkdir(parents=True)
+    names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names], check=True, capture_output=True
+    )
+    return certificate
+
+
 class RealServer:
     def __init__(self, secret, scheme="http"):
         self.port, self.secret, self.numbers = free_port(), secret, itertools.count()

@@ -46,7 +46,7 @@ def commands():
 
 def options_of(command):
     """From each spelling to "flag", "value" or "values"."""
-    text, options = run(*command.split(), "--help").stdout, {}
+    text, options = run(*command.split(), "--help-all").stdout, {}
     for short, long, plain, value in re.findall(r"^  (?:(-\w) \[ (--\S+) \]|(--\S+))(?: (\S+))?", text, re.MULTILINE):
         kind = "flag" if not value else "values" if value.endswith("...") else "value"
         options |= dict.fromkeys(filter(None, (short, long, plain)), kind)
