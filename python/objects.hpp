@@ -67,8 +67,8 @@ Object list_of(const std::vector<Item>& items, const Convert& convert) {
 }
 
 template <class... Items>
-Object tuple_of(Items... items) {
-  return own(PyTuple_Pack(sizeof...(items), to_python(std::move(items)).get()...));
+Object tuple_of(Items&&... items) {
+  return own(PyTuple_Pack(sizeof...(items), to_python(std::forward<Items>(items)).get()...));
 }
 
 }  // namespace reshard::python

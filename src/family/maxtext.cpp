@@ -24,7 +24,7 @@ std::optional<Wrapping> wrapping_of(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.main().tensors) {
     const size_t at = tensor.name.find(maxtext_embedding);
     if (at == std::string::npos || !matches_glob("?(*.)token_embedder.embedding?(.value)", tensor.name)) continue;
-    const Wrapping wrapping{tensor.name.substr(0, at), tensor.name.substr(at + maxtext_embedding.size())};
+    Wrapping wrapping{tensor.name.substr(0, at), tensor.name.substr(at + maxtext_embedding.size())};
     if (has_tensor(checkpoint, wrapping.start + "decoder.decoder_norm.scale" + wrapping.end)) return wrapping;
   }
   return std::nullopt;
