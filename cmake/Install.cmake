@@ -10,6 +10,9 @@ install(FILES cmake/reshardConfig.cmake ${PROJECT_BINARY_DIR}/reshardConfigVersi
         DESTINATION ${package_folder} COMPONENT reshard)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT reshard)
 install(DIRECTORY slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/reshard USE_SOURCE_PERMISSIONS COMPONENT reshard)
+if(SKBUILD)
+  install(DIRECTORY slurm DESTINATION ${SKBUILD_DATA_DIR}/share/reshard USE_SOURCE_PERMISSIONS COMPONENT python)
+endif()
 install(DIRECTORY docs TYPE DOC COMPONENT reshard)
 install(FILES README.md LICENSE TYPE DOC COMPONENT reshard)
 

@@ -27,7 +27,7 @@ std::vector<Command> all_commands() {
                                 {"quiet", "", "print no progress, notes or summary"},
                                 {"no-mpi", "", "work alone even under a launcher, as a hook in a training job must"},
                                 {"mpi", "", "start MPI even under a launcher that reshard does not know"},
-                                {"help", "", "show how to use the command"},
+                                {"help", "", "show how to use the command", 'h'},
                                 {"help-all", "", "show every option"}}});
   }
   return commands;

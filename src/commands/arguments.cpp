@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <functional>
 
 #include "base/text.hpp"
 
@@ -11,28 +12,45 @@ namespace {
 
 constexpr size_t help_columns = 110;
 
-const Option* find_option(const std::vector<OptionGroup>& groups, const std::string& name) {
+const Option* find_option(const std::vector<OptionGroup>& groups, const std::function<bool(const Option&)>& is_it) {
   for (const OptionGroup& group : groups) {
-    if (const auto found = std::ranges::find(group.options, name, &Option::name); found != group.options.end())
-      return &*found;
+    if (const auto found = std::ranges::find_if(group.options, is_it); found != group.options.end()) return &*found;
   }
   return nullptr;
 }
 
-/// Null unless the word is `--name` or `--name=value`. An abbreviation could become ambiguous in the next release.
+/// Null unless the word is `--name`, `--name=value` or `-x`. An abbreviation could become ambiguous in the next
+/// release.
 const Option* option_in(const std::vector<OptionGroup>& groups, const std::string& word) {
-  if (word == "-h") return find_option(groups, "help");
-  return word.starts_with("--") ? find_option(groups, word.substr(0, word.find('=')).substr(2)) : nullptr;
+  return find_option(groups, [&](const Option& option) {
+    return word.substr(0, word.find('=')) == "--" + option.name || word == std::string{'-', option.letter};
+  });
+}
+
+/// `-dtx` stands for `-d -t x`, if `-d` is a flag and `-t` is not.
+std::vector<std::string> with_letters_apart(const std::vector<OptionGroup>& groups, std::vector<std::string> words) {
+  for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const Option* option = option_in(groups, words[i]);
+    if (option == nullptr && words[i].size() > 2 && (option = option_in(groups, words[i].substr(0, 2))) != nullptr) {
+      const std::string rest = (option->value_name.empty() ? "-" : "") + words[i].substr(2);
+      words[i].resize(2);
+      words.insert(words.begin() + static_cast<int64_t>(i) + 1, rest);
+    }
+    if (option != nullptr && !option->value_name.empty() && !contains(words[i], "=")) ++i;
+  }
+  return words;
 }
 
 std::string heading_of(const Option& option) {
-  if (option.name == "help") return "  -h [ --help ]";
-  return fmt::format("  --{}{}{}", option.name, option.value_name.empty() ? "" : " ", option.value_name);
+  const std::string names =
+      option.letter != 0 ? fmt::format("-{} [ --{} ]", option.letter, option.name) : "--" + option.name;
+  return fmt::format("  {}{}{}", names, option.value_name.empty() ? "" : " ", option.value_name);
 }
 
 }  // namespace
 
-Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& words) {
+Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& typed) {
+  const std::vector<std::string> words = with_letters_apart(groups, typed);
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (*word == "--") {
       operands_.insert(operands_.end(), word + 1, words.end());
@@ -63,7 +81,7 @@ Arguments::Arguments(const std::vector<OptionGroup>& groups, const std::multimap
                      std::vector<std::string> operands)
     : operands_(std::move(operands)) {
   for (const auto& [name, value] : options) {
-    const Option* known = find_option(groups, name);
+    const Option* known = find_option(groups, [&wanted = name](const Option& option) { return option.name == wanted; });
     if (known == nullptr) throw usage_error("there is no option '{}' for this call", name);
     if (known->value_name.empty() != value.empty())
       throw usage_error("--{} expects {}, found '{}'", name, value.empty() ? "a value" : "no value", value);

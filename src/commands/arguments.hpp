@@ -16,6 +16,7 @@ struct Option {
   std::string name;
   std::string value_name;  ///< Empty for a flag. An option whose value name ends in "..." may be repeated.
   std::string help;
+  char letter = 0;  ///< Its short form, if it has one.
 };
 
 struct OptionGroup {
@@ -27,7 +28,7 @@ struct OptionGroup {
 
 class Arguments {
  public:
-  Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& words);
+  Arguments(const std::vector<OptionGroup>& groups, const std::vector<std::string>& typed);
   /// The same for options that are apart already. A flag has an empty value.
   Arguments(const std::vector<OptionGroup>& groups, const std::multimap<std::string, std::string>& options,
             std::vector<std::string> operands);

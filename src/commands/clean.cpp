@@ -18,7 +18,7 @@ Exit run_clean(const Call& call) {
     rows.push_back({state, one.path, format_size(one.bytes), one.uploads != 0 ? counted(one.uploads, "upload") : ""});
   }
   const Value json = Value::dict({{"leftovers", list}});
-  const Lines text = rows.empty() ? Lines{"no run has left anything there"} : table(rows);
+  const Lines text = rows.empty() ? Lines{"there is nothing to clean"} : table(rows);
   if (only_lists) {
     call.console.answer(json, text);
   } else {

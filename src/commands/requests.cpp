@@ -89,6 +89,8 @@ SourceRequest source_request(const Call& call, const Workspace& workspace, std::
     const Step& step = run.choose(which);
     if (!parse_count(which)) call.console.event("the newest complete step is " + step.name, false);
     for (const Step& other : run.steps()) {
+      if (!parse_count(which) && other.number > step.number)
+        call.console.event(fmt::format("the newer step '{}' is passed over: {}", other.name, other.problem), false);
       if (other.number == step.number && other.name != step.name)
         call.console.event(fmt::format("'{}' is taken, and not '{}', which has the same number", step.name, other.name),
                            false);

@@ -6,6 +6,7 @@
 #include "commands/requests.hpp"
 #include "family/crossing.hpp"
 #include "pipeline/steps.hpp"
+#include "transform/like/like.hpp"
 
 namespace reshard::cli {
 namespace {
@@ -43,6 +44,8 @@ Verdict judge(const Call& call, Workspace& workspace) {
                                                    .storage = &workspace.destination_storage()}));
   transform_as_asked(call, workspace, a, computed, &b.checkpoint);
   blame(paths.back(), [&] { select({.parts = parts}, b.checkpoint); });
+  name_ids_after(a.checkpoint.main(), b.checkpoint.main().optimizer(), "the second checkpoint", a.checkpoint.notes);
+  name_ids_after(b.checkpoint.main(), a.checkpoint.main().optimizer(), "the first checkpoint", a.checkpoint.notes);
   if (!arguments.has("rules"))
     family::meet_at_hub(a.checkpoint, b.checkpoint, workspace.inputs.catalog, rotary_of(arguments));
   return verify(workspace, a, b, options);

@@ -112,6 +112,9 @@ class Comparer {
       result_.notes.unchecked("the rows of '{}' from {} on, which are padding", a.name, common.shape[0]);
     } else if (a.dtype != b.dtype || a.shape != b.shape) {
       add("type", a.key(), fmt::format("{} and {}", type_of(a), type_of(b)));
+      if (a.slot.empty() && a.shape == b.shape && is_castable(a.dtype) && is_castable(b.dtype))
+        result_.notes.remark("if the second checkpoint was cast, as exports often are, add --dtype {}",
+                             name_of(b.dtype));
     } else {
       result_.pairs.push_back({Region::whole(a), Region::whole(b)});
     }

@@ -203,6 +203,12 @@ std::optional<Opened> open(Inputs& inputs, const SourceRequest& request, bool mu
     together(inputs.group, [&] { blame(source->label(), read); });
   } catch (const SharedError& refusal) {
     if (is_bad_input(refusal)) blame(source->label(), [&] { diagnose(*source, refusal); });
+    const bool was_pointed_to =
+        request.step_of_run && request.run.empty() && source->roots().size() == 1 &&
+        source->roots().front().starts_with(without_trailing_slashes(request.paths.front()) + "/");
+    if (is_bad_input(refusal) && was_pointed_to && step_in_name(base_name(source->roots().front())))
+      throw SharedError({refusal.kind(), refusal.path(),
+                         refusal.problem() + "; to take an earlier step, add --step newest-complete"});
     throw;
   }
   if (wants_step) return open(inputs, request.step_of_run(), true);

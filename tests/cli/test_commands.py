@@ -61,6 +61,12 @@ def test_an_option_that_is_mistyped_is_named(words, cause):
     assert cause in run("convert", "a", "b", *words.split(), status=2).stderr
 
 
+@pytest.mark.parametrize("words", ["-d -t absent", "-tabsent", "-dtabsent", "--tag=absent"])
+def test_a_short_option_may_be_joined_to_its_value(words, tmp_path):
+    source = case("deepspeed/z2-bf16-w4").copy_to(tmp_path / "in")
+    assert "absent" in run("compat", "zero-to-fp32", source, tmp_path / "out", *words.split(), status=3).stderr
+
+
 def test_the_version_is_printed():
     assert re.match(r"reshard \d+\.\d+\.\d+", run("--version").stdout)
 

@@ -194,3 +194,12 @@ def test_copy_checks_the_files_against_their_manifest(tmp_path):
     flip_bit(source / "model.safetensors")
     assert "CRC" in run("copy", source, tmp_path / "copy", status=3).stderr
     assert not (tmp_path / "copy").exists()
+
+
+def test_a_newer_step_that_is_broken_is_named_and_so_is_the_way_around_it(saved):
+    (saved / "step600/rank-1-of-2-model.pth").unlink()
+    result = run("verify", saved)
+    assert "'step600' is passed over" in result.stdout + result.stderr
+    (saved / "latest").symlink_to("step600")
+    assert "--step newest-complete" in run("verify", saved, status=3).stderr
+    assert "--step" not in run("verify", saved / "step600", status=3).stderr

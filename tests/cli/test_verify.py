@@ -181,3 +181,9 @@ def test_like_tells_whether_a_checkpoint_fits_a_job(tmp_path):
     assert run("verify", source, "--like", same).stdout.startswith("fits")
     assert "layers.2.weight" in run("verify", source, "--like", deeper, status=1, ranks=2).stdout
     run("verify", source, "--like", tmp_path / "absent", status=3)
+
+
+def test_a_cast_that_verify_was_not_told_of_is_suggested(tmp_path):
+    source = sample(tmp_path / "in", "20K", "safetensors")
+    out = convert(source, tmp_path / "out", "--dtype", "fp16")
+    assert "add --dtype float16" in run("verify", source, out, status=1).stderr

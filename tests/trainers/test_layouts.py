@@ -64,6 +64,7 @@ def test_optimizer_ids_get_their_names(way, tmp_path):
 def test_a_plain_checkpoint_of_trainers_is_a_template(tmp_path):
     plain = saved("trainer-plain-to-zero3", tmp_path)
     sharded = convert(plain, tmp_path / "sharded", "--like", plain.parent / "template")
+    assert report("verify", plain, sharded)["ok"] and report("verify", sharded, plain)["ok"]
     back = convert(sharded, tmp_path / "back", "--like", plain)
     assert_same(weights(back), weights(plain))
     assert_same(torch.load(back / "optimizer.pt"), torch.load(plain / "optimizer.pt"))

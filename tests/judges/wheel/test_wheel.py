@@ -100,6 +100,7 @@ def test_it_works_in_a_fresh_root_without_a_compiler_or_mpi(built, tmp_path):
     start = time.monotonic()
     inside("pip", "install", "--no-index", "--find-links=/wheels", "reshard")
     print(f"pip took {time.monotonic() - start:.1f} s")
+    assert os.access(root / "venv/share/reshard/slurm/submit-run", os.X_OK)
     assert "no MPI library found" in inside("reshard", "--version")
     inside("reshard", "convert", "in", "hdf5", "--to", "hdf5")
     inside("reshard", "convert", "hdf5", "out")

@@ -204,6 +204,9 @@ void note_batch_size(const Checkpoint& checkpoint, const Value& state, int shard
   const Value samples = state.get("global_samples");
   const Value steps = state.get("global_steps");
   const bool is_known = samples.is_integer() && steps.is_integer() && steps.as_integer() > 0;
+  if (const int64_t batch = is_known ? samples.as_integer() / steps.as_integer() : 0; batch % shards != 0)
+    return notes.remark("the global batch of {} does not divide among {}, so the new job will train with another",
+                        batch, counted(shards, "rank"));
   notes.remark(
       "keep the global batch{}: on {}, set the micro batch and the accumulation steps to give the same product",
       is_known ? fmt::format(" of {}", samples.as_integer() / steps.as_integer()) : "", counted(shards, "rank"));
