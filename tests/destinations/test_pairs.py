@@ -114,6 +114,9 @@ def try_seed(seed, checkpoints, root):
         assert result.returncode in (2, 3) and after == before, story
     elif "another checkpoint; --latest moves" in result.stderr:
         assert reading_of(out) == old, story
+    elif list(out.glob("rank0.pt.reshard.json")) and "olmo-legacy" in options and not (out / "config.yaml").exists():
+        # Only a manifest marks another model's shards as OLMo's, and the folder's manifest is still the source's.
+        assert reading_of(out) in (old, expected), story
     elif expected:
         assert reading_of(out) == expected, story
     return after != before

@@ -83,7 +83,7 @@ def test_a_folder_that_lacks_an_expert_or_an_untied_head_is_refused(tmp_path):
 def test_the_config_of_another_class_names_the_one_that_fits(tmp_path):
     model, stock = saved("LlamaForSequenceClassification", tmp_path)
     edit_config(stock, architectures=["LlamaForCausalLM"])
-    assert "fit a LlamaForSequenceClassification" in refused(model.state_dict(), stock, tmp_path)
+    assert "fit the class LlamaForSequenceClassification" in refused(model.state_dict(), stock, tmp_path)
 
 
 def test_a_config_with_endless_layers_is_refused_quickly(tmp_path):
@@ -257,7 +257,7 @@ def test_a_tied_template_does_not_swallow_a_head_of_its_own(tmp_path):
 def test_a_classifier_needs_a_config_with_its_labels(tmp_path):
     model, stock = saved("BertForSequenceClassification", tmp_path, num_labels=3)
     edit_config(stock, architectures=["BertModel"], id2label="absent", label2id="absent")
-    assert "fit a BertFor" in refused(model.state_dict(), stock / "config.json", tmp_path)
+    assert "fit the class BertFor" in refused(model.state_dict(), stock / "config.json", tmp_path)
 
 
 def test_a_release_of_a_base_model_under_the_name_of_another_class_is_accepted(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import boto3
 import program
+from botocore.exceptions import EndpointConnectionError
 
 KEY, SECRET = "test-key", "test-secret-never-shown"
 TOOLS = Path(os.environ.get("RESHARD_TOOLS", Path.home() / ".cache/reshard/tools"))
@@ -60,6 +61,8 @@ class RealServer:
         def is_ready():
             try:
                 return "Buckets" in self.s3.list_buckets()
+            except EndpointConnectionError:  # MinIO opens its port once to try it, and closes it again.
+                return False
             except self.s3.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] != "XMinioServerNotInitialized":
                     raise
