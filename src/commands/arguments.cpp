@@ -31,7 +31,9 @@ const Option* option_in(const std::vector<OptionGroup>& groups, const std::strin
 std::vector<std::string> with_letters_apart(const std::vector<OptionGroup>& groups, std::vector<std::string> words) {
   for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
     const Option* option = option_in(groups, words[i]);
-    if (option == nullptr && words[i].size() > 2 && (option = option_in(groups, words[i].substr(0, 2))) != nullptr) {
+    const Option* first_letter = option_in(groups, words[i].substr(0, 2));
+    if (option == nullptr && first_letter != nullptr) {
+      option = first_letter;
       const std::string rest = (option->value_name.empty() ? "-" : "") + words[i].substr(2);
       words[i].resize(2);
       words.insert(words.begin() + static_cast<int64_t>(i) + 1, rest);
