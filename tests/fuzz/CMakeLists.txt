@@ -2,8 +2,9 @@
 # build.
 set(layers base model storage codec)
 set(parsers bucket/http bucket/ini bucket/xml formats/hdf5/description run/journal_codec run/reading_log run/progress
-            kernels/cast kernels/isa transform/computed transform/naming transform/reshape transform/rules/pattern
-            transform/rules/rules transform/rules/sizes transform/rules/step_parser transform/rules/steps)
+            kernels/cast kernels/isa transform/computed transform/multiplied transform/naming transform/reshape
+            transform/rules/pattern transform/rules/rules transform/rules/sizes transform/rules/step_parser
+            transform/rules/steps)
 list(TRANSFORM layers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp")
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
 file(GLOB below CONFIGURE_DEPENDS ${layers})
