@@ -102,6 +102,16 @@ Dims Array::grid() const {
   return counts;
 }
 
+std::vector<Dims> Array::positions() const {
+  const Dims counts = grid();
+  const Dims strides = dense_strides(counts);
+  std::vector<Dims> all(count_of(counts));
+  for (int64_t number = 0; number < std::ssize(all); ++number) {
+    for (size_t axis = 0; axis < counts.size(); ++axis) all[number].push_back(number / strides[axis] % counts[axis]);
+  }
+  return all;
+}
+
 std::string Array::key_of(const Dims& position) const {
   std::vector<std::string> parts(is_version_3 ? 1 : 0, "c");
   for (const int64_t number : position) parts.push_back(std::to_string(number));

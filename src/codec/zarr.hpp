@@ -20,6 +20,8 @@ struct Array {
 
   /// How many chunks lie along each axis.
   [[nodiscard]] Dims grid() const;
+  /// The place of each chunk in the grid, in row-major order.
+  [[nodiscard]] std::vector<Dims> positions() const;
   /// From the array's folder.
   [[nodiscard]] std::string key_of(const Dims& position) const;
 };

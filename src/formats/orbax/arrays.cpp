@@ -75,13 +75,9 @@ class ArrayReader {
   }
 
   void find_chunks(size_t array) {
-    const Dims grid = arrays_[array].grid();
-    const int64_t count = count_of(grid);
+    const int64_t count = count_of(arrays_[array].grid());
     if (count > most_chunks - std::ssize(chunks_)) throw input_error("the tree has more than {} chunks", most_chunks);
-    const Dims strides = dense_strides(grid);
-    for (int64_t number = 0; number < count; ++number) {
-      Dims position;
-      for (size_t axis = 0; axis < grid.size(); ++axis) position.push_back(number / strides[axis] % grid[axis]);
+    for (const Dims& position : arrays_[array].positions()) {
       chunks_.push_back(
           {array, position, store_.find(fmt::format("{}/{}", names_[array], arrays_[array].key_of(position)))});
       if (!chunks_.back().stored) check_may_be_absent(chunks_.back());

@@ -65,12 +65,7 @@ void move_to_item(Placed& placed, const std::string& item) {
 Layout lay_out(const Checkpoint& checkpoint, const Target& target) {
   std::optional<Placed> saved = place_as_saved(checkpoint, target.catalog);
   const bool is_as_saved = saved.has_value();
-  Placed placed = saved ? std::move(*saved) : place_by_names(checkpoint);
-  if (const Value* native = checkpoint.native_of(format.name, native_version); native != nullptr && !is_as_saved) {
-    const std::vector<Value::Entry>& trees = native->at("trees").entries();
-    placed.handlers = native->at("handlers");
-    placed.trees.front().folder = trees.size() == 1 ? trees.front().first.as_text() : "default";
-  }
+  Placed placed = saved ? std::move(*saved) : place_in_saved_item(checkpoint);
   if (target.settings.has("item")) move_to_item(placed, target.settings.at("item").as_text());
   const bool has_rest = placed.has_rest;
   Layout layout = lay_out_step(std::move(placed), checkpoint, checkpoint.state);

@@ -191,4 +191,14 @@ Placed place_by_names(const Checkpoint& checkpoint) {
   return {{std::move(tree)}};
 }
 
+Placed place_in_saved_item(const Checkpoint& checkpoint) {
+  Placed placed = place_by_names(checkpoint);
+  if (const Value* native = checkpoint.native_of("orbax", native_version)) {
+    const std::vector<Value::Entry>& trees = native->at("trees").entries();
+    placed.handlers = native->at("handlers");
+    placed.trees.front().folder = trees.size() == 1 ? trees.front().first.as_text() : "default";
+  }
+  return placed;
+}
+
 }  // namespace reshard::orbax

@@ -17,4 +17,7 @@ struct Placed {
 /// In one tree of dicts, whose keys are the parts of the tensors' names.
 [[nodiscard]] Placed place_by_names(const Checkpoint& checkpoint);
 
+/// The same, in the item that the source's tree had, if that came from Orbax.
+[[nodiscard]] Placed place_in_saved_item(const Checkpoint& checkpoint);
+
 }  // namespace reshard::orbax

@@ -38,13 +38,8 @@ Dims chunk_shape_for(const Tensor& tensor) {
 
 /// Those of one stacked layer follow each other.
 std::vector<Dims> chunk_positions(const zarr::Array& array) {
-  const Dims grid = array.grid();
-  const Dims strides = dense_strides(grid);
-  std::vector<Dims> positions(count_of(grid));
-  for (int64_t number = 0; number < std::ssize(positions); ++number) {
-    for (size_t axis = 0; axis < grid.size(); ++axis) positions[number].push_back(number / strides[axis] % grid[axis]);
-  }
-  for (size_t axis = grid.size(); axis-- > 0;) {
+  std::vector<Dims> positions = array.positions();
+  for (size_t axis = array.shape.size(); axis-- > 0;) {
     if (array.chunk_shape[axis] == 1) std::ranges::stable_sort(positions, {}, [&](const Dims& at) { return at[axis]; });
   }
   return positions;
