@@ -153,7 +153,9 @@ Exit run_batch(const Call& call) {
   const std::string& pattern = arguments.operands().back();
   if (destination_for(pattern, {0, "a"}) == destination_for(pattern, {1, "b"}) && !arguments.has("latest"))
     throw usage_error(
-        "expected {{step}} in the destination, or --latest for a run folder that takes them all; found '{}'", pattern);
+        "expected {{step}} in the destination, as in 'evals/step{{step}}', found '{}'; a format that names its own "
+        "steps, such as megatron, can instead take them all into one run with --latest",
+        pattern);
   if (arguments.has("list")) return list_steps(call, pattern);
   std::ignore = choose(arguments, {});
   if (arguments.has("exec")) std::ignore = split_command(arguments.text("exec"));
