@@ -90,6 +90,9 @@ struct Pointer {
   auto fields() { return std::tie(name, target, is_link); }
 };
 
+/// Tells whether the destination has a file of that name.
+using HasFile = std::function<bool(std::string_view)>;
+
 /// It points into the checkpoint that it was made from.
 struct Layout {
   std::vector<OutputFile> files;
@@ -104,6 +107,8 @@ struct Layout {
   std::vector<Pointer> pointers;
   /// The files have the step in their names, so that several steps can lie in one folder.
   bool can_join_run = false;
+  /// Says why the destination is the wrong kind of folder for this output, or nothing. It may be null.
+  std::function<std::string(const HasFile&)> objection;
   int shards = 1;
   Notes notes;
 };

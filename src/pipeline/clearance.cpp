@@ -31,6 +31,7 @@ class Clearing {
     const bool has_work = std::ranges::find(is_left, true) != is_left.end();
     if (!has_work && destination_.shares_folder) return {};
     if (!manifest_file.empty()) output_.insert(manifest_file);
+    if (has_work) check_kind_of_folder();
     if (has_work) take_namesakes(manifest_file);
     if (!has_work) staying_ = output_;
     for (const std::string& claim : conversion_.layout.claims) take_all(view_.matches("", claim));
@@ -51,6 +52,13 @@ class Clearing {
   }
 
  private:
+  void check_kind_of_folder() const {
+    if (!conversion_.layout.objection) return;
+    const auto has_file = [&](std::string_view name) { return view_.find(name) != nullptr; };
+    if (const std::string problem = conversion_.layout.objection(has_file); !problem.empty())
+      throw view_.refusal("", problem);
+  }
+
   void take(const std::string& name) {
     const FolderEntry* entry = view_.find(name);
     if (entry == nullptr || staying_.contains(name) || going_.contains(name)) return;

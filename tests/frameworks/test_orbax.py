@@ -169,6 +169,12 @@ def test_a_renamed_tree_stays_in_its_item_and_a_run_gets_no_pointer(tmp_path):
     assert [path.name for path in out.parent.iterdir()] == ["10"]
 
 
+@pytest.mark.parametrize(("inside", "cause"), [(".", "found a run of Orbax"), ("10/state", "found one item")])
+def test_a_step_goes_neither_above_nor_below_the_folder_of_a_step(inside, cause, tmp_path):
+    root = shutil.copytree(DATA / "orbax/adam-run/input", tmp_path / "run")
+    assert cause in refusal(DATA / "orbax/adam-run/input/2", root / inside, "--to", "orbax", "--overwrite", status=2)
+
+
 def test_the_keys_of_the_model_and_the_optimizer_can_be_named(tmp_path):
     values = {"params.w": 1, "ema.w": 2, "solver.0.mu.w": 3, "optimizer.0.nu.w": 4}
     arrays = {name: torch.full((2,), float(value)).numpy() for name, value in values.items()}

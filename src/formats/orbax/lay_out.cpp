@@ -28,11 +28,21 @@ Value handlers_for(const Placed& placed, const Checkpoint& checkpoint) {
   return handlers;
 }
 
+/// Orbax would not find a step in the run's own folder, and could not restore a step that has another inside its item.
+std::string objection_to_folder(bool has_items, const HasFile& has_file) {
+  if (has_file("metadata/_ROOT_METADATA"))
+    return "expected the folder of one step, found a run of Orbax; add the step's number to the destination";
+  if (has_items && has_file(tree_metadata_name) && !has_file(step_metadata_name))
+    return "expected the folder of a step, found one item of a step; name the folder above it, or a new folder";
+  return "";
+}
+
 /// Orbax takes a save for finished by its time of commit, and in a bucket by its marks. The times are constants, so
 /// that the bytes do not depend on the run.
 Layout lay_out_step(Placed placed, const Checkpoint& checkpoint, const Value& state) {
   Layout layout{.claims = {std::string(state_file_name)}};
   const Value handlers = handlers_for(placed, checkpoint);
+  layout.objection = std::bind_front(objection_to_folder, handlers.is_dict());
   for (Tree& tree : placed.trees) add_tree_files(std::move(tree), layout);
   Value metadata =
       Value::dict({{"item_handlers", handlers}, {"init_timestamp_nsecs", 1}, {"commit_timestamp_nsecs", 2}});
