@@ -21,7 +21,6 @@ class Runs(TypedDict):
 
 
 def touch_free_memory(size: int) -> None:
-    """A virtual machine gives free pages back to its host, and whoever uses them next can take three times as long."""
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)  # The page cache draws on the same large blocks.
         for offset in range(0, size, 16 * mmap.PAGESIZE):
@@ -43,22 +42,41 @@ def set_cache(files: list[Path], is_cold: bool) -> None:
                 pass
 
 
+def launcher(command: Command) -> str:
+    return f"mpirun --bind-to none -n {command.ranks}" if command.ranks > 1 else ""
+
+
+def remove_output(command: Command, folder: Path) -> None:
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    if command.tidy:
+        shell(command.tidy, folder)
+
+
+def warm_memory(command: Command, folder: Path, size: int) -> None:
+    """A virtual machine gives free pages back to its host, and whoever uses them next takes several times as long.
+
+    An untimed run frees pages of the number and sizes that the timed run needs. A slow command has no time for that.
+    """
+    if command.is_slow:
+        touch_free_memory(min(size, 2**31) * 5 // 4)
+    else:
+        shell(f"{launcher(command)} {command.line}", folder)
+        remove_output(command, folder)
+
+
 def run_once(command: Command, folder: Path, runs: Runs, checks: bool, traffic: Traffic) -> None:
     """GNU time wraps each rank, so that the memory is the largest rank's and not the launcher's."""
     log = folder / "memory"
     log.write_text("")
-    launcher = f"mpirun --bind-to none -n {command.ranks}" if command.ranks > 1 else ""
     traffic()
     start = time.perf_counter()
-    shell(f"{launcher} /usr/bin/time --append --output={log} --format=%M {command.line}", folder)
+    shell(f"{launcher(command)} /usr/bin/time --append --output={log} --format=%M {command.line}", folder)
     runs["seconds"].append(time.perf_counter() - start)
     runs["traffic"] = traffic()
     runs["peak_kib"] = max(runs["peak_kib"], *map(int, log.read_text().split()))
     if checks and command.check:
         shell(command.check, folder)
-    shutil.rmtree(folder / "out", ignore_errors=True)
-    if command.tidy:
-        shell(command.tidy, folder)
+    remove_output(command, folder)
 
 
 def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Runs]]:
@@ -74,10 +92,12 @@ def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Ru
             for command, own in runs.items():
                 if command.is_slow and turn >= 3:
                     continue
+                is_counted = turn > 0 or command.is_slow
                 set_cache(files, command.is_cold)
-                if " out" in command.line:
-                    touch_free_memory(min(size, 2**31) * 5 // 4)
+                if is_counted and " out" in command.line:
+                    warm_memory(command, folder, size)
+                    set_cache(files, command.is_cold)
                 run_once(command, folder, own, turn == 0, traffic)
-                if turn == 0 and not command.is_slow:
+                if not is_counted:
                     own["seconds"].clear()
     return {row.name: {role: runs[command] for role, command in row.commands().items()} for row in rows}

@@ -28,6 +28,12 @@ class Result:
         return (self.median("ours") - self.launch) / (self.median("theirs") - self.launch)
 
     @property
+    def ratio_of_fastest(self) -> float:
+        """A noisy machine only adds time, so each command's fastest turn is its least disturbed one."""
+        ours, theirs = (min(self.runs[role]["seconds"]) - self.launch for role in ("ours", "theirs"))
+        return ours / theirs
+
+    @property
     def spread(self) -> tuple[float, float]:
         turns = zip(self.runs["ours"]["seconds"], itertools.cycle(self.runs["theirs"]["seconds"]))
         ratios = [(ours - self.launch) / (theirs - self.launch) for ours, theirs in turns]
@@ -45,6 +51,7 @@ class Result:
             f"{self.median('ours'):.2f}",
             f"{self.median('theirs'):.2f}{start_up}",
             f"**{self.ratio:.{digits}f}**",
+            f"{self.ratio_of_fastest:.{digits}f}",
             " to ".join(f"{ratio:.{digits}f}" for ratio in self.spread),
             "" if self.row.target is None else f"{self.row.target:.3g}{', **missed**' * self.is_missed}",
             " and ".join(f"{self.runs[role]['peak_kib'] / 1024:,.0f}" for role in ("ours", "theirs")),
@@ -60,7 +67,7 @@ class Result:
 def table_of(results: list[Result]) -> str:
     lines = []
     for section, of_section in itertools.groupby(results, lambda result: result.row.section):
-        heads = ["Ours, s", "Theirs, s", "Ratio", "Spread", "Target", "Peak MiB"]
+        heads = ["Ours, s", "Theirs, s", "Ratio", "Fastest", "Spread", "Target", "Peak MiB"]
         heads += ["Requests", "In flight", "MiB received"] * (section == FAR)
         lines += ["", f"| {section} | {' | '.join(heads)} |", "|---" + "|--:" * len(heads) + "|"]
         lines += [result.line() for result in of_section]
