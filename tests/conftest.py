@@ -1,5 +1,7 @@
 import gc
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,18 @@ pytest.register_assert_rewrite("buckets", "cases", "computed", "installed", "pro
 
 # Importing a framework makes a million objects that live to the end. The collector would walk them again and again.
 gc.disable()
+
+
+def pytest_sessionstart(session):
+    """Give each test file its own root for temporary folders, since ctest runs several at once.
+
+    In a shared root, a pytest that ends can remove the lock of one that starts, and a third then prunes that one's
+    folder. The root is not in the build folder, because the path of a server's socket must be short.
+    """
+    file = Path(session.config.args[0].partition("::")[0]).resolve()
+    root = Path(tempfile.gettempdir(), f"reshard-tests-{os.getuid()}", file.parent.name, file.stem)
+    root.mkdir(parents=True, exist_ok=True)
+    os.environ["PYTEST_DEBUG_TEMPROOT"] = str(root)
 
 
 def pytest_collection_finish():
