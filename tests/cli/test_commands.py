@@ -165,6 +165,7 @@ def test_help_and_a_lone_task_start_no_mpi(tmp_path):
     assert run("--version", ranks=3).stdout == run("--version").stdout
     alone = broken | {"SLURM_STEP_NUM_TASKS": "1"}
     assert report("convert", SOURCE, tmp_path / "out", env=alone)["ranks"] == 1
+    alone["OMPI_MCA_ess_singleton_isolated"] = "1"  # Or a daemon relays Open MPI's error, and sometimes loses it.
     forced = subprocess.run([PROGRAM, "formats", "--mpi"], env=alone, capture_output=True, check=False, timeout=60)
     assert forced.returncode != 0 and b"MPI_Init" in forced.stderr.replace(b"MPI_INIT", b"MPI_Init")
 
