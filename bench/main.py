@@ -38,8 +38,11 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     chosen = [row for row in ROWS if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows)]
-    if options.list or not chosen:
-        raise SystemExit("\n".join(row.name for row in ROWS))
+    if not chosen:
+        raise SystemExit(f"no row's name matches {' or '.join(options.rows)}; --list alone prints the names")
+    if options.list:
+        print(*(row.name for row in chosen), sep="\n")
+        return
     peers = {
         name.upper(): os.path.abspath(path)
         for name in ("torchacc", "olmo", "ckpt", "verl", "peft", "jax", "mergekit")
