@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--folder", help="where the data goes for a while; $TMPDIR by default")
     parser.add_argument("--gib", type=float, default=2, help="the size of most sources")
-    parser.add_argument("--turns", type=int, default=5, help="rows with a Python peer take at most 3")
+    parser.add_argument("--turns", type=int, default=5, help="a noisy row takes 11, and a Python peer at most 3")
     parser.add_argument("--torchacc", help="a checkout of TorchAcc")
     parser.add_argument("--olmo", help="a checkout of OLMo 0.6.0, for scripts/unshard.py")
     parser.add_argument("--ckpt", help="the Rust program ckpt")

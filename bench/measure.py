@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -12,6 +13,10 @@ from typing import TypedDict
 
 from minio import Traffic, running_minio
 from rows import FAR, Command, Row
+
+SLOW_TURNS = 3
+NOISY_TURNS = 11
+NOISY_MEDIAN = 1.25  # Times the fastest turn.
 
 
 class Runs(TypedDict):
@@ -79,25 +84,42 @@ def run_once(command: Command, folder: Path, runs: Runs, checks: bool, traffic: 
     remove_output(command, folder)
 
 
+def take_turn(turn: int, runs: dict[Command, Runs], folder: Path, traffic: Traffic) -> None:
+    """Turn 0 warms the programs up and has its output checked. Only the slow commands count it."""
+    files = [path for path in folder.glob("in*/**/*") if path.is_file()]
+    size = sum(path.stat().st_size for path in files)
+    for command, own in runs.items():
+        if command.is_slow and turn >= SLOW_TURNS:
+            continue
+        is_counted = turn > 0 or command.is_slow
+        set_cache(files, command.is_cold)
+        if is_counted and " out" in command.line:
+            warm_memory(command, folder, size)
+            set_cache(files, command.is_cold)
+        run_once(command, folder, own, turn == 0, traffic)
+        if not is_counted:
+            own["seconds"].clear()
+
+
+def runs_of_noisy_rows(rows: list[Row], runs: dict[Command, Runs]) -> dict[Command, Runs]:
+    def is_noisy(command: Command) -> bool:
+        seconds = runs[command]["seconds"]
+        return not command.is_slow and statistics.median(seconds) > NOISY_MEDIAN * min(seconds)
+
+    noisy = [row for row in rows if is_noisy(row.ours) or is_noisy(row.theirs)]
+    return {command: runs[command] for row in noisy for command in row.commands().values()}
+
+
 def measure(rows: list[Row], folder: Path, turns: int) -> dict[str, dict[str, Runs]]:
-    """The first turn warms the programs up and has its output checked. Only the slow peers count it."""
+    """A noisy row gets more turns, whichever command the noise has hit, and every turn counts."""
     print(f"{', '.join(row.name for row in rows)} ...", file=sys.stderr)
     runs = {command: Runs(seconds=[], peak_kib=0, traffic=[]) for row in rows for command in row.commands().values()}
     milliseconds = 30 if rows[0].section == FAR else 0
     with running_minio(folder, milliseconds) if "s3://" in rows[0].source else contextlib.nullcontext(list) as traffic:
         shell(rows[0].source + "; sync", folder)
-        files = [path for path in folder.glob("in*/**/*") if path.is_file()]
-        size = sum(path.stat().st_size for path in files)
         for turn in range(turns + 1):
-            for command, own in runs.items():
-                if command.is_slow and turn >= 3:
-                    continue
-                is_counted = turn > 0 or command.is_slow
-                set_cache(files, command.is_cold)
-                if is_counted and " out" in command.line:
-                    warm_memory(command, folder, size)
-                    set_cache(files, command.is_cold)
-                run_once(command, folder, own, turn == 0, traffic)
-                if not is_counted:
-                    own["seconds"].clear()
+            take_turn(turn, runs, folder, traffic)
+        noisy = runs_of_noisy_rows(rows, runs)
+        for turn in range(turns + 1, NOISY_TURNS + 1):
+            take_turn(turn, noisy, folder, traffic)
     return {row.name: {role: runs[command] for role, command in row.commands().items()} for row in rows}
