@@ -41,6 +41,7 @@ def test_a_stored_case_is_detected(stored, tmp_path):
 # One stand-in for micromamba, uv and python. It logs each call, and fails if $FAILING matches it.
 TOOL = """#!/bin/sh
 echo "${0##*/} $*" >>"$LOG"
+echo "$RESHARD_BASE_PYTHON" >"$HOME/base-python"
 [ "$1" != create ] || mkdir -p "$5"
 [ "$1" != venv ] || mkdir -p "$5"
 ! echo "${0##*/} $*" | grep -qE "$FAILING"
@@ -91,3 +92,12 @@ def test_an_environment_is_made_again_only_if_it_is_half_made_or_its_lists_chang
     assert judge("a")[1] == everything[1:]
     (tmp_path / "tests/judges/a/conda-packages.txt").write_text("two\n")
     assert judge("a")[1] == everything
+
+
+def test_the_environment_of_the_tests_is_not_based_on_a_judges_python(judge, tmp_path):
+    judge("a")
+    for folder in tmp_path / "bin", tmp_path / "made/a/bin":
+        folder.mkdir(exist_ok=True)
+        shutil.copy(tmp_path / "bin/python", folder / "python3")
+    judge("a")
+    assert (tmp_path / "base-python").read_text() == f"{tmp_path}/bin/python3\n"
